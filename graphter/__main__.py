@@ -1,0 +1,3 @@
+from graphter.cli.main import app
+
+app(prog_name="graphter")

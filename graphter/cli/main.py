@@ -1,0 +1,122 @@
+"""The `graphter` command. Each command imports torch only once its settings have been accepted."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+
+from graphter import settings
+from graphter.cli.output import AsJson, exit_codes, new_app, show, table
+from graphter.cli.progress import terminal_reporter
+from graphter.config import load_config
+
+app = new_app("Self-supervised learning on point clouds, on one machine. For sweeps, see graphter-sweep.")
+data_app = new_app("Look at data sets.")
+app.add_typer(data_app, name="data")
+
+Out = Annotated[Path, typer.Option(metavar="RUN", help="The run's folder. The same command again resumes it.")]
+Settings = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[CONFIG] [KEY=VALUE]...", help="A YAML file, then settings such as model.k=12."),
+]
+
+
+@app.command()
+def pretrain(out: Out, arguments: Settings = None, as_json: AsJson = False) -> None:
+    """Pretrain an encoder, without labels."""
+    with exit_codes(as_json):
+        config = load_config(*settings.split_arguments(arguments))
+        from graphter import workers
+        from graphter.training import pretraining
+
+        with workers.torchrun_group(config.device), terminal_reporter() as reporter:
+            result = pretraining.pretrain(config, out, reporter)
+
+    def for_people(output: Console) -> None:
+        output.print(f"Loss after epoch {result.epochs}: {result.loss:.4g} (predicting zero: {result.zero_loss:.4g})")
+        output.print(f"Encoder: {result.encoder}")
+
+    show(asdict(result), as_json, for_people)
+
+
+@app.command()
+def probe(
+    encoder: Annotated[str, typer.Argument(metavar="ENCODER", help="A run folder, an encoder file, or `random`.")],
+    out: Out,
+    arguments: Settings = None,
+    test: Annotated[bool, typer.Option("--test", help="Also measure the test split.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Fit a classifier on a frozen encoder, and measure it."""
+    with exit_codes(as_json):
+        file, overrides = settings.split_arguments(arguments)
+        changes = settings.merged(settings.read_file(Path(file)) if file else {}, overrides)
+        from graphter import workers
+        from graphter.training import probing
+
+        device = load_config({"device": changes.get("device", "auto")}).device
+        with workers.torchrun_group(device), terminal_reporter() as reporter:
+            result = probing.probe(encoder, changes, out, reporter, test=test)
+
+    def for_people(output: Console) -> None:
+        for name, value in result.metrics.items():
+            output.print(f"{name}: {value:.2%}")
+        output.print(f"Model: {result.model}")
+
+    show(asdict(result), as_json, for_people)
+
+
+@data_app.command()
+def info(
+    source: Annotated[str, typer.Argument(metavar="SOURCE", help="A data folder, or `synthetic`.")],
+    as_json: AsJson = False,
+) -> None:
+    """Show a data set's splits, points, classes and parts, as they are stored."""
+    with exit_codes(as_json):
+        config = load_config({"data.source": source}).data
+        from graphter.data.dataset import open_source
+
+        opened = open_source(config.source)
+        splits = {split: len(labels) for split, labels in opened.labels.items()}
+        points, parts = opened.points or config.points, opened.count_parts()
+
+    def for_people(output: Console) -> None:
+        output.print("Shapes: " + ", ".join(f"{size:,} {split}" for split, size in splits.items()))
+        if "val" not in splits:
+            output.print(f"Validation: held out from train (data.val_fraction, {config.val_fraction} by default)")
+        output.print(f"Points: {points:,}" + ("" if opened.points else ", or as many as data.points asks for"))
+        output.print(f"Parts: {parts}")
+        output.print(f"Classes ({len(opened.classes)}): {', '.join(opened.classes)}")
+
+    show({"splits": splits, "points": points, "classes": opened.classes, "parts": parts}, as_json, for_people)
+
+
+@app.command()
+def bench(
+    arguments: Settings = None,
+    threads: Annotated[int, typer.Option(min=1, help="CPU threads.")] = 1,
+    repeats: Annotated[int, typer.Option(min=1, help="Steps timed for each form; the best counts.")] = 3,
+    as_json: AsJson = False,
+) -> None:
+    """Time a pretraining step against the dense form of EdgeConv.
+
+    The step has the paper's size with pretrain.batch_size=4, unless settings change it.
+    """
+    with exit_codes(as_json):
+        config = load_config({"pretrain.batch_size": 4}, *settings.split_arguments(arguments))
+        from graphter.bench.compare import compare
+
+        with terminal_reporter() as reporter:
+            result = compare(config, threads, repeats, reporter)
+
+    def for_people(output: Console) -> None:
+        output.print("One pretraining step: " + ", ".join(f"{key} {value}" for key, value in result["step"].items()))
+        rows = table("form", "seconds", "extra memory", "loss")
+        for name, form in result["forms"].items():
+            rows.add_row(name, f"{form['seconds']:.3f}", f"{form['extra_bytes'] / 1e6:,.0f} MB", f"{form['loss']:.5f}")
+        output.print(rows)
+        output.print(f"{result['speedup']:.1f}× as fast, in 1/{result['memory_ratio']:.1f} of the extra memory")
+
+    show(result, as_json, for_people)

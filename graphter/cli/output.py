@@ -1,0 +1,66 @@
+"""What every command shares: results on stdout, errors in a line on stderr, and the exit codes."""
+
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Annotated, Any, TextIO
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from graphter.errors import InputError, RunError
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
+
+
+def new_app(help: str) -> typer.Typer:
+    return typer.Typer(
+        help=help,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+    )
+
+
+def console(stream: TextIO) -> Console:
+    """Prints text as it is: no markup is read in it, and no line is cut. Silent on all workers but the first."""
+    width = None if stream.isatty() else 200
+    quiet = os.environ.get("RANK", "0") != "0" and "TORCHELASTIC_RUN_ID" in os.environ
+    return Console(file=stream, width=width, quiet=quiet, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def table(*headings: str) -> Table:
+    result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for heading in headings:
+        result.add_column(heading, overflow="fold")
+    return result
+
+
+def show(result: Mapping[str, Any], as_json: bool, for_people: Callable[[Console], None]) -> None:
+    if as_json:
+        _print_json(result)
+    else:
+        for_people(console(sys.stdout))
+
+
+@contextmanager
+def exit_codes(as_json: bool) -> Iterator[None]:
+    """Bad input exits with 2, a failed run with 1, and an interrupted one with 130."""
+    try:
+        yield
+    except (InputError, RunError, OSError, KeyboardInterrupt) as error:
+        stopped = isinstance(error, KeyboardInterrupt)
+        message = str(error) or "Interrupted. The same command continues from what was saved."
+        console(sys.stderr).print(message if stopped else f"Error: {message}")
+        if as_json:
+            _print_json({**getattr(error, "result", {}), "error": message})
+        raise typer.Exit(130 if stopped else 2 if isinstance(error, InputError) else 1) from None
+
+
+def _print_json(result: Mapping[str, Any]) -> None:
+    console(sys.stdout).print(json.dumps(result, default=str, allow_nan=False))

@@ -1,0 +1,126 @@
+"""The typed tree of settings. docs/configuration.md explains each key."""
+
+import re
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from graphter import settings
+from graphter.settings import Section, Tree
+
+SYNTHETIC = "synthetic"
+OPTIMIZER_DEFAULTS = {
+    "adamw": {"lr": 0.003, "weight_decay": 0.01},
+    "sgd": {"lr": 0.1, "weight_decay": 1e-4},
+}
+
+AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+Count = Annotated[int, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0)]
+
+
+class DataConfig(Section):
+    source: str = SYNTHETIC
+    points: Annotated[int, Field(ge=2, le=65_536)] = 1024
+    limit: Annotated[int, Field(ge=2)] | None = None
+    val_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.1
+
+    @field_validator("source", mode="before")
+    @classmethod
+    def _absolute(cls, source: Any) -> Any:
+        """Saved settings and cluster workers are read from other folders."""
+        if not isinstance(source, str | PathLike) or "://" in str(source):
+            return source
+        return SYNTHETIC if str(source).lower() == SYNTHETIC else str(Path(source).expanduser().absolute())
+
+
+class TransformConfig(Section):
+    kind: Annotated[Literal["translation", "rotation", "shear"], AnyCase] = "shear"
+    sampling: Annotated[Literal["global", "local"], AnyCase] = "global"
+    isotropic: bool = True
+    rate: Annotated[float, Field(gt=0, le=1)] = 0.25
+    magnitude: Positive = 1.0
+
+
+class ModelConfig(Section):
+    k: Count = 20
+    width: Annotated[float, Field(gt=0, le=16)] = 1.0
+
+
+class PretrainConfig(Section):
+    epochs: Count = 512
+    batch_size: Count = 32
+    optimizer: Annotated[Literal["adamw", "sgd"], AnyCase] = "adamw"
+    lr: Positive = OPTIMIZER_DEFAULTS["adamw"]["lr"]
+    weight_decay: Annotated[float, Field(ge=0)] = OPTIMIZER_DEFAULTS["adamw"]["weight_decay"]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_of_the_optimizer(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        return {**OPTIMIZER_DEFAULTS.get(str(given.get("optimizer")).lower(), {}), **given}
+
+
+class ProbeConfig(Section):
+    kind: Annotated[Literal["linear", "head"], AnyCase] = "linear"
+    c: Positive = 0.03
+    epochs: Count = 512
+    batch_size: Annotated[int, Field(ge=2)] = 32  # the head normalises over the clouds of a batch
+    lr: Positive = OPTIMIZER_DEFAULTS["sgd"]["lr"]
+    recalibrate: bool = True
+
+
+class Config(Section):
+    task: Annotated[Literal["classification"], AnyCase] = "classification"
+    data: DataConfig = DataConfig()
+    transform: TransformConfig = TransformConfig()
+    model: ModelConfig = ModelConfig()
+    pretrain: PretrainConfig = PretrainConfig()
+    probe: ProbeConfig = ProbeConfig()
+    seed: Annotated[int, Field(ge=0)] = 0
+    device: Annotated[str, AnyCase] = "auto"
+    precision: Annotated[Literal["float32", "float64"], AnyCase] = "float32"
+
+    @field_validator("data", "transform", "model", "pretrain", "probe", mode="before")
+    @classmethod
+    def _empty_section(cls, section: Any) -> Any:
+        return {} if section is None else section
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.model.k > self.data.points:
+            raise ValueError(
+                f"model.k={self.model.k} is more than the {self.data.points} points of a cloud. "
+                "Lower model.k or raise data.points."
+            )
+        if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", self.device):
+            raise ValueError(f"device={self.device} is not allowed: it must be auto, cpu, cuda or cuda:N.")
+        return self
+
+
+ConfigLike = Config | Mapping[str, Any] | str | PathLike[str] | None
+
+
+def given_settings(config: ConfigLike) -> Tree:
+    """What a caller set, in a Config, a nested or dotted mapping, or a YAML file."""
+    if isinstance(config, Config):
+        return config.model_dump(exclude_unset=True)
+    if isinstance(config, str | PathLike):
+        return settings.read_file(Path(config))
+    return settings.nested(config or {})
+
+
+def load_config(*layers: ConfigLike) -> Config:
+    """The defaults, then each layer in turn.
+
+    >>> load_config({"model.k": 8}, {"pretrain": {"optimizer": "sgd"}}).pretrain.lr
+    0.1
+    """
+    tree: Tree = {}
+    for layer in layers:
+        tree = settings.merged(tree, given_settings(layer))
+    return settings.validated(Config, tree)

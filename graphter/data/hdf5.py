@@ -1,0 +1,155 @@
+"""A folder in the standard HDF5 layout, as ModelNet40 is distributed."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
+
+import h5py
+import numpy as np
+
+from graphter.data.source import SPLITS, Indices, Shapes
+from graphter.errors import InputError
+
+MAX_CLASSES = 100_000
+MAX_SHAPES_IN_A_FILE = 100_000_000
+_TITLE = re.compile(r".*[\s:].*|(shape|class)?_?(names?|class(es)?|labels?|category)|modelnet\d*", re.I)
+
+
+class _File(NamedTuple):
+    path: Path
+    labels: Indices
+    points: int
+    has_parts: bool
+
+
+class Hdf5Source:
+    def __init__(self, folder: Path) -> None:
+        entries = {path.name.lower(): path for path in folder.iterdir() if not path.name.startswith(".")}
+        found = {split: [_inspect(path) for path in _split_files(entries, split)] for split in SPLITS}
+        self._files = {split: files for split, files in found.items() if files}
+        if "train" not in self._files:
+            raise InputError(
+                f"data.source: {folder} holds no training files. "
+                "Give the folder that has ply_data_train0.h5 and shape_names.txt."
+            )
+        self.labels = {
+            split: np.concatenate([file.labels for file in files]) for split, files in self._files.items()
+        }
+        self.points: int | None = min(file.points for file in self._every_file())
+        needed = 1 + max(int(labels.max()) for labels in self.labels.values())
+        self.classes = _class_names(entries.get("shape_names.txt"), needed)
+
+    def read(self, split: str, indices: Indices, points: int) -> Shapes:
+        clouds = np.empty((len(indices), points, 3), np.float32)
+        has_parts = all(file.has_parts for file in self._files[split])
+        parts = np.empty((len(indices), points), np.int64) if has_parts else None
+        first = 0
+        for file in self._files[split]:
+            wanted = slice(*np.searchsorted(indices, [first, first + len(file.labels)]))
+            rows = indices[wanted] - first
+            first += len(file.labels)
+            if not len(rows):
+                continue
+            span = slice(rows[0], rows[-1] + 1)
+            with _opened(file.path) as stored:
+                clouds[wanted] = stored["data"][span, :points, :3][rows - rows[0]]
+                if parts is not None:
+                    parts[wanted] = stored["pid"][span, :points][rows - rows[0]]
+            broken = rows[~np.isfinite(clouds[wanted]).all((1, 2))]
+            if len(broken):
+                raise InputError(f"{file.path}: shape {broken[0]} has NaN or infinite points. Remove it.")
+        return Shapes(clouds, parts)
+
+    def count_parts(self) -> int:
+        seen: set[int] = set()
+        for file in self._every_file():
+            if not file.has_parts:
+                return 0
+            with _opened(file.path) as stored:
+                seen.update(np.unique(stored["pid"]).tolist())
+        return len(seen)
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for file in [*self._files["train"], *self._files.get("val", [])]:
+            with file.path.open("rb") as stream:
+                digest.update(hashlib.file_digest(stream, "sha256").digest())
+        return digest.hexdigest()[:16]
+
+    def _every_file(self) -> list[_File]:
+        return [file for files in self._files.values() for file in files]
+
+
+def _split_files(entries: dict[str, Path], split: str) -> list[Path]:
+    """The files that the split's list names, or else those named after the split."""
+    listing = entries.get(f"{split}_files.txt") or entries.get(f"{split}_hdf5_file_list.txt")
+    if listing is None:
+        names = [name for name in entries if re.fullmatch(rf"(.*_)?{split}_?\d*\.(h5|hdf5)", name)]
+        return [entries[name] for name in sorted(names, key=lambda name: (len(name), name))]
+    # Only the last part of each path counts: the standard lists carry their maker's folders.
+    names = [PureWindowsPath(line).name for line in _lines(listing) if line.lower().endswith((".h5", ".hdf5"))]
+    if not names:
+        raise InputError(f"{listing} names no .h5 file. List one on each line, or delete the list.")
+    for position, name in enumerate(names):
+        if name.lower() not in entries:
+            raise InputError(f"{listing} names {name}, which is not in that folder. Add it, or remove the line.")
+        if name in names[:position]:
+            raise InputError(f"{listing} names {name} twice. Remove one of the lines.")
+    return [entries[name.lower()] for name in names]
+
+
+def _inspect(path: Path) -> _File:
+    with _opened(path) as stored:
+        for key in ("data", "label"):
+            if not isinstance(stored.get(key), h5py.Dataset) or stored[key].dtype.kind not in "fiu":
+                raise InputError(f"{path} has no numeric array `{key}`. It needs both `data` and `label`.")
+        shape = stored["data"].shape
+        if len(shape) != 3 or shape[2] < 3 or not 0 < shape[0] <= MAX_SHAPES_IN_A_FILE:
+            raise InputError(f"{path}: `data` has the shape {shape}. It must be (shapes, points, 3).")
+        if stored["label"].shape not in ((shape[0],), (shape[0], 1)):
+            raise InputError(f"{path}: `label` has the shape {stored['label'].shape}, not ({shape[0]}, 1).")
+        if "pid" in stored and stored["pid"].shape != shape[:2]:
+            raise InputError(f"{path}: `pid` has the shape {stored['pid'].shape}, not {shape[:2]}.")
+        labels = stored["label"][:].ravel().astype(np.float64)
+        wrong = labels[~((labels >= 0) & (labels < MAX_CLASSES) & (labels == labels.round()))]
+        if len(wrong):
+            raise InputError(f"{path} has the label {wrong[0]:g}. Number the classes from 0 to 99,999.")
+        return _File(path, labels.astype(np.int64), shape[1], "pid" in stored)
+
+
+def _class_names(path: Path | None, needed: int) -> list[str]:
+    if path is None:
+        return [str(label) for label in range(needed)]
+    names = _lines(path)
+    while len(names) > needed and _TITLE.fullmatch(names[0]):
+        if _TITLE.fullmatch(names[-1]):
+            raise InputError(
+                f"{path} has {len(names)} lines for {needed} classes, and {names[0]!r} may be a title or a "
+                "class. Remove the title, or the unused names at the end."
+            )
+        del names[0]
+    if len(names) < needed:
+        raise InputError(f"{path} names {len(names)} classes, but the labels need {needed}. Put one on each line.")
+    return names
+
+
+def _lines(path: Path) -> list[str]:
+    """The lines that hold something, without the quotes and empty cells that a spreadsheet adds."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    lines = (line.strip().strip('",;').strip() for line in text.splitlines())
+    return [line for line in lines if line and not line.startswith("#")]
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[h5py.File]:
+    try:
+        with h5py.File(path, "r", locking=False) as stored:  # locks fail on some shared file systems
+            yield stored
+    except OSError as error:
+        raise InputError(f"{path} cannot be read as HDF5: {error}. Copy or download it again.") from None

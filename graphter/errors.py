@@ -1,0 +1,17 @@
+"""The failures that users are told about in a line or two, without a traceback."""
+
+
+class InputError(ValueError):
+    """A setting or a file is wrong. The message names it, the cause and the fix. Commands exit with 2."""
+
+
+class RunError(RuntimeError):
+    """The input was accepted, but the work failed. Commands exit with 1."""
+
+
+class DivergedError(RunError):
+    """Training produced NaN or infinity."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """The work stopped on request, and can be resumed."""

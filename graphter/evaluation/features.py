@@ -1,0 +1,61 @@
+"""Running a frozen network over many clouds, shared among the workers."""
+
+import copy
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from graphter import workers
+from graphter.errors import DivergedError
+from graphter.models.encoder import Encoder
+from graphter.randomness import generator
+from graphter.reporter import Reporter
+
+_CPU_BATCH_POINTS = 1 << 12
+_GPU_BATCH_POINTS = 1 << 16
+_CALIBRATION_CLOUDS = 512
+_CALIBRATION_BATCH = 32
+
+
+def batch_size(clouds: Tensor, device: torch.device) -> int:
+    """How many of these clouds to run at once, when the result does not depend on it."""
+    return max(1, (_CPU_BATCH_POINTS if device.type == "cpu" else _GPU_BATCH_POINTS) // max(1, clouds.shape[1]))
+
+
+@torch.no_grad()
+def in_batches(
+    network: Callable[[Tensor], Tensor], clouds: Tensor, device: torch.device, reporter: Reporter, stage: str
+) -> Tensor:
+    """`network`'s output for every cloud, in order and exactly once, on every worker."""
+    batches = clouds[workers.share(len(clouds))].split(batch_size(clouds, device))
+    outputs = []
+    for batch in batches:
+        outputs.append(network(batch.to(device)))
+        reporter.progress(stage, len(outputs), len(batches))
+    result = workers.gathered(torch.cat(outputs))
+    if not result.isfinite().all():
+        raise DivergedError("The network gives NaN or infinity, so it has diverged. Lower the learning rate.")
+    return result
+
+
+@torch.no_grad()
+def recalibrated(encoder: Encoder, clouds: Tensor, reporter: Reporter) -> Encoder:
+    """A frozen copy whose BatchNorm statistics are those of a fixed sample of `clouds`.
+
+    Pretraining leaves statistics that lag behind the weights, and that are half those of moved clouds.
+    """
+    encoder = copy.deepcopy(encoder).train()
+    device = next(encoder.parameters()).device
+    norms = {norm: norm.momentum for norm in encoder.modules() if isinstance(norm, nn.BatchNorm1d)}
+    for norm in norms:
+        norm.reset_running_stats()
+        norm.momentum = None  # a plain average over the batches
+    sample = torch.randperm(len(clouds), generator=generator("cpu", "calibration"))[:_CALIBRATION_CLOUDS]
+    batches = sample.tensor_split(-(-len(sample) // _CALIBRATION_BATCH))
+    for done, batch in enumerate(batches, 1):
+        encoder(clouds[batch[workers.share(len(batch))]].to(device))
+        reporter.progress("recalibrating", done, len(batches))
+    for norm, momentum in norms.items():
+        norm.momentum = momentum
+    return encoder.freeze()

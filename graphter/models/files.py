@@ -1,0 +1,81 @@
+"""encoder.pt and model.pt: weights together with all that is needed to rebuild their network."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from graphter.config import Config, load_config
+from graphter.errors import InputError
+from graphter.models.encoder import Encoder, Pretraining
+from graphter.models.heads import Classifier
+from graphter.storage import Format
+from graphter.tensor_files import read_tensors, write_tensors
+
+ENCODER_FILE, MODEL_FILE = "encoder.pt", "model.pt"
+_ENCODER = Format("graphter.encoder", 1)
+_MODEL = Format("graphter.model", 1)
+
+
+def save_encoder(encoder: Encoder, path: Path) -> None:
+    write_tensors(path, _ENCODER.stamp(_describe(encoder)))
+
+
+def save_model(model: Classifier, path: Path) -> None:
+    content = {**_describe(model.encoder), "classes": model.classes, "head": _weights(model.head)}
+    write_tensors(path, _MODEL.stamp(content))
+
+
+def load_encoder(path: str | PathLike[str]) -> Encoder:
+    """The encoder in a run folder, an encoder file or a model file: on the CPU, in eval mode, frozen."""
+    file, stored = _read(Path(path), ENCODER_FILE, MODEL_FILE)
+    return _rebuild((_MODEL if _is(_MODEL, stored) else _ENCODER).check(stored, file))
+
+
+def load_model(path: str | PathLike[str]) -> Classifier:
+    """The encoder and head in a probe's folder or a model file: on the CPU, in eval mode, frozen."""
+    file, stored = _read(Path(path), MODEL_FILE, ENCODER_FILE)
+    if _is(_ENCODER, stored):
+        raise InputError(f"{file} is an encoder without a head. Use load_encoder, or `graphter probe` it first.")
+    stored = _MODEL.check(stored, file)
+    model = Classifier(_rebuild(stored), stored["classes"])
+    model.head.load_state_dict(stored["head"])
+    return model.eval().requires_grad_(False)
+
+
+def dtype_of(config: Config) -> torch.dtype:
+    return getattr(torch, config.precision)
+
+
+def _is(kind: Format, stored: Any) -> bool:
+    return isinstance(stored, dict) and stored.get("format") == kind.name
+
+
+def _read(path: Path, *names: str) -> tuple[Path, Any]:
+    file = next((file for file in [path, *(path / name for name in names)] if file.is_file()), None)
+    if file is None:
+        cause = f"holds no {names[0]}" if path.is_dir() else "does not exist"
+        raise InputError(f"{path} {cause}. Give the folder of a finished run, or its {names[0]}.")
+    return file, read_tensors(file, f"Give the {names[0]} of a run.")
+
+
+def _describe(encoder: Encoder) -> dict[str, Any]:
+    return {
+        "config": encoder.config.model_dump(),
+        "pretraining": encoder.pretraining and encoder.pretraining._asdict(),
+        "encoder": _weights(encoder),
+    }
+
+
+def _rebuild(stored: dict[str, Any]) -> Encoder:
+    config = load_config(stored["config"])
+    encoder = Encoder(config).to(dtype_of(config))
+    encoder.load_state_dict(stored["encoder"])
+    encoder.pretraining = stored["pretraining"] and Pretraining(**stored["pretraining"])
+    return encoder.freeze()
+
+
+def _weights(module: nn.Module) -> dict[str, torch.Tensor]:
+    return {key: value.cpu() for key, value in module.state_dict().items()}

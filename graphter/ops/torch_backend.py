@@ -1,0 +1,109 @@
+"""`graphter.ops.Backend` in plain torch operations, for any device."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from graphter.ops import argmax_dtype
+from graphter.ops.functions import uncentre
+
+# Gathered edge values held at once.
+_CPU_BLOCK = 1 << 19
+_GPU_BLOCK = 1 << 25
+
+
+def select_nearest(gram: Tensor, half_norms: Tensor, first_row: int, out: Tensor) -> None:
+    closeness = gram.sub_(half_norms[:, None]).nan_to_num_(nan=-torch.inf)
+    closeness.diagonal(first_row, 1, 2).fill_(torch.inf)
+    out.copy_(closeness.topk(out.shape[2], sorted=False).indices)
+
+
+def gather_max(projected: Tensor, neighbours: Tensor) -> Tensor:
+    source, target = _split(projected)
+    top = torch.empty_like(source)
+    rows = _flat(neighbours)
+    for block in _blocks(source, rows):
+        torch.amax(functional.embedding(rows[block], source), 1, out=top[block])
+    return _by_cloud(top.add_(target), neighbours)
+
+
+def gather_reduce(projected: Tensor, neighbours: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    source, target = _split(projected)
+    rows = _flat(neighbours)
+    k = rows.shape[1]
+    top = torch.empty_like(source)
+    argmax = torch.empty_like(source, dtype=argmax_dtype(k))
+    for block in _blocks(source, rows):
+        # Pooling a channels-last view finds the position of a maximum far faster than `max(dim)` does.
+        edges = functional.embedding(rows[block], source).mT.unsqueeze(2)
+        largest, slot = functional.max_pool2d(edges, (1, k), return_indices=True)
+        top[block], argmax[block] = largest.flatten(1), slot.flatten(1)
+    top += target
+
+    gathered = functional.embedding_bag(rows, source, mode="sum")
+    centre = target.sum(0) / max(1, len(target))
+    target -= centre
+    edge_sums = torch.add(gathered, target, alpha=k)
+    squares = (_in_degree(rows, source) * source).mul_(source).addcmul_(target, edge_sums + gathered)
+    sums = uncentre(edge_sums.sum(0), squares.sum(0), centre, rows.numel())
+    differences = gathered.sub_(source, alpha=k)
+    return _by_cloud(top, neighbours), _by_cloud(argmax, neighbours), _by_cloud(differences, neighbours), sums
+
+
+def gather_reduce_backward(
+    projected: Tensor, neighbours: Tensor, argmax: Tensor, differences: Tensor, grad_top: Tensor, line: Tensor
+) -> Tensor:
+    source, target = _split(projected)
+    rows = _flat(neighbours)
+    k = rows.shape[1]
+    offset, slope, mean = line
+    grad_top = grad_top.flatten(0, 1)
+    # What point i adds to the gradient of each of its edges.
+    shared = torch.addcmul(offset, target.sub_(mean), slope)
+    gathered = torch.add(differences.flatten(0, 1), source, alpha=k)
+    grad_own = torch.add(grad_top, shared, alpha=k).addcmul_(gathered, slope)
+
+    grad_source = source.mul_(slope).mul_(_in_degree(rows, source)).sub_(grad_own)
+    for column in rows.T:
+        grad_source.index_add_(0, column, shared)
+    grad_source.scatter_add_(0, rows.gather(1, argmax.flatten(0, 1).long()), grad_top)
+    return _by_cloud(torch.cat([grad_source, grad_own], 1), neighbours)
+
+
+def activate(values: Tensor, scale: Tensor, shift: Tensor, slope: float) -> Tensor:
+    return functional.leaky_relu_(torch.addcmul(shift, values, scale), slope)
+
+
+def activate_backward(
+    grad: Tensor, values: Tensor, scale: Tensor, shift: Tensor, slope: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    grad = torch.ops.aten.leaky_relu_backward(grad, torch.addcmul(shift, values, scale), slope, False)
+    grad_scale, grad_shift = (grad * values).sum(0), grad.sum(0)
+    return grad.mul_(scale), grad_scale, grad_shift
+
+
+def _split(projected: Tensor) -> tuple[Tensor, Tensor]:
+    """Fresh (B·N, C) tensors such that edge (i, j) is `source_j + target_i`, with `source` near zero."""
+    source, own = projected.chunk(2, dim=2)
+    source = source - source.mean(1, keepdim=True)
+    return source.flatten(0, 1), (own - source).flatten(0, 1)
+
+
+def _flat(neighbours: Tensor) -> Tensor:
+    """Indices within clouds (B, N, k) → indices of the batch's rows (B·N, k)."""
+    clouds, points, _ = neighbours.shape
+    first_rows = torch.arange(clouds, device=neighbours.device) * points
+    return (neighbours + first_rows[:, None, None]).flatten(0, 1)
+
+
+def _by_cloud(values: Tensor, neighbours: Tensor) -> Tensor:
+    return values.unflatten(0, neighbours.shape[:2])
+
+
+def _in_degree(rows: Tensor, like: Tensor) -> Tensor:
+    return like.new_zeros(len(rows), 1).index_add_(0, rows.flatten(), like.new_ones(rows.numel(), 1))
+
+
+def _blocks(source: Tensor, rows: Tensor) -> list[slice]:
+    size = max(1, (_CPU_BLOCK if source.is_cpu else _GPU_BLOCK) // (rows.shape[1] * source.shape[1]))
+    return [slice(first, first + size) for first in range(0, len(rows), size)]

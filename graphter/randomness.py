@@ -1,0 +1,41 @@
+"""Random numbers that depend on the seed and the step, but not on the workers or on interruptions."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+def derive_seed(*key: int | str) -> int:
+    """A 32-bit seed for the stream that `key` names, such as (seed, "order", epoch)."""
+    return int.from_bytes(hashlib.sha256(repr(key).encode()).digest()[:4], "little")
+
+
+def generator(device: torch.device | str, *key: int | str) -> torch.Generator:
+    return torch.Generator(device).manual_seed(derive_seed(*key))
+
+
+@contextmanager
+def seeded(*key: int | str) -> Iterator[None]:
+    """Seed torch's global CPU generator, which initialises layers, and restore the caller's afterwards."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(derive_seed(*key))
+        yield
+
+
+@dataclass(frozen=True)
+class BatchNoise:
+    """Draws for a whole batch of `size` clouds, of which this worker keeps its `share`."""
+
+    generator: torch.Generator
+    size: int
+    share: slice
+
+    def uniform(self, *shape: int) -> Tensor:
+        """float32 in [0, 1), of shape (this worker's clouds, *shape)."""
+        device = self.generator.device
+        whole = torch.rand(self.size, *shape, generator=self.generator, device=device, dtype=torch.float32)
+        return whole[self.share]

@@ -1,0 +1,17 @@
+"""How long-running work talks to whoever started it."""
+
+from collections.abc import Mapping
+
+
+class Reporter:
+    """Hears nothing and never stops the work. Subclass it to do either."""
+
+    def progress(self, stage: str, done: int, total: int) -> None:
+        """Called after each batch."""
+
+    def epoch(self, metrics: Mapping[str, float]) -> None:
+        """Called with each new row of metrics.jsonl, once that epoch is saved."""
+
+    def should_stop(self) -> bool:
+        """Asked at each training step. On True from any worker, all save and raise `Interrupted`."""
+        return False

@@ -1,0 +1,66 @@
+"""Pretraining: learn an encoder by predicting how each point of a cloud was moved."""
+
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+from torch import Tensor
+
+from graphter import transforms, workers
+from graphter.config import Config, ConfigLike, load_config
+from graphter.data.dataset import Dataset
+from graphter.evaluation.features import recalibrated
+from graphter.models.encoder import Pretraining
+from graphter.models.files import ENCODER_FILE, dtype_of, load_encoder, save_encoder
+from graphter.models.pretext import PretextNetwork, cloud_losses
+from graphter.randomness import BatchNoise
+from graphter.reporter import Reporter
+from graphter.training import run_folder
+from graphter.training.loop import Training
+from graphter.training.schedule import Schedule
+
+_PROBE_ONLY = ("probe.kind", "probe.c", "probe.epochs", "probe.batch_size", "probe.lr")
+
+
+@dataclass(frozen=True)
+class PretrainResult:
+    encoder: Path
+    epochs: int
+    loss: float  # the mean over the last epoch
+    zero_loss: float  # what always predicting zero would score
+
+
+def pretrain(config: ConfigLike, out: str | PathLike[str], reporter: Reporter | None = None) -> PretrainResult:
+    """Pretrain into the folder `out`, or resume the run that is there."""
+    config, folder = load_config(config), Path(out).absolute()
+    workers.pick_device(config.device)
+    data = Dataset(config.data)
+    data.load("train")
+    with run_folder.locked(folder):
+        return run_pretraining(config, data, folder, reporter or Reporter())
+
+
+def run_pretraining(
+    config: Config, data: Dataset, folder: Path, reporter: Reporter, until: int | None = None
+) -> PretrainResult:
+    """Train to the end of epoch `until` of the whole schedule, and save the encoder as it then is."""
+    device, dtype = workers.pick_device(config.device), dtype_of(config)
+    clouds = data.load("train").points
+    workers.from_leader(lambda: run_folder.claim(folder, "pretrain", config, {"data": data.fingerprint}, _PROBE_ONLY))
+    network = PretextNetwork(config, transforms.KINDS[config.transform.kind].parameters).to(device, dtype)
+    zero_loss = transforms.zero_loss(config.transform)
+
+    def losses(indices: Tensor, noise: BatchNoise) -> Tensor:
+        original = clouds[indices].to(device, dtype)
+        moved = transforms.transform(original, config.transform, noise)
+        return cloud_losses(network(original, moved.points), moved.index, moved.parameters)
+
+    schedule = Schedule(stage="pretrain", seed=config.seed, shapes=len(clouds), **config.pretrain.model_dump())
+    history = Training(network, losses, lambda: {"zero_loss": zero_loss}, schedule, folder, reporter).run(until)
+
+    path, encoder = folder / ENCODER_FILE, network.encoder
+    encoder.pretraining = Pretraining(len(history), data.fingerprint, config.data.val_fraction)
+    if not workers.from_leader(lambda: path.exists() and load_encoder(path).pretraining == encoder.pretraining):
+        finished = recalibrated(encoder, clouds, reporter) if config.probe.recalibrate else encoder
+        workers.from_leader(lambda: save_encoder(finished, path))
+    return PretrainResult(path, len(history), history[-1]["loss"], zero_loss)

@@ -1,0 +1,57 @@
+"""A run's folder belongs to the settings and data that it was started with."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import yaml
+
+from graphter import settings, workers
+from graphter.config import Config
+from graphter.errors import InputError
+from graphter.history import METRICS_FILE
+from graphter.models.files import ENCODER_FILE, MODEL_FILE
+from graphter.storage import Format, exclusive, write_atomically
+from graphter.training.loop import STATE_FILE
+
+_RUN = Format("graphter.run", 1)
+_RUN_FILE, _CONFIG_FILE = "run.json", "config.yaml"
+_OWN_FILES = (_CONFIG_FILE, METRICS_FILE, STATE_FILE, ENCODER_FILE, MODEL_FILE)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other runs out of `folder`. Only the leader needs to see it."""
+    with ExitStack() as stack:
+        workers.from_leader(lambda: stack.enter_context(exclusive(folder)))
+        yield
+
+
+def claim(folder: Path, command: str, config: Config, inputs: dict[str, str], ignore: tuple[str, ...]) -> None:
+    """Start a run in `folder`, or confirm that the run there is this one.
+
+    `inputs` holds fingerprints of what the run reads. The keys in `ignore` do not affect its result.
+    """
+    given = {"command": command, "inputs": inputs, "config": config.model_dump()}
+    if (folder / _RUN_FILE).exists():
+        saved = _RUN.read_json(folder / _RUN_FILE)
+        if saved["command"] != command:
+            raise InputError(f"{folder} holds a {saved['command']} run. Choose another --out.")
+        # A source may move: its fingerprint tells whether it is still the same.
+        changes = settings.differences(saved["config"], given["config"], (*ignore, "device", "data.source"))
+        changes = changes or "; ".join(
+            f"the {name} is not the same" for name in inputs if saved["inputs"][name] != inputs[name]
+        )
+        if changes:
+            raise InputError(
+                f"{folder} holds a run with other settings: {changes}. "
+                "Repeat its settings to resume it, or choose another --out."
+            )
+    else:
+        for name in _OWN_FILES:
+            if (folder / name).exists():
+                raise InputError(f"{folder} is not a run, and its {name} would be lost. Choose another --out.")
+        folder.mkdir(parents=True, exist_ok=True)
+        _RUN.write_json(folder / _RUN_FILE, given)
+    if not (folder / _CONFIG_FILE).exists():
+        write_atomically(folder / _CONFIG_FILE, yaml.safe_dump(given["config"], sort_keys=False))

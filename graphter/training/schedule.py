@@ -1,0 +1,41 @@
+"""The order of the batches, the optimiser and its learning rate: all functions of the epoch and the step."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from graphter.randomness import generator
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule:
+    stage: str  # the section of the settings: pretrain or probe
+    seed: int
+    shapes: int
+    epochs: int
+    batch_size: int
+    optimizer: str
+    lr: float
+    weight_decay: float
+    allow_single: bool = True  # if not, a last batch of one shape joins the batch before it
+
+    def batches(self, epoch: int) -> list[Tensor]:
+        """Every shape exactly once, in batches that all workers share."""
+        order = torch.randperm(self.shapes, generator=generator("cpu", self.seed, self.stage, "order", epoch))
+        batches = list(order.split(self.batch_size))
+        if not self.allow_single and len(batches[-1]) == 1:
+            batches[-2:] = [torch.cat(batches[-2:])]
+        return batches
+
+    def learning_rate(self, epoch: int, fraction_of_epoch: float) -> float:
+        """A cosine down to a hundredth. The paper's SGD steps it once an epoch; AdamW at every batch."""
+        position = epoch if self.optimizer == "sgd" else epoch + fraction_of_epoch
+        return self.lr * (0.01 + 0.99 * (1 + math.cos(math.pi * position / self.epochs)) / 2)
+
+    def make_optimizer(self, parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
+        if self.optimizer == "sgd":
+            return torch.optim.SGD(parameters, self.lr, momentum=0.9, weight_decay=self.weight_decay, fused=True)
+        return torch.optim.AdamW(parameters, self.lr, weight_decay=self.weight_decay, fused=True)

@@ -1,0 +1,110 @@
+"""The processes that share a batch. Without a process group there is one, and nothing is sent."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch import distributed as dist
+
+from graphter.errors import InputError
+
+T = TypeVar("T")
+
+
+def count() -> int:
+    return dist.get_world_size() if dist.is_initialized() else 1
+
+
+def rank() -> int:
+    return dist.get_rank() if dist.is_initialized() else 0
+
+
+def is_leader() -> bool:
+    return rank() == 0
+
+
+def share(total: int) -> slice:
+    """This worker's part of `total` items. It is empty for some when items are fewer than workers."""
+    return slice(total * rank() // count(), total * (rank() + 1) // count())
+
+
+def summed(tensor: Tensor) -> Tensor:
+    """The sum over workers. Its gradient is the sum of their gradients."""
+    return tensor if count() == 1 else _Sum.apply(tensor)
+
+
+def gathered(tensor: Tensor) -> Tensor:
+    """Every worker's rows, in order of rank. Workers may hold different numbers of rows."""
+    if count() == 1:
+        return tensor
+    lengths = torch.zeros(count(), dtype=torch.int64, device=tensor.device)
+    lengths[rank()] = len(tensor)
+    parts = [tensor.new_empty(length, *tensor.shape[1:]) for length in summed(lengths).tolist()]
+    parts[rank()] = tensor.contiguous()
+    for source, part in enumerate(parts):
+        if len(part):
+            dist.broadcast(part, source)
+    return torch.cat(parts)
+
+
+def from_leader(work: Callable[[], T]) -> T:
+    """Run `work` on the leader alone. Every worker gets its result, or its exception, so none is left waiting.
+
+    Tensors in the result must be on the CPU.
+    """
+    if count() == 1:
+        return work()
+    outcome: list[Any] = [None, None]
+    if is_leader():
+        try:
+            outcome[0] = work()
+        except Exception as error:
+            outcome[1] = error
+    dist.broadcast_object_list(outcome)
+    if outcome[1] is not None:
+        raise outcome[1]
+    return outcome[0]
+
+
+def pick_device(name: str) -> torch.device:
+    """The device that the `device` setting means for this worker."""
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    index = int(name.partition(":")[2] or 0)
+    if index >= torch.cuda.device_count():
+        found = torch.cuda.device_count()
+        raise InputError(f"device={name}, but torch finds {found} CUDA devices here. Use device=auto.")
+    return torch.device("cuda", index if ":" in name else torch.cuda.current_device())
+
+
+@contextmanager
+def torchrun_group(device: str) -> Iterator[None]:
+    """Join the other workers, when `torchrun` started this process."""
+    if int(os.environ.get("WORLD_SIZE", "1")) == 1 or dist.is_initialized():
+        yield
+        return
+    if ":" in device:
+        raise InputError(f"device={device} would put every worker on one GPU. Use device=cuda.")
+    on_gpu = pick_device(device).type == "cuda"
+    if on_gpu:
+        torch.cuda.set_device(pick_device(f"cuda:{os.environ['LOCAL_RANK']}"))
+    dist.init_process_group("nccl" if on_gpu else "gloo")
+    try:
+        yield
+    finally:
+        dist.destroy_process_group()
+
+
+class _Sum(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, tensor: Tensor) -> Tensor:
+        total = tensor.clone(memory_format=torch.contiguous_format)
+        dist.all_reduce(total)
+        return total
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        return _Sum.apply(grad)
