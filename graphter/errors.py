@@ -1,5 +1,8 @@
 """The failures that users are told about in a line or two, without a traceback."""
 
+from collections.abc import Mapping
+from typing import Any
+
 
 class InputError(ValueError):
     """A setting or a file is wrong. The message names it, the cause and the fix. Commands exit with 2."""
@@ -7,6 +10,10 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """The input was accepted, but the work failed. Commands exit with 1."""
+
+    def __init__(self, message: str, result: Mapping[str, Any] | None = None) -> None:
+        super().__init__(message)
+        self.result = result or {}  # what there is to show all the same
 
 
 class DivergedError(RunError):

@@ -109,6 +109,11 @@ def differences(saved: Mapping[str, Any], given: Mapping[str, Any], ignore: tupl
     )
 
 
+def changed_inputs(saved: Mapping[str, str], given: Mapping[str, str]) -> str:
+    """Like `differences`, for fingerprints."""
+    return "; ".join(f"the {name} is not the same" for name in {**saved, **given} if saved.get(name) != given.get(name))
+
+
 def spelled(value: Any) -> str:
     """A value as a user would type it."""
     if isinstance(value, list):

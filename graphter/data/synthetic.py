@@ -1,7 +1,7 @@
 """Generated furniture and vessels, with classes and part labels. They need no download.
 
-The classes share their building blocks and overlap in their proportions, and every cloud is turned, stretched
-and noisy, so that an untrained encoder finds them hard.
+The classes share their building blocks and overlap in their proportions, and every cloud is tilted, stretched,
+incomplete and noisy, so that an untrained encoder finds them hard.
 """
 
 from collections.abc import Callable
@@ -16,6 +16,10 @@ from graphter.randomness import derive_seed
 
 VERSION = 1  # stored runs rely on these shapes: changing them needs a new version
 SIZES = {"train": 1200, "val": 400, "test": 400}
+_TILT = 0.8  # at most, in radians
+_SKEW = 0.25
+_HIDDEN = 0.4  # at most this share of a surface
+_NOISE = (0.01, 0.05)
 
 Points = NDArray[np.float64]
 Vector = tuple[float, float, float]
@@ -146,11 +150,20 @@ _CLASSES: dict[str, tuple[Callable[[Draw], list[Piece]], int]] = {
 }
 
 
+def _turn(axis: int, angle: float) -> Points:
+    cos, sin = np.cos(angle), np.sin(angle)
+    return np.roll([[1, 0, 0], [0, cos, sin], [0, -sin, cos]], axis, axis=(0, 1))
+
+
 def _generate(pieces: list[Piece], random: RandomState, count: int) -> tuple[Points, Indices]:
     """A cloud in the unit sphere, in random order, and each point's part."""
+    pose = _turn(2, random.uniform(0, 2 * np.pi)) @ _turn(0, random.uniform(0, _TILT))
+    pose = pose @ _turn(2, random.uniform(0, 2 * np.pi)) @ (np.eye(3) + random.uniform(-_SKEW, _SKEW, (3, 3)))
+    hidden, view, noise = random.uniform(0, _HIDDEN), random.normal(size=3), random.uniform(*_NOISE)
+
     sizes = np.array([piece.size for piece in pieces])
     areas = (sizes * np.roll(sizes, 1, axis=1)).sum(1)
-    counts = random.multinomial(count, areas / areas.sum())
+    counts = random.multinomial(int(count / (1 - hidden)) + 1, areas / areas.sum())
     points = np.concatenate(
         [
             piece.surface(random, share, size) * size + piece.centre
@@ -159,13 +172,10 @@ def _generate(pieces: list[Piece], random: RandomState, count: int) -> tuple[Poi
     )
     parts = np.repeat([piece.part for piece in pieces], counts)
 
-    turn = random.uniform(0, 2 * np.pi)
-    turning = np.array([[np.cos(turn), np.sin(turn), 0], [-np.sin(turn), np.cos(turn), 0], [0, 0, 1]])
-    points = points @ turning @ (np.eye(3) + random.uniform(-0.15, 0.15, (3, 3)))
-    points += random.normal(scale=random.uniform(0.005, 0.03), size=points.shape)
+    seen = random.permutation(np.argsort(points @ view)[:count])  # one side is cut off, as in a scan
+    points = points[seen] @ pose + random.normal(scale=noise, size=(count, 3))
     points -= points.mean(0)
-    order = random.permutation(count)
-    return points[order] / np.linalg.norm(points, axis=1).max(), parts[order]
+    return points / np.linalg.norm(points, axis=1).max(), parts[seen]
 
 
 class SyntheticSource:

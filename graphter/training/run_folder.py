@@ -39,9 +39,7 @@ def claim(folder: Path, command: str, config: Config, inputs: dict[str, str], ig
             raise InputError(f"{folder} holds a {saved['command']} run. Choose another --out.")
         # A source may move: its fingerprint tells whether it is still the same.
         changes = settings.differences(saved["config"], given["config"], (*ignore, "device", "data.source"))
-        changes = changes or "; ".join(
-            f"the {name} is not the same" for name in inputs if saved["inputs"][name] != inputs[name]
-        )
+        changes = changes or settings.changed_inputs(saved["inputs"], inputs)
         if changes:
             raise InputError(
                 f"{folder} holds a run with other settings: {changes}. "

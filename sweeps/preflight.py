@@ -1,0 +1,18 @@
+"""What can be found wrong with a spec's data before Ray starts."""
+
+from graphter.data.dataset import Dataset
+from graphter.models.files import load_encoder
+from graphter.training import probing
+from sweeps.pruning import probe_epochs
+from sweeps.spec import Spec
+
+
+def inspect(spec: Spec) -> tuple[dict[str, str], list[int]]:
+    """The fingerprints of the sweep's inputs, and the epochs at which its trials probe."""
+    data = Dataset(spec.config().data)
+    encoder = load_encoder(spec.encoder) if spec.encoder else None
+    probing.check_probe_data(encoder, data)
+    for split in ("train", "val"):
+        data.load(split)
+    inputs = {"data": data.fingerprint} | ({"encoder": probing.fingerprint(encoder)} if encoder else {})
+    return inputs, probe_epochs(spec, data.sizes["train"])

@@ -1,0 +1,11 @@
+# The paper's network and schedule, for a GPU cluster. Name your copy of the HDF5 release with data.source=FOLDER.
+name: modelnet40
+data: {source: modelnet40}
+search:
+  space:
+    transform.kind: [translation, rotation, shear]
+    transform.sampling: [global, local]
+    transform.isotropic: [true, false]
+    transform.rate: {low: 0.1, high: 1.0}
+    model.k: {low: 8, high: 40}
+  trials: 64

@@ -1,0 +1,172 @@
+"""The sweep's folder: the one record, from which Optuna's study, ASHA's rungs and MLflow are rebuilt."""
+
+import time
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from graphter import settings
+from graphter.errors import InputError
+from graphter.settings import Section
+from graphter.storage import Format
+from sweeps.space import Params
+from sweeps.spec import Spec
+
+_SWEEP = Format("graphter.sweep", 1)
+_TRIAL = Format("graphter.trial", 1)
+_REGISTRATION = Format("graphter.registration", 1)
+_SWEEP_FILE, _TRIAL_FILE, _REGISTRATION_FILE = "sweep.json", "trial.json", "registration.json"
+
+# A moved source or encoder is recognised by its fingerprint.
+_MAY_CHANGE = ("search.trials", "resources", "device", "data.source", "encoder")
+
+State = Literal["running", "complete", "pruned", "failed"]
+
+
+class Score(Section):
+    epoch: int
+    metrics: dict[str, float]
+    time: float
+
+
+class Trial(Section):
+    """A trial of the search, or the probe of an untrained encoder (a baseline, which has no number)."""
+
+    number: int | None
+    params: Params
+    started: float
+    state: State = "running"
+    scores: tuple[Score, ...] = ()
+    ended: float | None = None
+    error: str | None = None
+
+    @property
+    def key(self) -> str:
+        """Its folder within the sweep."""
+        if self.number is not None:
+            return f"trials/{self.number:04d}"
+        return "-".join(["baselines/untrained", *(f"{key}={value}" for key, value in sorted(self.params.items()))])
+
+    @property
+    def title(self) -> str:
+        return "untrained baseline" if self.number is None else f"trial {self.number}"
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        return self.scores[-1].metrics if self.scores else {}
+
+    def finished(self, state: State, error: str | None = None) -> "Trial":
+        return self.model_copy(update={"state": state, "ended": time.time(), "error": error})
+
+
+class Registration(Section):
+    """Where the best encoder was last registered."""
+
+    trial: int
+    model_uri: str
+    tracking_uri: str  # without credentials
+
+
+@dataclass(frozen=True)
+class Sweep:
+    path: Path
+    id: str
+    created: float
+    spec: Spec
+    inputs: dict[str, str]  # fingerprints of the data, and of the encoder when the sweep only probes
+    probe_epochs: list[int]  # ASHA's rungs, then the last epoch
+
+    @classmethod
+    def begin(cls, path: Path, spec: Spec, inputs: dict[str, str], probe_epochs: list[int]) -> "Sweep":
+        """Start the sweep at `path`, or continue the one that is there if its trials compare with new ones."""
+        if (path / _SWEEP_FILE).exists():
+            saved = cls.open(path)
+            changes = settings.differences(_as_written(saved.spec), _as_written(spec), _MAY_CHANGE)
+            changes = changes or settings.changed_inputs(saved.inputs, inputs)
+            if changes:
+                raise InputError(
+                    f"{path} holds a sweep with other settings: {changes}. "
+                    "Repeat its settings to continue it, or start another with name=NEW."
+                )
+            sweep = cls(path, saved.id, saved.created, spec, inputs, saved.probe_epochs)
+        else:
+            if any(not entry.name.startswith(".") for entry in path.iterdir()):
+                raise InputError(f"{path} holds files that are not a sweep's. Use another name= or --storage.")
+            sweep = cls(path, uuid.uuid4().hex, time.time(), spec, inputs, probe_epochs)
+        content = {key: value for key, value in vars(sweep).items() if key != "path"}
+        _SWEEP.write_json(path / _SWEEP_FILE, {**content, "spec": spec.model_dump()})
+        return sweep
+
+    @classmethod
+    def open(cls, path: Path) -> "Sweep":
+        content = _SWEEP.read_json(path / _SWEEP_FILE)
+        return cls(path, **{**content, "spec": Spec.model_validate(content["spec"])})
+
+    @classmethod
+    def find(cls, storage: Path, name: str | None) -> "Sweep":
+        """The sweep with that name, or else the one that was run last."""
+        paths = sweeps_in(storage)
+        if not paths:
+            raise InputError(f"{storage} holds no sweep. Name its folder with --storage, or run one first.")
+        names = [path.name for path in paths]
+        if name is not None and name not in names:
+            raise InputError(f"{storage} holds no sweep named {name}. It has: {', '.join(sorted(names))}.")
+        return cls.open(storage / name if name else paths[-1])
+
+    @property
+    def log(self) -> Path:
+        return self.path / "ray.log"
+
+    def folder(self, trial: Trial) -> Path:
+        return self.path / trial.key
+
+    def trials(self) -> list[Trial]:
+        return [self.read(f"trials/{file.parent.name}") for file in sorted(self.path.glob(f"trials/*/{_TRIAL_FILE}"))]
+
+    def read(self, key: str) -> Trial:
+        return Trial.model_validate(_TRIAL.read_json(self.path / key / _TRIAL_FILE))
+
+    def write(self, trial: Trial) -> Trial:
+        self.folder(trial).mkdir(parents=True, exist_ok=True)
+        _TRIAL.write_json(self.folder(trial) / _TRIAL_FILE, trial.model_dump())
+        return trial
+
+    def ranked(self, trials: list[Trial]) -> list[Trial]:
+        """Best first. A score counts only against those of trials that got as far."""
+
+        def standing(trial: Trial) -> tuple[int, int, float]:
+            group = ("complete", "running", "pruned", "failed").index(trial.state)
+            return group, -len(trial.scores), -trial.metrics.get(self.spec.metric, 0)
+
+        return sorted(trials, key=standing)
+
+    def best(self, trials: list[Trial]) -> Trial | None:
+        return next((trial for trial in self.ranked(trials) if trial.state == "complete"), None)
+
+    def new_baseline(self, best: Trial) -> Trial:
+        network = {key: value for key, value in best.params.items() if key.startswith("model.")}
+        return Trial(number=None, params=network, started=time.time())
+
+    def baseline(self, best: Trial | None) -> Trial | None:
+        """The probe of an untrained encoder with the network of `best`, once it has been started."""
+        key = best and self.new_baseline(best).key
+        return self.read(key) if key and (self.path / key / _TRIAL_FILE).exists() else None
+
+    def registration(self) -> Registration | None:
+        path = self.path / _REGISTRATION_FILE
+        return Registration.model_validate(_REGISTRATION.read_json(path)) if path.exists() else None
+
+    def write_registration(self, registration: Registration) -> None:
+        _REGISTRATION.write_json(self.path / _REGISTRATION_FILE, registration.model_dump())
+
+
+def sweeps_in(storage: Path) -> list[Path]:
+    """The sweeps' folders, in the order in which they were last run."""
+    files = storage.glob(f"*/{_SWEEP_FILE}")
+    return [file.parent for file in sorted(files, key=lambda file: file.stat().st_mtime)]
+
+
+def _as_written(spec: Spec) -> dict[str, Any]:
+    tree = spec.model_dump()
+    return {**tree.pop("fixed"), **tree}

@@ -1,0 +1,145 @@
+"""What the user asked for: graphter's settings, and the sections that only a sweep has."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, field_validator
+
+from graphter import settings
+from graphter.config import AnyCase, Config, Count, Positive, load_config
+from graphter.errors import InputError
+from graphter.settings import Section, Tree
+from sweeps import space
+from sweeps.space import Params, Space
+
+PRESETS = Path(__file__).parent / "presets"
+DEFAULT_PRESET = "quickstart"
+DEFAULT_TRIALS = 16
+MAX_TRIALS = 10_000
+
+
+class Search(Section):
+    space: Space
+    trials: Annotated[int, Field(ge=1, le=MAX_TRIALS)] | None = None
+    sampler: Annotated[Literal["tpe", "random", "grid"], AnyCase] = "tpe"
+    pruner: Annotated[Literal["asha", "none"], AnyCase] = "asha"
+    grace_steps: Annotated[int, Field(ge=0)] = 500
+    metric: Annotated[Literal["val/accuracy", "val/class_accuracy"], AnyCase] = "val/accuracy"
+
+
+class Resources(Section):
+    workers: Count = 1
+    gpus_per_worker: Annotated[float, Field(ge=0, le=1)] | None = None
+    cpus_per_worker: Positive | None = None
+    concurrent_trials: Count | None = None
+
+
+class _SweepSections(Section):
+    name: str
+    encoder: str | None = None
+    search: Search | None = None
+    resources: Resources = Resources()
+
+    @field_validator("name")
+    @classmethod
+    def _safe_everywhere(cls, name: str) -> str:
+        """It names a folder, an MLflow experiment and a registered model, and appears in commands."""
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", name) or name.startswith("mlflow."):
+            raise ValueError(
+                f"name={name!r} is not allowed. Set name= to at most 100 letters, digits, '-', '_' and '.', "
+                "starting with a letter or digit, and not with 'mlflow.'."
+            )
+        return name
+
+
+class Spec(_SweepSections):
+    fixed: Tree  # every setting that all trials share, resolved, under dotted keys
+
+    @property
+    def metric(self) -> str:
+        return self.search.metric if self.search else "val/accuracy"
+
+    @property
+    def space(self) -> Space:
+        return self.search.space if self.search else {}
+
+    @property
+    def trial_limit(self) -> int:
+        if self.search is None:
+            return 1
+        wanted = self.search.trials or (MAX_TRIALS if self.search.sampler == "grid" else DEFAULT_TRIALS)
+        return int(min(wanted, space.size(self.space)))
+
+    def config(self, params: Params | None = None) -> Config:
+        """A trial's settings. Searched keys that `params` lacks take their first value."""
+        return load_config(self.fixed, space.first_values(self.space), params)
+
+
+def preset_names() -> list[str]:
+    return sorted(path.stem for path in PRESETS.glob("*.yaml"))
+
+
+def load_spec(source: str | None, overrides: Tree) -> Spec:
+    """A YAML file or a preset, then `overrides`. Overriding a searched key takes it out of the search."""
+    path = _find(source or DEFAULT_PRESET)
+    tree = settings.merged({"name": path.stem}, settings.read_file(path))
+    if isinstance(tree.get("search"), dict) and isinstance(tree["search"].get("space"), dict):
+        searched = settings.flat(tree["search"]["space"])
+        pinned = tuple(f"{key}." for key in settings.flat(overrides))
+        tree["search"]["space"] = settings.nested(
+            {key: leaf for key, leaf in searched.items() if not f"{key}.".startswith(pinned)}
+        )
+    tree = settings.merged(tree, overrides)
+
+    known = [*settings.keys(Config), *settings.keys(_SweepSections)]
+    for key in settings.flat(tree):
+        if key.partition(".")[0] not in {**Config.model_fields, **_SweepSections.model_fields}:
+            raise InputError(settings.unknown_key(key, known))
+    own: dict[str, Any] = {key: value for key in _SweepSections.model_fields if (value := tree.pop(key, None))}
+    if isinstance(own.get("search"), dict):
+        own["search"] = {**own["search"], "space": space.read_space(own["search"].get("space"), tree)}
+    sections = settings.validated(_SweepSections, own)
+    if sections.encoder:
+        sections = sections.model_copy(update={"encoder": str(Path(sections.encoder).expanduser().absolute())})
+    spec = Spec(**dict(sections), fixed=_fixed_settings(sections, tree))
+    _check(spec)
+    return spec
+
+
+def _find(source: str) -> Path:
+    if Path(source).is_file():
+        return Path(source)
+    if source.lower() in preset_names():
+        return PRESETS / f"{source.lower()}.yaml"
+    raise InputError(f"{source} is neither a file nor a preset. The presets are {', '.join(preset_names())}.")
+
+
+def _fixed_settings(sections: _SweepSections, given: Tree) -> Tree:
+    if sections.encoder:
+        if sections.search:
+            raise InputError("A spec with `encoder` only probes, so it cannot search. Add search=null.")
+        from graphter.models.files import load_encoder
+        from graphter.training.probing import probe_config
+
+        return settings.flat(probe_config(load_encoder(sections.encoder), given).model_dump())
+    searched = sections.search.space if sections.search else {}
+    resolved = settings.flat(load_config(given, space.first_values(searched)).model_dump())
+    varying = set(searched)
+    if "pretrain.optimizer" in searched:  # each optimiser brings its own defaults
+        varying |= {"pretrain.lr", "pretrain.weight_decay"} - set(settings.flat(given))
+    return {key: value for key, value in resolved.items() if key not in varying}
+
+
+def _check(spec: Spec) -> None:
+    if spec.search and spec.search.sampler == "grid" and space.size(spec.space) > MAX_TRIALS:
+        raise InputError(
+            f"search.sampler=grid needs at most {MAX_TRIALS:,} combinations. Give each range a `step`, or use tpe."
+        )
+    device, gpus = spec.fixed["device"], spec.resources.gpus_per_worker
+    if ":" in device:
+        raise InputError(f"device={device} is not allowed in a sweep, where Ray assigns the GPUs. Use device=auto.")
+    if device == "cuda" and gpus == 0:
+        raise InputError("device=cuda cannot work with resources.gpus_per_worker=0. Leave one of them out.")
+    if spec.resources.workers > 1 and gpus is not None and 0 < gpus < 1:
+        raise InputError("The workers of one trial cannot share a GPU. Set resources.gpus_per_worker=1.")

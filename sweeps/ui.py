@@ -1,0 +1,74 @@
+"""Serving the MLflow UI for a storage, on loopback."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from graphter.errors import InputError, RunError
+from graphter.storage import in_use
+from sweeps.records import Sweep, sweeps_in
+from sweeps.tracking_store import Store, without_credentials
+
+_HOST = "127.0.0.1"
+
+
+def refresh(storage: Path, chosen: Sweep, store: Store) -> str:
+    """Rebuild MLflow from the sweeps that no driver is looking after. Returns the page of the chosen one."""
+    from sweeps.tracking import Tracker
+
+    try:
+        for path in sweeps_in(storage):
+            if not in_use(path):
+                tracker = Tracker(Sweep.open(path), store)
+                tracker.sync(active=False)
+                tracker.register_best()
+        return f"/#/experiments/{Tracker(chosen, store).experiment_id}/runs"
+    except InputError:
+        raise
+    except Exception as error:
+        raise RunError(f"MLflow at {store.public_uri} failed: {without_credentials(str(error))[:300]}") from None
+
+
+def check_port(port: int) -> None:
+    try:
+        socket.create_server((_HOST, port)).close()
+    except OSError as error:
+        raise InputError(f"Port {port} cannot be used: {os.strerror(error.errno or 0)}. Choose another --port.") from None
+
+
+@contextmanager
+def serving(store: Store, port: int, log: Path) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
+    """Yields the server's address once it answers, and its process. Leaving stops it and its children."""
+    command = [sys.executable, "-m", "mlflow", "server", "--host", _HOST, "--port", str(port), "--workers", "1"]
+    environment = {
+        **os.environ,
+        "MLFLOW_BACKEND_STORE_URI": store.uri,  # not an argument, which other users could read
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # saves gigabytes and most of the start-up time
+    }
+    with log.open("w") as sink:
+        server = subprocess.Popen(
+            command, env=environment, cwd=log.parent, stdout=sink, stderr=sink, start_new_session=True
+        )
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    try:
+        while not _answers(port):
+            if server.poll() is not None:
+                raise RunError(f"The MLflow server did not start. See {log}.")
+            time.sleep(0.2)
+        yield f"http://{_HOST}:{port}", server
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(server.pid, signal.SIGTERM)
+        server.wait()
+
+
+def _answers(port: int) -> bool:
+    with socket.socket() as client:
+        return client.connect_ex((_HOST, port)) == 0
