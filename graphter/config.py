@@ -12,10 +12,7 @@ from graphter import settings
 from graphter.settings import Section, Tree
 
 SYNTHETIC = "synthetic"
-OPTIMIZER_DEFAULTS = {
-    "adamw": {"lr": 0.003, "weight_decay": 0.01},
-    "sgd": {"lr": 0.1, "weight_decay": 1e-4},
-}
+OPTIMIZER_DEFAULTS = {"adamw": {"lr": 0.003, "weight_decay": 0.01}, "sgd": {"lr": 0.1, "weight_decay": 1e-4}}
 
 AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 Count = Annotated[int, Field(ge=1)]

@@ -76,6 +76,8 @@ def nested(tree: Mapping[str, Any]) -> Tree:
         branch = nested(value) if isinstance(value, Mapping) else value
         for part in reversed(str(key).split(".")):
             branch = {part: branch}
+        if twice := flat(result).keys() & flat(branch).keys():
+            raise InputError(f"{min(twice)} is set twice. Remove one of them.")
         result = merged(result, branch)
     return result
 

@@ -13,7 +13,7 @@ from graphter.randomness import BatchNoise
 
 class Moved(NamedTuple):
     points: Tensor  # (B, N, 3): the whole clouds, after the transformation
-    index: Tensor  # (B, M): which points moved
+    which: Tensor  # (B, M): the indices of the points that moved
     parameters: Tensor  # (B, M, P): how each of them moved
 
 

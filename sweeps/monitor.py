@@ -81,7 +81,7 @@ def _news(before: Trial | None, trial: Trial, metric: str) -> Iterator[str]:
         yield f"{'resumed' if trial.scores else 'started'} {setting(trial.params)}".strip()
     for score in trial.scores[len(before.scores) if before else 0 :]:
         ending = f", {trial.state}" if score is trial.scores[-1] and trial.state in ("complete", "pruned") else ""
-        yield f"{metric} {score.metrics[metric]:.2%}" + (f" at epoch {score.epoch}" if score.epoch else "") + ending
+        yield (f"{metric} {score.metrics[metric]:.2%}" + (f" at epoch {score.epoch}" if score.epoch else "") + ending)
     if trial.state == "failed" and before != trial:
         yield f"failed. {trial.error}"
 

@@ -10,7 +10,7 @@ from sweeps.spec import Spec
 def inspect(spec: Spec) -> tuple[dict[str, str], list[int]]:
     """The fingerprints of the sweep's inputs, and the epochs at which its trials probe."""
     data = Dataset(spec.config().data)
-    encoder = load_encoder(spec.encoder) if spec.encoder else None
+    encoder = load_encoder(spec.encoder, spec.config().model.k) if spec.encoder else None
     probing.check_probe_data(encoder, data)
     for split in ("train", "val"):
         data.load(split)

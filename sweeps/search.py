@@ -24,7 +24,7 @@ def run_search(sweep: Sweep, placement: Placement, private: bool) -> None:
     scratch = sweep.path / ".ray"
     under_train = placement.workers > 1 or sweep.spec.search is None
     # An actor that only waits for Train's workers must leave the CPUs to them, but has to ask for something.
-    bundle = {"CPU": 0, "memory": 2**20} if under_train else {"CPU": placement.cpus, "GPU": placement.gpus}
+    bundle = {"CPU": 0.0, "memory": 2**20} if under_train else {"CPU": placement.cpus, "GPU": placement.gpus}
     launcher = tune.with_parameters(
         _Launcher, sweep=sweep, placement=placement, under_train=under_train, private=private
     )

@@ -109,7 +109,7 @@ def _check_searchable(key: str) -> None:
 def _read_dimension(key: str, written: Any, fixed: Tree) -> Dimension:
     where = f"search.space.{key}"
 
-    def typed(value: Any) -> Value:
+    def typed(value: Any) -> Any:
         try:
             return settings.flat(load_config(fixed, {key: value}).model_dump())[key]
         except InputError as error:

@@ -119,10 +119,9 @@ def _fixed_settings(sections: _SweepSections, given: Tree) -> Tree:
     if sections.encoder:
         if sections.search:
             raise InputError("A spec with `encoder` only probes, so it cannot search. Add search=null.")
-        from graphter.models.files import load_encoder
-        from graphter.training.probing import probe_config
+        from graphter.training.probing import open_encoder, probe_config
 
-        return settings.flat(probe_config(load_encoder(sections.encoder), given).model_dump())
+        return settings.flat(probe_config(open_encoder(sections.encoder, given), given).model_dump())
     searched = sections.search.space if sections.search else {}
     resolved = settings.flat(load_config(given, space.first_values(searched)).model_dump())
     varying = set(searched)

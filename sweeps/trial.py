@@ -52,7 +52,9 @@ def _dataset(config: DataConfig) -> Dataset:
 
 
 def _probe(encoder: Path, config: Config, data: Dataset, folder: Path) -> ProbeResult:
-    return run_probe(workers.from_leader(lambda: load_encoder(encoder)), config, data, folder, Reporter())
+    return run_probe(
+        workers.from_leader(lambda: load_encoder(encoder, config.model.k)), config, data, folder, Reporter()
+    )
 
 
 def _probe_given(encoder: Path, config: Config, data: Dataset, folder: Path) -> dict[str, float]:

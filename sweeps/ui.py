@@ -39,7 +39,9 @@ def check_port(port: int) -> None:
     try:
         socket.create_server((_HOST, port)).close()
     except OSError as error:
-        raise InputError(f"Port {port} cannot be used: {os.strerror(error.errno or 0)}. Choose another --port.") from None
+        raise InputError(
+            f"Port {port} cannot be used: {os.strerror(error.errno or 0)}. Choose another --port."
+        ) from None
 
 
 @contextmanager

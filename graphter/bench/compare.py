@@ -67,7 +67,7 @@ def _measure(form: str, config: Config, threads: int, repeats: int) -> dict[str,
         moved = transforms.transform(original, config.transform, noise)
         network.zero_grad()
         started = time.perf_counter()
-        loss = cloud_losses(network(original, moved.points), moved.index, moved.parameters).mean()
+        loss = cloud_losses(network(original, moved.points), moved.which, moved.parameters).mean()
         loss.backward()
         value = loss.item()  # waits for a GPU to finish
         return time.perf_counter() - started, value

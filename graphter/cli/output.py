@@ -19,11 +19,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object on s
 
 def new_app(help: str) -> typer.Typer:
     return typer.Typer(
-        help=help,
-        no_args_is_help=True,
-        add_completion=False,
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,
+        help=help, no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
     )
 
 

@@ -17,7 +17,7 @@ _TRAINING_STAGES = ("pretrain", "probe")
 
 def progress_bars(output: Console) -> Progress:
     """Bars on a terminal, and nothing in a log."""
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
     return Progress(
         *columns,
         console=output,

@@ -35,9 +35,7 @@ class Hdf5Source:
                 f"data.source: {folder} holds no training files. "
                 "Give the folder that has ply_data_train0.h5 and shape_names.txt."
             )
-        self.labels = {
-            split: np.concatenate([file.labels for file in files]) for split, files in self._files.items()
-        }
+        self.labels = {split: np.concatenate([file.labels for file in files]) for split, files in self._files.items()}
         self.points: int | None = min(file.points for file in self._every_file())
         needed = 1 + max(int(labels.max()) for labels in self.labels.values())
         self.classes = _class_names(entries.get("shape_names.txt"), needed)

@@ -1,6 +1,5 @@
 """What every kind of data source offers."""
 
-from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -18,7 +17,7 @@ class Shapes(NamedTuple):
 
 class Source(Protocol):
     classes: list[str]
-    labels: Mapping[str, Indices]  # the class of every shape, for each split that the source has
+    labels: dict[str, Indices]  # the class of every shape, for each split that the source has
     points: int | None  # the points in a stored cloud; None when there are as many as asked for
 
     def read(self, split: str, indices: Indices, points: int) -> Shapes:

@@ -181,7 +181,7 @@ def _generate(pieces: list[Piece], random: RandomState, count: int) -> tuple[Poi
 class SyntheticSource:
     def __init__(self) -> None:
         self.classes = list(_CLASSES)
-        self.labels = {split: np.arange(size) % len(_CLASSES) for split, size in SIZES.items()}
+        self.labels: dict[str, Indices] = {split: np.arange(size) % len(_CLASSES) for split, size in SIZES.items()}
         self.points: int | None = None
 
     def read(self, split: str, indices: Indices, points: int) -> Shapes:

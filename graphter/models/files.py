@@ -9,6 +9,7 @@ from torch import nn
 
 from graphter.config import Config, load_config
 from graphter.errors import InputError
+from graphter.models import authors
 from graphter.models.encoder import Encoder, Pretraining
 from graphter.models.heads import Classifier
 from graphter.storage import Format
@@ -28,20 +29,30 @@ def save_model(model: Classifier, path: Path) -> None:
     write_tensors(path, _MODEL.stamp(content))
 
 
-def load_encoder(path: str | PathLike[str]) -> Encoder:
-    """The encoder in a run folder, an encoder file or a model file: on the CPU, in eval mode, frozen."""
-    file, stored = _read(Path(path), ENCODER_FILE, MODEL_FILE)
-    return _rebuild((_MODEL if _is(_MODEL, stored) else _ENCODER).check(stored, file))
+def load_encoder(path: str | PathLike[str], k: int | None = None) -> Encoder:
+    """The encoder in a run folder, an encoder or model file, or the authors' backbone file.
+
+    It is on the CPU, in eval mode and frozen. `k` replaces the stored number of neighbours.
+    """
+    return _encoder_in(*_read(Path(path), ENCODER_FILE, MODEL_FILE), k)
 
 
-def load_model(path: str | PathLike[str]) -> Classifier:
-    """The encoder and head in a probe's folder or a model file: on the CPU, in eval mode, frozen."""
+def load_model(path: str | PathLike[str], head: str | PathLike[str] | None = None, k: int | None = None) -> Classifier:
+    """The encoder and head in a probe's folder or a model file, or in the authors' backbone and `head` files.
+
+    It is on the CPU, in eval mode and frozen.
+    """
     file, stored = _read(Path(path), MODEL_FILE, ENCODER_FILE)
+    if authors.is_checkpoint(stored) != (head is not None):
+        raise InputError(f"{file}: give head= with the authors' backbone file, and with no other.")
     if _is(_ENCODER, stored):
         raise InputError(f"{file} is an encoder without a head. Use load_encoder, or `graphter probe` it first.")
-    stored = _MODEL.check(stored, file)
-    model = Classifier(_rebuild(stored), stored["classes"])
-    model.head.load_state_dict(stored["head"])
+    encoder = _encoder_in(file, stored, k)
+    if head is not None:
+        model = authors.model_from(encoder, *_read(Path(head), MODEL_FILE))
+    else:
+        model = Classifier(encoder, stored["classes"])
+        model.head.load_state_dict(stored["head"])
     return model.eval().requires_grad_(False)
 
 
@@ -69,8 +80,11 @@ def _describe(encoder: Encoder) -> dict[str, Any]:
     }
 
 
-def _rebuild(stored: dict[str, Any]) -> Encoder:
-    config = load_config(stored["config"])
+def _encoder_in(file: Path, stored: Any, k: int | None) -> Encoder:
+    if authors.is_checkpoint(stored):
+        return authors.encoder_from(file, stored, k).freeze()
+    stored = (_MODEL if _is(_MODEL, stored) else _ENCODER).check(stored, file)
+    config = load_config(stored["config"], None if k is None else {"model.k": k})
     encoder = Encoder(config).to(dtype_of(config))
     encoder.load_state_dict(stored["encoder"])
     encoder.pretraining = stored["pretraining"] and Pretraining(**stored["pretraining"])

@@ -29,13 +29,7 @@ class Backend(Protocol):
         and the sum and the sum of squares over all edges (2, C), in float64."""
 
     def gather_reduce_backward(
-        self,
-        projected: Tensor,
-        neighbours: Tensor,
-        argmax: Tensor,
-        differences: Tensor,
-        grad_top: Tensor,
-        line: Tensor,
+        self, projected: Tensor, neighbours: Tensor, argmax: Tensor, differences: Tensor, grad_top: Tensor, line: Tensor
     ) -> Tensor:
         """The gradient of `projected`, when edge e has the gradient `grad_top·[e is the largest] +
         offset + slope·(e − mean)` and `line` (3, C) is [offset, slope, mean]."""

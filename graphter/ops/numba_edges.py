@@ -79,13 +79,7 @@ def gather_reduce(
 
 @njit(cache=True)
 def _gather_reduce_backward(
-    projected: Array,
-    neighbours: Array,
-    argmax: Array,
-    differences: Array,
-    grad_top: Array,
-    line: Array,
-    grad: Array,
+    projected: Array, neighbours: Array, argmax: Array, differences: Array, grad_top: Array, line: Array, grad: Array
 ) -> None:
     points, channels = grad_top.shape
     k = grad.dtype.type(neighbours.shape[1])
@@ -118,18 +112,10 @@ def _gather_reduce_backward(
 
 @njit(cache=True, parallel=True)
 def gather_reduce_backward(
-    projected: Array,
-    neighbours: Array,
-    argmax: Array,
-    differences: Array,
-    grad_top: Array,
-    line: Array,
-    grad: Array,
+    projected: Array, neighbours: Array, argmax: Array, differences: Array, grad_top: Array, line: Array, grad: Array
 ) -> None:
     for b in prange(len(grad)):
-        _gather_reduce_backward(
-            projected[b], neighbours[b], argmax[b], differences[b], grad_top[b], line, grad[b]
-        )
+        _gather_reduce_backward(projected[b], neighbours[b], argmax[b], differences[b], grad_top[b], line, grad[b])
 
 
 @njit(cache=True, parallel=True)
@@ -154,7 +140,7 @@ def activate_backward(
 ) -> None:
     leak = values.dtype.type(slope)
     for task in prange(len(sums)):
-        first = np.int64(task) * rows_per_task
+        first = int(np.int64(task)) * rows_per_task
         for i in range(first, min(first + rows_per_task, len(values))):
             for c in range(values.shape[1]):
                 passed = grad[i, c] if values[i, c] * scale[c] + shift[c] > 0 else leak * grad[i, c]

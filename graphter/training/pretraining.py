@@ -53,7 +53,7 @@ def run_pretraining(
     def losses(indices: Tensor, noise: BatchNoise) -> Tensor:
         original = clouds[indices].to(device, dtype)
         moved = transforms.transform(original, config.transform, noise)
-        return cloud_losses(network(original, moved.points), moved.index, moved.parameters)
+        return cloud_losses(network(original, moved.points), moved.which, moved.parameters)
 
     schedule = Schedule(stage="pretrain", seed=config.seed, shapes=len(clouds), **config.pretrain.model_dump())
     history = Training(network, losses, lambda: {"zero_loss": zero_loss}, schedule, folder, reporter).run(until)

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from graphter import settings, workers
-from graphter.config import OPTIMIZER_DEFAULTS, Config, ConfigLike, load_config
+from graphter.config import OPTIMIZER_DEFAULTS, Config, ConfigLike, given_settings, load_config
 from graphter.data.dataset import Dataset, Split
 from graphter.errors import InputError
 from graphter.evaluation.features import in_batches, recalibrated
@@ -49,7 +49,7 @@ def probe(
 
     `config` changes the settings that the encoder was saved with. The test split is read only with `test`.
     """
-    trained = None if encoder == RANDOM else load_encoder(encoder)
+    trained = None if encoder == RANDOM else open_encoder(encoder, config)
     config, folder = probe_config(trained, config), Path(out).absolute()
     workers.pick_device(config.device)
     data = Dataset(config.data)
@@ -58,6 +58,11 @@ def probe(
         data.load(split)
     with run_folder.locked(folder):
         return run_probe(trained, config, data, folder, reporter or Reporter(), test)
+
+
+def open_encoder(path: str | PathLike[str], changes: ConfigLike) -> Encoder:
+    """`model.k` goes to the loader, because the authors' files need it."""
+    return load_encoder(path, settings.flat(given_settings(changes)).get("model.k"))
 
 
 def probe_config(trained: Encoder | None, changes: ConfigLike) -> Config:

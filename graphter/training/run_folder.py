@@ -32,7 +32,7 @@ def claim(folder: Path, command: str, config: Config, inputs: dict[str, str], ig
 
     `inputs` holds fingerprints of what the run reads. The keys in `ignore` do not affect its result.
     """
-    given = {"command": command, "inputs": inputs, "config": config.model_dump()}
+    given: settings.Tree = {"command": command, "inputs": inputs, "config": config.model_dump()}
     if (folder / _RUN_FILE).exists():
         saved = _RUN.read_json(folder / _RUN_FILE)
         if saved["command"] != command:

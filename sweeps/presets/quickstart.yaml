@@ -1,8 +1,9 @@
-# A first sweep on generated shapes: about two minutes on two CPU cores, with nothing to download.
+# A first sweep on generated shapes, for a laptop: nothing to download, and no GPU needed.
 name: quickstart
-data: {source: synthetic, points: 96}
+data: {source: synthetic, points: 64}
+transform: {magnitude: 2}  # the paper's moves are lost among so few points
 model: {width: 0.25}
-pretrain: {epochs: 4, batch_size: 16}
+pretrain: {epochs: 4, batch_size: 16, lr: 0.01}
 search:
   space:
     transform.kind: [translation, rotation, shear]
@@ -10,5 +11,5 @@ search:
     transform.isotropic: [true, false]
     transform.rate: {low: 0.25, high: 1.0, step: 0.25}
     model.k: {low: 6, high: 16}
-  trials: 8
+  trials: 10
   grace_steps: 0

@@ -1,0 +1,48 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.helpers import write_hdf5_set
+
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS", "GRAPHTER_BACKEND"):
+    os.environ.pop(name, None)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def sandbox(tmp_path_factory):
+    """Child processes get an empty home, and fail the session if they try to reach another machine."""
+    folder = tmp_path_factory.mktemp("home")
+    log, here = folder / "calls-out.log", Path(__file__).parent
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HOME", str(folder))
+        patch.delenv("XDG_CACHE_HOME", raising=False)
+        patch.setenv("GRAPHTER_TEST_CALLS_OUT", str(log))
+        patch.setenv("PYTHONPATH", os.pathsep.join([str(here / "guard"), str(here.parent)]))
+        yield folder
+    assert not log.exists(), log.read_text()
+
+
+@pytest.fixture(autouse=True)
+def no_tracking_uri_left_behind():
+    yield
+    os.environ.pop("MLFLOW_TRACKING_URI", None)  # mlflow.set_tracking_uri exports it
+
+
+@pytest.fixture(params=["torch", "numba"])
+def backend(request, monkeypatch):
+    monkeypatch.setenv("GRAPHTER_BACKEND", request.param)
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """The folder with the real data (data/) and the values of the authors' code (golden/)."""
+    if not os.environ.get("GRAPHTER_TEST_DATA"):
+        pytest.skip("GRAPHTER_TEST_DATA is not set")
+    return Path(os.environ["GRAPHTER_TEST_DATA"]).resolve()
+
+
+@pytest.fixture
+def hdf5_set(tmp_path):
+    return write_hdf5_set(tmp_path / "shapes")

@@ -1,0 +1,67 @@
+import itertools
+
+import pytest
+import torch
+from scipy.spatial.transform import Rotation
+
+from graphter.config import TransformConfig
+from graphter.randomness import BatchNoise, generator
+from graphter.transforms import KINDS, rotate, shear, transform, zero_loss
+
+
+def noise(size, share=slice(None), seed=0):
+    return BatchNoise(generator("cpu", seed), size, share)
+
+
+def clouds(count, points):
+    return torch.randn(count, points, 3, dtype=torch.float64, generator=generator("cpu", "clouds"))
+
+
+@pytest.mark.parametrize(
+    ("kind", "sampling", "isotropic"), list(itertools.product(KINDS, ["global", "local"], [True, False]))
+)
+@pytest.mark.parametrize(("rate", "count"), [(0.001, 1), (0.25, 10), (1, 40)])
+def test_only_the_sampled_points_move(kind, sampling, isotropic, rate, count):
+    config = TransformConfig(kind=kind, sampling=sampling, isotropic=isotropic, rate=rate)
+    points = clouds(5, 40)
+    moved = transform(points, config, noise(5))
+    changed = (moved.points != points).any(2)
+    assert changed.sum(1).tolist() == [count] * 5
+    assert changed.gather(1, moved.which).all()
+    assert (moved.parameters == moved.parameters[:, :1]).all() == (isotropic or count == 1)
+    if sampling == "local":
+        balls = torch.cdist(points, points).topk(count, largest=False).indices.sort().values
+        assert (balls == moved.which[:, None]).all(2).any(1).all()
+    part = transform(points[2:4], config, noise(5, slice(2, 4)))
+    torch.testing.assert_close(part.points, moved.points[2:4], rtol=0, atol=1e-15)
+
+
+def test_rotation_is_rz_ry_rx():
+    points, angles = clouds(2, 9)
+    expected = Rotation.from_euler("xyz", angles.numpy()).apply(points.numpy())
+    torch.testing.assert_close(rotate(points, angles), torch.from_numpy(expected))
+
+
+def test_the_order_of_the_shear_entries():
+    matrix = shear(torch.eye(3), torch.tensor([2.0, 3, 4, 5, 6, 7])).T
+    assert matrix.tolist() == [[1, 2, 4], [3, 1, 6], [5, 7, 1]]
+
+
+@pytest.mark.parametrize(("kind", "expected"), [("translation", 0.0133), ("rotation", 0.00254), ("shear", 0.0133)])
+def test_the_loss_of_predicting_zero(kind, expected):
+    assert zero_loss(TransformConfig(kind=kind)) == pytest.approx(expected, rel=0.01)
+    config = TransformConfig(kind=kind, isotropic=False, rate=1, magnitude=2)
+    parameters = transform(clouds(50, 200), config, noise(50)).parameters
+    assert parameters.square().mean() == pytest.approx(zero_loss(config), rel=0.02)
+    assert abs(parameters.mean()) < 0.01
+
+
+def test_global_sampling_is_uniform():
+    index = transform(clouds(4000, 8), TransformConfig(rate=0.25), noise(4000)).which
+    assert (index.flatten().bincount() - 1000).abs().max() < 110
+
+
+def test_local_equals_global_at_rate_one():
+    configs = [TransformConfig(rate=1, isotropic=False, sampling=name) for name in ("global", "local")]
+    first, second = (transform(clouds(3, 20), config, noise(3)).points for config in configs)
+    assert torch.equal(first, second)

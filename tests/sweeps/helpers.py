@@ -1,0 +1,38 @@
+import yaml
+
+from graphter import settings
+from sweeps.records import Score, Sweep, Trial
+from sweeps.spec import load_spec
+from tests.helpers import TINY
+
+FIVE_DIMENSIONS = {
+    "transform.kind": ["translation", "rotation", "shear"],
+    "transform.sampling": ["global", "local"],
+    "transform.isotropic": [True, False],
+    "transform.rate": {"low": 0.1, "high": 1.0},
+    "model.k": {"low": 3, "high": 8},
+}
+
+
+def write_spec(folder, space=None, changes=(), **search):
+    tree = {**TINY, **dict(changes), **({"search": {"space": space, **search}} if space is not None else {})}
+    (folder / "tiny.yaml").write_text(yaml.safe_dump(tree, sort_keys=False))
+    return folder / "tiny.yaml"
+
+
+def make_spec(folder, space=None, overrides=(), **search):
+    return load_spec(str(write_spec(folder, space, **search)), settings.read_overrides(overrides))
+
+
+def begin(storage, spec, probe_epochs=(1, 2), data="synthetic-1"):
+    (storage / spec.name).mkdir(parents=True, exist_ok=True)
+    return Sweep.begin(storage / spec.name, spec, {"data": data}, list(probe_epochs))
+
+
+def trial(number, accuracies, state="complete", params=None):
+    scores = [
+        Score(epoch=epoch, metrics={"val/accuracy": accuracy}, time=1000.0 + epoch)
+        for epoch, accuracy in enumerate(accuracies, 1)
+    ]
+    ended = None if state == "running" else 2000.0
+    return Trial(number=number, params=params or {}, started=1000.0, state=state, scores=scores, ended=ended)

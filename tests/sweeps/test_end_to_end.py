@@ -1,0 +1,230 @@
+"""Whole sweeps on real Ray, Optuna and MLflow, started as a user starts them."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import urllib.request
+from contextlib import suppress
+from ipaddress import ip_address
+from pathlib import Path
+
+import mlflow
+import numpy as np
+import psutil
+import pytest
+import torch
+
+import graphter
+from graphter.history import read_history
+from sweeps.records import Sweep
+from tests.helpers import TINY, assert_same_weights, finish, free_port, run_json, start, wait_until
+from tests.sweeps.helpers import FIVE_DIMENSIONS, write_spec
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    """A folder in which a sweep of 6 trials was run and then extended to 12, and what each command printed."""
+    folder = tmp_path_factory.mktemp("sweep")
+    write_spec(folder, FIVE_DIMENSIONS, {"pretrain.epochs": 4}, trials=6, grace_steps=0)
+    first = run_json("sweeps", "run", "tiny.yaml", cwd=folder)
+    out, err = finish(start("sweeps", "run", "tiny.yaml", "search.trials=12", cwd=folder))
+    return folder, first, out, err
+
+
+def children(storage):
+    client = mlflow.MlflowClient(f"sqlite:///{storage}/mlflow.db")
+    runs = client.search_runs([client.get_experiment_by_name("tiny").experiment_id])
+    (parent,) = (run for run in runs if "mlflow.parentRunId" not in run.data.tags)
+    runs = sorted((run for run in runs if run is not parent), key=lambda run: run.data.tags["graphter.trial"])
+    assert {run.data.tags["mlflow.parentRunId"] for run in runs} == {parent.info.run_id}
+    return client, parent, runs
+
+
+def test_the_summary(finished):
+    folder, first, out, err = finished
+    status = run_json("sweeps", "status", cwd=folder)
+    assert status == run_json("sweeps", "best", "tiny", "--storage", folder / "runs")
+    assert status["trials"][:6] == first["trials"] and len(status["trials"]) == 12
+    assert {trial["state"] for trial in status["trials"]} == {"complete", "pruned"}
+    complete = [trial for trial in status["trials"] if trial["state"] == "complete"]
+    assert all(trial["epochs"] == (4 if trial in complete else min(trial["epochs"], 2)) for trial in status["trials"])
+    best = status["best"]
+    assert best["metrics"]["val/accuracy"] == max(trial["metrics"]["val/accuracy"] for trial in complete)
+    assert status["baseline"]["params"] == {"model.k": best["params"]["model.k"]}
+    for expected in ("pruned", "Untrained:", best["encoder"], "models:/tiny@best", "ui tiny --storage"):
+        assert expected in out
+    assert all(
+        line.startswith(("Starting Ray", "Sweep tiny: 6 of 12", "trial", "untrained")) for line in err.splitlines()
+    )
+    assert "Started a local Ray instance" in (folder / "runs/tiny/ray.log").read_text()
+    assert {path.name for path in folder.iterdir()} == {"tiny.yaml", "runs"}
+
+
+def test_the_winner_and_its_baseline_can_be_reproduced_without_ray(finished, tmp_path):
+    status = run_json("sweeps", "status", cwd=finished[0])
+    config = Path(status["best"]["encoder"]).with_name("config.yaml")
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        trained = graphter.probe(graphter.pretrain(config, tmp_path / "run").encoder, {}, tmp_path / "probe")
+        untrained = graphter.probe("random", config, tmp_path / "random")
+    finally:
+        torch.set_num_threads(threads)
+    assert trained.metrics.items() <= status["best"]["metrics"].items()
+    assert untrained.metrics == status["baseline"]["metrics"]
+
+
+def test_mlflow_mirrors_the_records(finished):
+    folder = finished[0]
+    _, err = finish(start("sweeps", "run", "tiny.yaml", "search.trials=12", cwd=folder))
+    assert not err  # nothing is left to do, so Ray does not start
+    sweep = Sweep.find(folder / "runs", None)
+    client, parent, runs = children(folder / "runs")
+    assert parent.info.status == "FINISHED" and "baseline/val/accuracy" in parent.data.metrics
+    for trial, run in zip(sweep.trials(), runs, strict=True):
+        assert run.info.status == {"complete": "FINISHED", "pruned": "KILLED"}[trial.state]
+        assert run.data.params["model.k"] == str(trial.params["model.k"])
+        assert run.data.metrics.get("score") == (trial.metrics["val/accuracy"] if trial.state == "complete" else None)
+        losses = [point.value for point in client.get_metric_history(run.info.run_id, "loss")]
+        assert losses == [row["loss"] for row in read_history(sweep.folder(trial))]
+        steps = [point.step for point in client.get_metric_history(run.info.run_id, "val/accuracy")]
+        assert steps == [score.epoch for score in trial.scores]
+    winner = runs[sweep.best(sweep.trials()).number]
+    assert client.get_model_version_by_alias("tiny", "best").run_id == winner.info.run_id
+
+
+def test_the_registered_model_embeds_in_a_new_process(finished, tmp_path):
+    best = run_json("sweeps", "best", cwd=finished[0])["best"]
+    clouds = np.random.default_rng(0).normal(size=(3, 40, 3))
+    np.save(tmp_path / "clouds.npy", clouds)
+    script = """
+import mlflow, numpy as np
+model, clouds = mlflow.pyfunc.load_model("models:/tiny@best"), np.load("clouds.npy")
+assert model.metadata.signature.outputs.inputs[0].shape == (-1, 128)
+np.save("embeddings.npy", [model.predict(clouds), model.predict(clouds.astype(np.float32))])
+"""
+    environment = {**os.environ, "MLFLOW_TRACKING_URI": best["tracking_uri"]}
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
+    expected = graphter.load_encoder(best["encoder"]).embed(torch.from_numpy(clouds)).numpy()
+    np.testing.assert_allclose(np.load(tmp_path / "embeddings.npy"), [expected, expected], atol=1e-5)
+
+
+def family(process):
+    return [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
+
+
+def listening(processes):
+    addresses = set()
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            addresses |= {link.laddr.ip for link in process.net_connections() if link.status == "LISTEN"}
+    return {ip_address(address.removeprefix("::ffff:")) for address in addresses}
+
+
+def assert_gone(processes):
+    _, alive = psutil.wait_procs(processes, timeout=20)
+    assert not [process.cmdline() for process in alive if process.status() != psutil.STATUS_ZOMBIE]
+
+
+def test_the_ui_is_rebuilt_from_a_copy_of_the_folder(finished, tmp_path):
+    shutil.copytree(finished[0] / "runs/tiny", tmp_path / "tiny")
+    server = start("sweeps", "ui", "--storage", tmp_path, "--port", port := free_port(), "--json")
+    try:
+        url = json.loads(server.stdout.readline())["url"]
+        query = json.dumps({"experiment_ids": [url.split("/")[-2]]}).encode()
+        address = f"http://127.0.0.1:{port}/api/2.0/mlflow/runs/search"
+        with urllib.request.urlopen(
+            urllib.request.Request(address, query, {"Content-Type": "application/json"})
+        ) as reply:
+            assert len(json.load(reply)["runs"]) == 13
+        processes = family(server)
+        assert listening(processes) == {ip_address("127.0.0.1")}
+        assert "another --port" in finish(start("sweeps", "ui", "--storage", tmp_path, "--port", port), 2)[1]
+    finally:
+        server.terminate()
+    finish(server)
+    assert_gone(processes)
+
+
+def test_an_interrupted_sweep_continues_and_survives_a_dead_worker(tmp_path):
+    changes = {"pretrain.epochs": 150, "precision": "float64", "resources.concurrent_trials": 1}
+    words = "run", write_spec(tmp_path, {"model.k": [3, 4]}, changes, sampler="grid", pruner="none")
+    trials = tmp_path / "runs/tiny/trials"
+    first = start("sweeps", *words, cwd=tmp_path)
+    wait_until(lambda: len(read_history(trials / "0001")) > 2, first)
+    processes = family(first)
+    first.send_signal(signal.SIGINT)
+    assert "Traceback" not in finish(first, 130)[1]
+    assert_gone(processes)
+    assert [run.info.status for run in children(tmp_path / "runs")[2]] == ["FINISHED", "KILLED"]
+    record, saved = (trials / "0000/trial.json").read_text(), read_history(trials / "0001")
+
+    second = start("sweeps", *words, cwd=tmp_path)
+    wait_until(lambda: len(read_history(trials / "0001")) > len(saved) + 2, second)
+    next(process for process in family(second) if "ray::_Launcher" in " ".join(process.cmdline())).kill()
+    assert "in use by another process" in finish(start("sweeps", *words, cwd=tmp_path), 2)[1]
+    finish(second)
+    assert (trials / "0000/trial.json").read_text() == record
+    assert read_history(trials / "0001")[: len(saved)] == saved
+    assert [run.info.status for run in children(tmp_path / "runs")[2]] == ["FINISHED", "FINISHED"]
+    graphter.pretrain(trials / "0001/config.yaml", tmp_path / "whole")
+    assert_same_weights(tmp_path / "whole/state.pt", trials / "0001/state.pt")
+
+
+def test_a_diverged_trial_fails_alone_under_ray_train(tmp_path):
+    resources = {"resources.workers": 2, "resources.cpus_per_worker": 0.5, "resources.concurrent_trials": 1}
+    spec = write_spec(tmp_path, {"pretrain.lr": [1e30, 0.01]}, {**resources, "pretrain.epochs": 20}, sampler="grid")
+    driver = start("sweeps", "run", spec, "--json", cwd=tmp_path)
+    wait_until(lambda: read_history(tmp_path / "runs/tiny/trials/0001"), driver)
+    addresses = listening(family(driver))
+    result = json.loads(finish(driver)[0])
+    assert addresses and all(address.is_loopback for address in addresses)
+    assert [trial["state"] for trial in result["trials"]] == ["failed", "complete"]
+    assert result["trials"][0]["error"].startswith("Training diverged")
+    assert [run.info.status for run in children(tmp_path / "runs")[2]] == ["FAILED", "FINISHED"]
+
+
+def test_when_every_trial_fails_the_first_error_is_shown(tmp_path):
+    spec = write_spec(tmp_path, {"pretrain.lr": [1e30, 1e31]}, sampler="grid")
+    unreachable = {**os.environ, "MLFLOW_TRACKING_URI": f"http://me:secret@127.0.0.1:{free_port()}"}
+    out, err = finish(start("sweeps", "run", spec, "--json", cwd=tmp_path, env=unreachable), 1)
+    assert err.splitlines()[-1].startswith("Error: Every trial failed. Trial 0: Training diverged")
+    assert [trial["state"] for trial in json.loads(out)["trials"]] == ["failed", "failed"]
+    assert "is not up to date" in err
+    assert "secret" not in out + err + (tmp_path / "runs/tiny/ray.log").read_text()
+
+
+CLUSTER = """
+import sys
+from ray.cluster_utils import Cluster
+cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 2, "num_gpus": 2, "include_dashboard": False})
+print("address", cluster.address, flush=True)
+sys.stdin.read()
+cluster.shutdown()
+"""
+
+
+def test_probing_on_a_joined_cluster_with_gpus(tmp_path):
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")  # or the head asks which cloud it is in
+    environment = os.environ | {
+        "HOME": str(tmp_path),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "off",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "GLOO_SOCKET_IFNAME": "lo",
+    }
+    encoder = graphter.pretrain({**TINY, "precision": "float64"}, tmp_path / "run").encoder
+    (tmp_path / "only.yaml").write_text(f"encoder: {encoder}\nresources: {{workers: 2}}")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", CLUSTER], env=environment, **pipes) as cluster:
+        environment["RAY_ADDRESS"] = next(line for line in cluster.stdout if line.startswith("address")).split()[1]
+        out, err = finish(start("sweeps", "run", "only.yaml", "--json", cwd=tmp_path, env=environment))
+    assert "Joining Ray" in err and "2 workers of 1 CPU and 1 GPU" in err
+    best = json.loads(out)["best"]
+    assert best["metrics"] == graphter.probe(encoder, {}, tmp_path / "probe").metrics
+    assert best["model_uri"] == "models:/only@best" and ".cache/graphter" in best["tracking_uri"]

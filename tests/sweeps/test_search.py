@@ -1,0 +1,131 @@
+"""The decisions of a sweep, which are all functions of its records."""
+
+import pytest
+
+from graphter import InputError
+from sweeps import agenda
+from sweeps.placement import place
+from sweeps.proposals import propose
+from sweeps.pruning import probe_epochs, should_prune
+from sweeps.records import Sweep
+from tests.sweeps.helpers import FIVE_DIMENSIONS, begin, make_spec, trial
+
+
+def searched(spec, score=lambda params: 0.5, trials=()):
+    trials = list(trials)
+    while (params := propose(spec, trials)) is not None:
+        trials.append(trial(len(trials), [score(params)], params=params))
+    return trials
+
+
+def test_an_extended_search_is_the_longer_search(tmp_path):
+    short, long = (make_spec(tmp_path, FIVE_DIMENSIONS, trials=count) for count in (5, 14))
+    whole = searched(long)
+    assert searched(long, trials=searched(short)) == whole
+    assert len({str(each.params) for each in whole}) == 14
+    assert searched(make_spec(tmp_path, FIVE_DIMENSIONS, ["seed=1"], trials=14)) != whole
+
+
+def test_tpe_learns_where_the_good_settings_are(tmp_path):
+    def score(params):
+        return (params["transform.kind"] == "shear") - abs(params["transform.rate"] - 0.7)
+
+    late = {
+        sampler: searched(make_spec(tmp_path, FIVE_DIMENSIONS, trials=40, sampler=sampler), score)[20:]
+        for sampler in ("tpe", "random")
+    }
+    mean = {sampler: sum(score(each.params) for each in trials) / 20 for sampler, trials in late.items()}
+    assert mean["tpe"] > mean["random"] + 0.25
+
+
+@pytest.mark.parametrize("sampler", ["tpe", "random", "grid"])
+def test_no_experiment_is_run_twice(tmp_path, sampler):
+    written = {"transform.sampling": ["global", "local"], "transform.rate": [0.5, 0.501, 1], "model.k": [2, 3, 4]}
+    assert len(searched(make_spec(tmp_path, written, trials=50, sampler=sampler))) == 9
+
+
+def test_every_kind_of_record_informs_the_sampler(tmp_path):
+    spec = make_spec(tmp_path, {**FIVE_DIMENSIONS, "pretrain.lr": {"low": 1e-4, "high": 0.1, "log": True}}, trials=30)
+    trials = []
+    for number, state in enumerate(["complete", "pruned", "failed", "running"] * 7):
+        params = propose(spec, trials)
+        assert 1e-4 <= spec.config(params).pretrain.lr <= 0.1
+        trials.append(trial(number, [] if state == "failed" else [0.5], state, params))
+
+
+@pytest.mark.parametrize(
+    ("epochs", "shapes", "expected"),
+    [(512, 9000, [128, 256, 512]), (3, 4000, [1, 2, 3]), (8, 1400, [3, 4, 8]), (8, 80, [8]), (1, 9000, [1])],
+)
+def test_rungs_wait_for_the_grace_steps(tmp_path, epochs, shapes, expected):
+    spec = make_spec(tmp_path, FIVE_DIMENSIONS, [f"pretrain.epochs={epochs}"])
+    assert probe_epochs(spec, shapes) == expected
+    assert probe_epochs(make_spec(tmp_path, FIVE_DIMENSIONS, pruner="none"), shapes) == [2]
+
+
+def test_pruning_needs_four_scores_and_a_worse_half():
+    others = [trial(0, [0.5, 0.9]), trial(1, [0.6], "pruned"), trial(2, [0.7], "running")]
+    assert should_prune(trial(3, [0.54]), others, "val/accuracy")
+    assert not should_prune(trial(3, [0.61]), others, "val/accuracy")
+    assert not should_prune(trial(3, [0.1]), [*others[:2], trial(3, [0.1])], "val/accuracy")
+    assert not should_prune(trial(3, [0.9, 0.1]), others, "val/accuracy")
+
+
+def test_a_pruned_trial_never_outranks_a_finished_one(tmp_path):
+    sweep = begin(tmp_path, make_spec(tmp_path, FIVE_DIMENSIONS))
+    trials = [trial(0, [0.99], "pruned"), trial(1, [1], "failed"), trial(2, [0.9, 0.2]), trial(3, [0.1, 0.3])]
+    assert [each.number for each in sweep.ranked(trials)] == [3, 2, 0, 1]
+    assert sweep.best(trials[:2]) is None
+
+
+def test_the_agenda(tmp_path):
+    sweep = begin(tmp_path, make_spec(tmp_path, {"model.k": [2, 3]}, sampler="grid"))
+    unfinished = sweep.write(trial(0, [0.5], "running", {"model.k": 2}))
+    assert agenda.next_trial(sweep) == unfinished
+    second = agenda.next_trial(sweep, [unfinished.key])
+    assert (second.number, second.params) == (1, {"model.k": 3})
+    sweep.write(trial(1, [0.5, 0.6], params=second.params))
+    assert agenda.next_trial(sweep, [unfinished.key]) is None  # the winner is still open
+    sweep.write(unfinished.finished("failed", "broken"))
+    baseline = agenda.next_trial(sweep)
+    assert (baseline.number, baseline.params) == (None, {"model.k": 3})
+    sweep.write(baseline.finished("complete"))
+    assert agenda.next_trial(sweep) is None
+    agenda.reopen_failed(sweep)
+    assert agenda.next_trial(sweep) == unfinished
+
+
+def test_a_sweep_continues_only_with_comparable_settings(tmp_path):
+    first = begin(tmp_path, make_spec(tmp_path, FIVE_DIMENSIONS, trials=2))
+    assert Sweep.open(first.path) == first
+    extended = begin(tmp_path, make_spec(tmp_path, FIVE_DIMENSIONS, ["resources.workers=2"], trials=9))
+    assert (extended.id, Sweep.find(tmp_path, None).spec.trial_limit) == (first.id, 9)
+    for change, message in [("seed=1", "seed was 0, now 1"), ("search.space.model.k.high=9", "was 8, now 9")]:
+        with pytest.raises(InputError, match=message):
+            begin(tmp_path, make_spec(tmp_path, FIVE_DIMENSIONS, [change]))
+    with pytest.raises(InputError, match="the data is not the same"):
+        begin(tmp_path, first.spec, data="other")
+    with pytest.raises(InputError, match="It has: tiny"):
+        Sweep.find(tmp_path, "other")
+
+
+GPU_NODES = [{"CPU": 4}, {"CPU": 32, "GPU": 4}, {"CPU": 32, "GPU": 4}]
+
+
+@pytest.mark.parametrize(
+    ("overrides", "nodes", "left", "expected"),
+    [
+        ([], [{"CPU": 2}], 12, (1, 0, 2, True)),
+        ([], [{"CPU": 16}], 3, (5, 0, 3, True)),
+        (["resources.workers=2"], [{"CPU": 2}], 12, (1, 0, 1, True)),
+        (["resources.workers=3"], [{"CPU": 2}], 12, (1, 0, 1, False)),
+        ([], GPU_NODES, 64, (8, 1, 8, True)),
+        (["resources.workers=2"], GPU_NODES, 64, (8, 1, 4, True)),
+        (["resources.gpus_per_worker=0.25"], GPU_NODES, 64, (2, 0.25, 32, True)),
+        (["device=cpu", "resources.concurrent_trials=2"], GPU_NODES, 64, (32, 0, 2, True)),
+        (["device=cuda"], [{"CPU": 8}], 1, (1, 1, 1, False)),
+    ],
+)
+def test_resources_fill_the_cluster(tmp_path, overrides, nodes, left, expected):
+    placement = place(make_spec(tmp_path, FIVE_DIMENSIONS, ["device=auto", *overrides]), nodes, left)
+    assert (placement.cpus, placement.gpus, placement.concurrent_trials, placement.fits) == expected

@@ -1,0 +1,50 @@
+import mlflow
+import pytest
+
+from graphter import load_config
+from graphter.models.encoder import Encoder
+from graphter.models.files import save_encoder
+from sweeps.tracking import Tracker
+from sweeps.tracking_store import Store, without_credentials
+from tests.helpers import TINY
+from tests.sweeps.helpers import FIVE_DIMENSIONS, begin, make_spec, trial
+
+
+def publish(sweep, store, *trials):
+    for each in trials:
+        sweep.write(each)
+        save_encoder(Encoder(load_config(TINY)), sweep.folder(each) / "encoder.pt")
+    tracker = Tracker(sweep, store)
+    tracker.sync(active=False)
+    tracker.register_best()
+    return sweep.registration().model_uri
+
+
+@pytest.mark.slow
+def test_the_alias_moves_only_to_a_better_comparable_model(tmp_path):
+    store, spec = Store.of(tmp_path / "a b?%41#é", local=True), make_spec(tmp_path, FIVE_DIMENSIONS)
+    sweep = begin(tmp_path / "first", spec)
+    assert publish(sweep, store, trial(0, [0.5, 0.6])) == publish(sweep, store) == "models:/tiny@best"
+    assert publish(sweep, store, trial(1, [0.9], "pruned"), trial(2, [0.5, 0.7])) == "models:/tiny@best"
+    assert publish(begin(tmp_path / "worse", spec), store, trial(0, [0.5, 0.65])) == "models:/tiny/3"
+    assert publish(begin(tmp_path / "other", spec, data="other"), store, trial(0, [1, 1])) == "models:/tiny/4"
+    client = mlflow.MlflowClient(store.uri)
+    assert int(client.get_model_version_by_alias("tiny", "best").version) == 2
+    client.set_registered_model_alias("tiny", "best", "1")  # by a person
+    assert publish(sweep, store, trial(3, [0.5, 0.8])) == "models:/tiny/5"
+    assert (store.folder / "mlflow.db").exists()
+
+    # Runs deleted in the UI stay deleted, and stop nothing.
+    experiment = client.get_experiment_by_name("tiny").experiment_id
+    client.delete_run(client.search_runs([experiment], "tags.`graphter.trial` = 'trials/0003'")[0].info.run_id)
+    assert publish(sweep, store, trial(3, [0.5, 0.81]), trial(4, [0.5, 0.9])) == "models:/tiny/6"
+    assert not client.search_runs([experiment], "tags.`graphter.trial` = 'trials/0003'")
+
+
+def test_where_runs_are_kept(tmp_path, monkeypatch):
+    assert Store.of(tmp_path, local=True).uri == f"sqlite:///{tmp_path}/mlflow.db"
+    assert tmp_path not in Store.of(tmp_path, local=False).folder.parents
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "https://me:p@ss@127.0.0.1:1/x")
+    store = Store.of(tmp_path, local=True)
+    assert (store.public_uri, store.artifact_uri("tiny")) == ("https://127.0.0.1:1/x", None)
+    assert "secret" not in without_credentials("at postgresql://127.0.0.1/db?password=secret&ssl=1")
