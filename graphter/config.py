@@ -13,6 +13,7 @@ from graphter.settings import Section, Tree
 
 SYNTHETIC = "synthetic"
 OPTIMIZER_DEFAULTS = {"adamw": {"lr": 0.003, "weight_decay": 0.01}, "sgd": {"lr": 0.1, "weight_decay": 1e-4}}
+_SEGMENTATION_DEFAULTS = {"data": {"points": 2048}, "pretrain": {"epochs": 256}, "probe": {"epochs": 256}}
 
 AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 Count = Annotated[int, Field(ge=1)]
@@ -35,7 +36,7 @@ class DataConfig(Section):
 
 
 class TransformConfig(Section):
-    kind: Annotated[Literal["translation", "rotation", "shear"], AnyCase] = "shear"
+    kind: Annotated[Literal["translation", "rotation", "shear", "lowpass"], AnyCase] = "shear"
     sampling: Annotated[Literal["global", "local"], AnyCase] = "global"
     isotropic: bool = True
     rate: Annotated[float, Field(gt=0, le=1)] = 0.25
@@ -63,16 +64,17 @@ class PretrainConfig(Section):
 
 
 class ProbeConfig(Section):
-    kind: Annotated[Literal["linear", "head"], AnyCase] = "linear"
+    kind: Annotated[Literal["linear", "head", "finetune"], AnyCase] = "linear"
     c: Positive = 0.03
     epochs: Count = 512
     batch_size: Annotated[int, Field(ge=2)] = 32  # the head normalises over the clouds of a batch
     lr: Positive = OPTIMIZER_DEFAULTS["sgd"]["lr"]
+    label_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
     recalibrate: bool = True
 
 
 class Config(Section):
-    task: Annotated[Literal["classification"], AnyCase] = "classification"
+    task: Annotated[Literal["classification", "segmentation"], AnyCase] = "classification"
     data: DataConfig = DataConfig()
     transform: TransformConfig = TransformConfig()
     model: ModelConfig = ModelConfig()
@@ -82,10 +84,15 @@ class Config(Section):
     device: Annotated[str, AnyCase] = "auto"
     precision: Annotated[Literal["float32", "float64"], AnyCase] = "float32"
 
-    @field_validator("data", "transform", "model", "pretrain", "probe", mode="before")
+    @model_validator(mode="before")
     @classmethod
-    def _empty_section(cls, section: Any) -> Any:
-        return {} if section is None else section
+    def _defaults_of_the_task(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        sections = ("data", "transform", "model", "pretrain", "probe")
+        given = {key: value for key, value in given.items() if value is not None or key not in sections}
+        is_segmentation = str(given.get("task")).lower() == "segmentation"
+        return settings.merged(_SEGMENTATION_DEFAULTS, given) if is_segmentation else given
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -97,6 +104,11 @@ class Config(Section):
         if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", self.device):
             raise ValueError(f"device={self.device} is not allowed: it must be auto, cpu, cuda or cuda:N.")
         return self
+
+
+def moved_count(rate: float, points: int) -> int:
+    """How many of a cloud's points `transform.rate` moves."""
+    return max(1, round(rate * points))
 
 
 ConfigLike = Config | Mapping[str, Any] | str | PathLike[str] | None

@@ -69,6 +69,12 @@ def split_arguments(arguments: list[str] | None) -> tuple[str | None, Tree]:
     return None, read_overrides(arguments)
 
 
+def read_arguments(arguments: list[str] | None) -> Tree:
+    """`[FILE] [key=value …]` as one tree."""
+    file, overrides = split_arguments(arguments)
+    return merged(read_file(Path(file)) if file else {}, overrides)
+
+
 def nested(tree: Mapping[str, Any]) -> Tree:
     """Expand dotted keys: {"model.k": 8} → {"model": {"k": 8}}."""
     result: Tree = {}

@@ -1,13 +1,13 @@
 """Node sampling and node-wise transformations (section 3 of the paper), for a batch at once."""
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from graphter.config import TransformConfig
+from graphter.config import TransformConfig, moved_count
+from graphter.ops.knn import knn
 from graphter.randomness import BatchNoise
 
 
@@ -38,36 +38,48 @@ def shear(points: Tensor, entries: Tensor) -> Tensor:
     return torch.stack([x + xy * y + xz * z, y + yx * x + yz * z, z + zx * x + zy * y], -1)
 
 
+def smooth(points: Tensor, amounts: Tensor, neighbour_means: Tensor) -> Tensor:
+    """A graph low-pass filter: each point goes the share `amounts` (…, 1) of the way to its neighbours' mean."""
+    return points.lerp(neighbour_means, amounts)
+
+
 class Kind(NamedTuple):
-    apply: Callable[[Tensor, Tensor], Tensor]
+    """Each parameter is uniform between `low` and `high`, times the magnitude."""
+
     parameters: int
-    bound: float  # the paper draws each parameter uniformly in ±bound
+    low: float
+    high: float
 
 
 KINDS = {
-    "translation": Kind(translate, 3, 0.2),
-    "rotation": Kind(rotate, 3, math.radians(5)),
-    "shear": Kind(shear, 6, 0.2),
+    "translation": Kind(3, -0.2, 0.2),
+    "rotation": Kind(3, -math.radians(5), math.radians(5)),
+    "shear": Kind(6, -0.2, 0.2),
+    "lowpass": Kind(1, 0, 1),
 }
 
 
-def moved_count(rate: float, points: int) -> int:
-    return max(1, round(rate * points))
-
-
-def zero_loss(config: TransformConfig) -> float:
-    """The expected loss of always predicting zero: a network has learnt something only below it."""
-    return (KINDS[config.kind].bound * config.magnitude) ** 2 / 3
-
-
-def transform(points: Tensor, config: TransformConfig, noise: BatchNoise) -> Moved:
-    """Move some points of each cloud (B, N, 3)."""
+def guess_loss(config: TransformConfig) -> float:
+    """The expected loss of the best constant answer: a network has learnt something only below it."""
     kind = KINDS[config.kind]
-    index = _sample(points, config, noise)
-    unit = noise.uniform(1 if config.isotropic else index.shape[1], kind.parameters).to(points.dtype)
-    parameters = ((2 * unit - 1) * (kind.bound * config.magnitude)).expand(-1, index.shape[1], -1)
-    where = index[..., None].expand(-1, -1, 3)
-    return Moved(points.scatter(1, where, kind.apply(points.gather(1, where), parameters)), index, parameters)
+    return ((kind.high - kind.low) * config.magnitude) ** 2 / 12
+
+
+def transform(points: Tensor, config: TransformConfig, k: int, noise: BatchNoise) -> Moved:
+    """Move some points of each cloud (B, N, 3). `lowpass` averages over `k` neighbours."""
+    kind = KINDS[config.kind]
+    which = _sample(points, config, noise)
+    unit = noise.uniform(1 if config.isotropic else which.shape[1], kind.parameters).to(points.dtype)
+    parameters = ((kind.low + unit * (kind.high - kind.low)) * config.magnitude).expand(-1, which.shape[1], -1)
+    where = which[..., None].expand(-1, -1, 3)
+    chosen = points.gather(1, where)
+    if config.kind == "lowpass":
+        neighbours = knn(points, k).take_along_dim(which[..., None], 1).flatten(1).long()
+        means = points.take_along_dim(neighbours[..., None], 1).unflatten(1, (which.shape[1], k)).mean(2)
+        moved = smooth(chosen, parameters, means)
+    else:
+        moved = {"translation": translate, "rotation": rotate, "shear": shear}[config.kind](chosen, parameters)
+    return Moved(points.scatter(1, where, moved), which, parameters)
 
 
 def _sample(points: Tensor, config: TransformConfig, noise: BatchNoise) -> Tensor:

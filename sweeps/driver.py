@@ -21,9 +21,9 @@ from sweeps.tracking_store import Store
 
 
 def run_sweep(spec: Spec, storage: Path, retry_failed: bool) -> Sweep:
-    inputs, probe_epochs = preflight.inspect(spec)
+    found = preflight.inspect(spec)
     with exclusive(storage / spec.name):
-        sweep = Sweep.begin(storage / spec.name, spec, inputs, probe_epochs)
+        sweep = Sweep.begin(storage / spec.name, spec, *found)
         if retry_failed:
             agenda.reopen_failed(sweep)
         with _chatter_to(sweep.log) as output:

@@ -52,6 +52,7 @@ def following(sweep: Sweep, tracking: Tracking, output: Console) -> Iterator[Non
     """Print each trial's news, show bars on a terminal, and keep MLflow current, all beside the training."""
     seen = {trial.key: trial for trial in sweep.trials() if trial.state != "running"}
     tasks: dict[str, TaskID] = {}
+    epochs = sweep.probe_epochs[-1] * sweep.spec.repeats
     bars = progress_bars(output)
     overall = bars.add_task("trials", total=sweep.spec.trial_limit)
 
@@ -66,8 +67,8 @@ def following(sweep: Sweep, tracking: Tracking, output: Console) -> Iterator[Non
             seen[trial.key] = trial
             if trial.state == "running" and trial.number is not None and not sweep.spec.encoder:
                 if trial.key not in tasks:
-                    tasks[trial.key] = bars.add_task(f"{trial.title}, epochs", total=sweep.probe_epochs[-1])
-                bars.update(tasks[trial.key], completed=len(read_history(sweep.folder(trial))))
+                    tasks[trial.key] = bars.add_task(f"{trial.title}, epochs", total=epochs)
+                bars.update(tasks[trial.key], completed=sum(map(len, map(read_history, sweep.repeat_folders(trial)))))
             elif trial.key in tasks:
                 bars.remove_task(tasks.pop(trial.key))
 

@@ -1,18 +1,20 @@
 """What can be found wrong with a spec's data before Ray starts."""
 
-from graphter.data.dataset import Dataset
+from typing import Any
+
+from graphter.data.dataset import Dataset, describe
 from graphter.models.files import load_encoder
 from graphter.training import probing
 from sweeps.pruning import probe_epochs
 from sweeps.spec import Spec
 
 
-def inspect(spec: Spec) -> tuple[dict[str, str], list[int]]:
-    """The fingerprints of the sweep's inputs, and the epochs at which its trials probe."""
+def inspect(spec: Spec) -> tuple[dict[str, str], dict[str, Any], list[int]]:
+    """The fingerprints of the sweep's inputs, a description of its data, and the epochs at which its trials probe."""
     data = Dataset(spec.config().data)
     encoder = load_encoder(spec.encoder, spec.config().model.k) if spec.encoder else None
-    probing.check_probe_data(encoder, data)
-    for split in ("train", "val"):
+    probing.check_probe_data(encoder, spec.config(), data)
+    for split in ("train", "val", "test") if spec.paper else ("train", "val"):
         data.load(split)
     inputs = {"data": data.fingerprint} | ({"encoder": probing.fingerprint(encoder)} if encoder else {})
-    return inputs, probe_epochs(spec, data.sizes["train"])
+    return inputs, describe(data.source), probe_epochs(spec, data.sizes["train"])

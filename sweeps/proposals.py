@@ -8,7 +8,6 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.trial import FrozenTrial, TrialState
 
 from graphter.randomness import derive_seed
-from graphter.transforms import moved_count
 from sweeps import space
 from sweeps.records import Trial
 from sweeps.space import Dimension, Params
@@ -28,17 +27,8 @@ def propose(spec: Spec, trials: list[Trial]) -> Params | None:
     """A setting that no trial has had, or None when the search is over. The same trials give the same answer."""
     if len(trials) >= spec.trial_limit:
         return None
-    tried = {_experiment(spec, trial.params) for trial in trials}
-    return next((params for params in _candidates(spec, trials) if _experiment(spec, params) not in tried), None)
-
-
-def _experiment(spec: Spec, params: Params) -> tuple[object, ...]:
-    """Equal for settings that do the same: rates that move as many points, and any sampling of all points."""
-    values = {**spec.fixed, **params}
-    moved = moved_count(values.pop("transform.rate"), values["data.points"])
-    if moved == values["data.points"]:
-        values["transform.sampling"] = "global"
-    return moved, *sorted(values.items())
+    tried = {spec.experiment(trial.params) for trial in trials}
+    return next((params for params in _candidates(spec, trials) if spec.experiment(params) not in tried), None)
 
 
 def _candidates(spec: Spec, trials: list[Trial]) -> Iterator[Params]:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from pydantic import Field
+
 from graphter import settings
 from graphter.errors import InputError
 from graphter.settings import Section
@@ -26,7 +28,9 @@ State = Literal["running", "complete", "pruned", "failed"]
 
 class Score(Section):
     epoch: int
-    metrics: dict[str, float]
+    metrics: dict[str, float]  # means, if the trial is repeated on several seeds
+    intervals: dict[str, float] = Field(default_factory=dict)  # then also the half-width of each one's 95% interval,
+    repeats: list[dict[str, float]] = Field(default_factory=list)  # and each seed's own metrics
     time: float
 
 
@@ -56,6 +60,10 @@ class Trial(Section):
     def metrics(self) -> dict[str, float]:
         return self.scores[-1].metrics if self.scores else {}
 
+    @property
+    def intervals(self) -> dict[str, float]:
+        return self.scores[-1].intervals if self.scores else {}
+
     def finished(self, state: State, error: str | None = None) -> "Trial":
         return self.model_copy(update={"state": state, "ended": time.time(), "error": error})
 
@@ -75,25 +83,28 @@ class Sweep:
     created: float
     spec: Spec
     inputs: dict[str, str]  # fingerprints of the data, and of the encoder when the sweep only probes
+    data: dict[str, Any]  # as `graphter data info` describes it
     probe_epochs: list[int]  # ASHA's rungs, then the last epoch
 
     @classmethod
-    def begin(cls, path: Path, spec: Spec, inputs: dict[str, str], probe_epochs: list[int]) -> "Sweep":
+    def begin(
+        cls, path: Path, spec: Spec, inputs: dict[str, str], data: dict[str, Any], probe_epochs: list[int]
+    ) -> "Sweep":
         """Start the sweep at `path`, or continue the one that is there if its trials compare with new ones."""
         if (path / _SWEEP_FILE).exists():
             saved = cls.open(path)
-            changes = settings.differences(_as_written(saved.spec), _as_written(spec), _MAY_CHANGE)
+            changes = settings.differences(saved.spec.as_written(), spec.as_written(), _MAY_CHANGE)
             changes = changes or settings.changed_inputs(saved.inputs, inputs)
             if changes:
                 raise InputError(
                     f"{path} holds a sweep with other settings: {changes}. "
                     "Repeat its settings to continue it, or start another with name=NEW."
                 )
-            sweep = cls(path, saved.id, saved.created, spec, inputs, saved.probe_epochs)
+            sweep = cls(path, saved.id, saved.created, spec, inputs, data, saved.probe_epochs)
         else:
             if any(not entry.name.startswith(".") for entry in path.iterdir()):
                 raise InputError(f"{path} holds files that are not a sweep's. Use another name= or --storage.")
-            sweep = cls(path, uuid.uuid4().hex, time.time(), spec, inputs, probe_epochs)
+            sweep = cls(path, uuid.uuid4().hex, time.time(), spec, inputs, data, probe_epochs)
         content = {key: value for key, value in vars(sweep).items() if key != "path"}
         _SWEEP.write_json(path / _SWEEP_FILE, {**content, "spec": spec.model_dump()})
         return sweep
@@ -120,6 +131,13 @@ class Sweep:
 
     def folder(self, trial: Trial) -> Path:
         return self.path / trial.key
+
+    def repeat_folders(self, trial: Trial) -> list[Path]:
+        """A run's folder for each seed. The first is the trial's own, and its encoder stands for the trial."""
+        return [self.folder(trial), *(self.folder(trial) / f"repeat-{n}" for n in range(1, self.spec.repeats))]
+
+    def is_last(self, trial: Trial, epoch: int) -> bool:
+        return trial.number is None or epoch == self.probe_epochs[-1]
 
     def trials(self) -> list[Trial]:
         return [self.read(f"trials/{file.parent.name}") for file in sorted(self.path.glob(f"trials/*/{_TRIAL_FILE}"))]
@@ -165,8 +183,3 @@ def sweeps_in(storage: Path) -> list[Path]:
     """The sweeps' folders, in the order in which they were last run."""
     files = storage.glob(f"*/{_SWEEP_FILE}")
     return [file.parent for file in sorted(files, key=lambda file: file.stat().st_mtime)]
-
-
-def _as_written(spec: Spec) -> dict[str, Any]:
-    tree = spec.model_dump()
-    return {**tree.pop("fixed"), **tree}

@@ -22,7 +22,7 @@ _RETRIES = 2  # after a lost process
 def run_search(sweep: Sweep, placement: Placement, private: bool) -> None:
     """Run trials until the agenda is empty."""
     scratch = sweep.path / ".ray"
-    under_train = placement.workers > 1 or sweep.spec.search is None
+    under_train = placement.workers > 1 or not sweep.spec.space
     # An actor that only waits for Train's workers must leave the CPUs to them, but has to ask for something.
     bundle = {"CPU": 0.0, "memory": 2**20} if under_train else {"CPU": placement.cpus, "GPU": placement.gpus}
     launcher = tune.with_parameters(

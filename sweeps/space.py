@@ -50,8 +50,6 @@ def read_space(written: Any, fixed: Tree) -> Space:
             leaves.setdefault(key, {})[last] = leaf
         elif leaf is not None:
             leaves[path] = leaf
-    if not leaves:
-        raise InputError("search.space is empty. Give it a key, such as `model.k: [10, 20]`, or remove `search`.")
     for key in leaves:
         _check_searchable(key)
     # The default k must not count against small clouds when k is searched.

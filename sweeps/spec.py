@@ -1,13 +1,14 @@
 """What the user asked for: graphter's settings, and the sections that only a sweep has."""
 
 import re
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
 from graphter import settings
-from graphter.config import AnyCase, Config, Count, Positive, load_config
+from graphter.config import AnyCase, Config, Count, Positive, load_config, moved_count
 from graphter.errors import InputError
 from graphter.settings import Section, Tree
 from sweeps import space
@@ -17,6 +18,11 @@ PRESETS = Path(__file__).parent / "presets"
 DEFAULT_PRESET = "quickstart"
 DEFAULT_TRIALS = 16
 MAX_TRIALS = 10_000
+# What trials may be ranked by. The first is the default.
+METRICS = {
+    "classification": ("val/accuracy", "val/class_accuracy"),
+    "segmentation": ("val/miou", "val/class_miou", "val/miou_flat"),
+}
 
 
 class Search(Section):
@@ -25,7 +31,8 @@ class Search(Section):
     sampler: Annotated[Literal["tpe", "random", "grid"], AnyCase] = "tpe"
     pruner: Annotated[Literal["asha", "none"], AnyCase] = "asha"
     grace_steps: Annotated[int, Field(ge=0)] = 500
-    metric: Annotated[Literal["val/accuracy", "val/class_accuracy"], AnyCase] = "val/accuracy"
+    metric: Annotated[str, AnyCase] | None = None
+    repeats: Annotated[int, Field(ge=1, le=100)] = 1
 
 
 class Resources(Section):
@@ -38,6 +45,7 @@ class Resources(Section):
 class _SweepSections(Section):
     name: str
     encoder: str | None = None
+    paper: Literal["table2", "table3", "table5", "classification", "segmentation"] | None = None
     search: Search | None = None
     resources: Resources = Resources()
 
@@ -58,18 +66,39 @@ class Spec(_SweepSections):
 
     @property
     def metric(self) -> str:
-        return self.search.metric if self.search else "val/accuracy"
+        return (self.search and self.search.metric) or METRICS[self.fixed["task"]][0]
 
     @property
     def space(self) -> Space:
         return self.search.space if self.search else {}
 
     @property
+    def repeats(self) -> int:
+        return self.search.repeats if self.search else 1
+
+    @cached_property
     def trial_limit(self) -> int:
         if self.search is None:
             return 1
         wanted = self.search.trials or (MAX_TRIALS if self.search.sampler == "grid" else DEFAULT_TRIALS)
-        return int(min(wanted, space.size(self.space)))
+        if space.size(self.space) > MAX_TRIALS:
+            return wanted
+        return min(wanted, len(set(map(self.experiment, space.grid(self.space)))))
+
+    def experiment(self, params: Params) -> tuple[object, ...]:
+        """Equal for settings that do the same: rates that move as many points, and any sampling of all points."""
+        values = {**self.fixed, **params}
+        moved = moved_count(values.pop("transform.rate"), values["data.points"])
+        if moved == values["data.points"]:
+            values["transform.sampling"] = "global"
+        return moved, *sorted(values.items())
+
+    def as_written(self) -> Tree:
+        """Under the keys that users write, for telling them what differs."""
+        tree = self.model_dump()
+        if self.search:
+            tree["search"]["metric"] = self.metric
+        return {**tree.pop("fixed"), **tree}
 
     def config(self, params: Params | None = None) -> Config:
         """A trial's settings. Searched keys that `params` lacks take their first value."""
@@ -117,7 +146,7 @@ def _find(source: str) -> Path:
 
 def _fixed_settings(sections: _SweepSections, given: Tree) -> Tree:
     if sections.encoder:
-        if sections.search:
+        if sections.search and sections.search.space:
             raise InputError("A spec with `encoder` only probes, so it cannot search. Add search=null.")
         from graphter.training.probing import open_encoder, probe_config
 
@@ -131,6 +160,13 @@ def _fixed_settings(sections: _SweepSections, given: Tree) -> Tree:
 
 
 def _check(spec: Spec) -> None:
+    if spec.search and not spec.space and spec.search.repeats == 1:
+        raise InputError("search.space is empty. Give it a key, such as `model.k: [10, 20]`, or set search=null.")
+    task = spec.fixed["task"]
+    if spec.metric not in METRICS[task]:
+        raise InputError(
+            f"search.metric={spec.metric} cannot rank trials. For {task}, use {' or '.join(METRICS[task])}."
+        )
     if spec.search and spec.search.sampler == "grid" and space.size(spec.space) > MAX_TRIALS:
         raise InputError(
             f"search.sampler=grid needs at most {MAX_TRIALS:,} combinations. Give each range a `step`, or use tpe."

@@ -12,6 +12,7 @@ from graphter.cli.output import table
 from graphter.history import read_history
 from graphter.settings import spelled
 from graphter.storage import in_use
+from sweeps import paper
 from sweeps.records import Sweep, Trial
 from sweeps.space import Params
 
@@ -26,11 +27,14 @@ def summarise(sweep: Sweep) -> dict[str, Any]:
         "folder": sweep.path,
         "active": in_use(sweep.path),
         "metric": sweep.spec.metric,
+        "repeats": sweep.spec.repeats,
         "trials": [_describe(sweep, trial) for trial in trials],
         "ranking": [trial.number for trial in sweep.ranked(trials)],
         "best": None,
         "baseline": _describe(sweep, baseline) if baseline else None,
     }
+    if sweep.spec.paper:
+        summary["paper"] = paper.compare(sweep, trials)
     if best:
         registered = registration if registration and registration.trial == best.number else None
         summary["best"] = {
@@ -51,25 +55,29 @@ def print_trials(summary: dict[str, Any], output: Console) -> None:
     trials = {trial["number"]: trial for trial in summary["trials"]}
     keys = list(next(iter(trials.values()))["params"]) if trials else []
     short_keys = (key.rpartition(".")[2] for key in keys)
-    rows = table("trial", *short_keys, "epochs", "loss/zero", summary["metric"].removeprefix("val/"), "state")
+    rows = table("trial", *short_keys, "epochs", "loss/guess", summary["metric"].removeprefix("val/"), "state")
     for trial in map(trials.__getitem__, summary["ranking"]):
         metrics = trial["metrics"]
         rows.add_row(
             str(trial["number"]),
             *(spelled(trial["params"][key]) for key in keys),
             str(trial["epochs"]),
-            f"{metrics['loss'] / metrics['zero_loss']:.2f}" if "loss" in metrics else "-",
+            f"{metrics['loss'] / metrics['guess_loss']:.2f}" if "loss" in metrics else "-",
             _score(trial, summary),
             "stopped" if trial["state"] == "running" and not summary["active"] else trial["state"],
         )
     output.print(rows)
-    output.print("Scores are on validation. loss/zero is the pretext loss over that of predicting zero.")
+    output.print("Scores are on validation. loss/guess is the pretext loss over that of a constant guess.")
+    if summary["repeats"] > 1:
+        output.print(f"Each is the mean of {summary['repeats']} seeds, ± its 95% interval.")
     for trial in trials.values():
         if trial["error"]:
             output.print(f"Trial {trial['number']} failed: {trial['error']}")
     if not summary["active"] and any(trial["state"] == "running" for trial in trials.values()):
         output.print("The sweep is not running. The command that started it continues it.")
     output.print()
+    if "paper" in summary:
+        paper.print_comparison(summary["paper"], output)
 
 
 def print_best(summary: dict[str, Any], output: Console) -> None:
@@ -100,7 +108,8 @@ def _command() -> list[str]:
 
 
 def _score(trial: dict[str, Any], summary: dict[str, Any]) -> str:
-    return f"{trial['metrics'][summary['metric']]:.2%}" if trial["metrics"] else "-"
+    value, interval = (trial[kind].get(summary["metric"]) for kind in ("metrics", "intervals"))
+    return "-" if value is None else f"{value:.2%}" + ("" if interval is None else f" ±{100 * interval:.2f}")
 
 
 def _describe(sweep: Sweep, trial: Trial) -> dict[str, Any]:
@@ -111,5 +120,6 @@ def _describe(sweep: Sweep, trial: Trial) -> dict[str, Any]:
         "state": trial.state,
         "epochs": len(read_history(sweep.folder(trial))) if pretrains else 0,
         "metrics": trial.metrics,
+        "intervals": trial.intervals,
         "error": trial.error,
     }

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import tempfile
 from importlib import metadata
 from pathlib import Path
@@ -27,6 +28,7 @@ from graphter.models.files import ENCODER_FILE, load_encoder
 from sweeps.records import Registration, Sweep, Trial
 
 _ALIAS = "best"
+_MEASURED = ("val/", "test/")
 _STATUSES = {
     "running": "RUNNING",
     "complete": "FINISHED",
@@ -121,7 +123,7 @@ class Tracker:
             for role, trial in (("best", best), ("baseline", baseline))
             if trial and not active
             for name, value in trial.metrics.items()
-            if name.startswith("val/")
+            if name.startswith(_MEASURED)
         ]
         search = spec.search.model_dump(exclude={"space", "trials"}) if spec.search else {}
         space = spec.model_dump(exclude_none=True).get("search", {}).get("space", {})
@@ -139,12 +141,14 @@ class Tracker:
             (name, value, row["time"], int(row["epoch"]))
             for row in read_history(self._sweep.folder(trial))
             for name, value in row.items()
-            if name in ("loss", "zero_loss", "lr", "seconds")
+            if name in ("loss", "guess_loss", "lr", "seconds")
         ]
         for score in trial.scores:
-            measured = {name: value for name, value in score.metrics.items() if name.startswith("val/")}
+            measured = {name: value for name, value in score.metrics.items() if name.startswith(_MEASURED)}
             if trial.state == "complete" and score is trial.scores[-1]:
                 measured["score"] = measured[self._sweep.spec.metric]
+                if score.intervals:
+                    measured["score_interval"] = score.intervals[self._sweep.spec.metric]
             points += [(name, value, score.time, score.epoch) for name, value in measured.items()]
         return points
 
@@ -169,7 +173,7 @@ class Tracker:
         client.log_batch(
             run_id,
             # With the record's own time, MLflow recognises a point that it has already.
-            metrics=[Metric(metric, value, _ms(time), step) for metric, value, time, step in points],
+            metrics=[Metric(_metric_name(metric), value, _ms(time), step) for metric, value, time, step in points],
             # Parameters cannot be rewritten, though a source may move and the device may change.
             params=[Param(k, settings.spelled(value)) for k, value in params.items() if k not in held.params],
             tags=[RunTag(tag, value) for tag, value in tags.items()],
@@ -243,6 +247,11 @@ def _measure(sweep: Sweep) -> str:
     shared = {key: value for key, value in sweep.spec.fixed.items() if key.startswith(("data.", "probe."))}
     shared["data.source"] = sweep.inputs["data"]
     return hashlib.sha256(repr((sweep.spec.metric, sorted(shared.items()))).encode()).hexdigest()[:16]
+
+
+def _metric_name(name: str) -> str:
+    """A category's name is the user's text, and MLflow allows few characters."""
+    return re.sub(r"[^\w/ -]|/(?=/|$)", "_", name)[:250]
 
 
 def _ms(seconds: float) -> int:

@@ -64,7 +64,7 @@ def _measure(form: str, config: Config, threads: int, repeats: int) -> dict[str,
     def step(clouds: int, points: int) -> tuple[float, float]:
         noise = BatchNoise(generator(device, config.seed, "bench"), clouds, slice(None))
         original = noise.uniform(points, 3).to(dtype) - 0.5
-        moved = transforms.transform(original, config.transform, noise)
+        moved = transforms.transform(original, config.transform, config.model.k, noise)
         network.zero_grad()
         started = time.perf_counter()
         loss = cloud_losses(network(original, moved.points), moved.which, moved.parameters).mean()

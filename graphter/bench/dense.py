@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from graphter.models.layers import EdgeConv, Pointwise
+from graphter.models.layers import EdgeConv, Pointwise, TwoLayerEdgeConv
 from graphter.ops.functions import LEAKY_SLOPE
 
 Network = TypeVar("Network", bound=nn.Module)
@@ -15,29 +15,49 @@ Network = TypeVar("Network", bound=nn.Module)
 
 class DenseEdgeConv(EdgeConv):
     def forward(self, features: Tensor) -> Tensor:
-        with torch.no_grad():
-            norms = features.square().sum(2)
-            distances = norms[:, :, None] - 2 * features @ features.mT + norms[:, None]
-            nearest = distances.topk(self.k, largest=False).indices
-        clouds = torch.arange(len(features), device=features.device)[:, None, None]
-        centres = features[:, :, None].expand(-1, -1, self.k, -1)
-        edges = torch.cat([features[clouds, nearest] - centres, centres], 3)
-        return _norm_and_activate(self.norm, functional.linear(edges, self.weight)).max(2).values
+        return _layer(_edges(features, self.k), self.weight, self.norm).max(2).values
+
+
+class DenseTwoLayerEdgeConv(TwoLayerEdgeConv):
+    def forward(self, features: Tensor) -> Tensor:
+        hidden = _layer(_edges(features, self.k), self.weight, self.norm)
+        return _layer(hidden, self.second_weight, self.second_norm).max(2).values
 
 
 class DensePointwise(Pointwise):
-    def forward(self, input: Tensor) -> Tensor:
-        return _norm_and_activate(self.norm, functional.linear(input, self.weight, self.bias))
+    def normalise(self, values: Tensor) -> Tensor:
+        return _normalise(values, self.norm)
 
 
-def _norm_and_activate(norm: nn.BatchNorm1d, values: Tensor) -> Tensor:
-    return functional.leaky_relu_(norm(values.flatten(0, -2)), LEAKY_SLOPE).view(values.shape)
+_DENSE_FORMS: dict[type, type[nn.Module]] = {
+    EdgeConv: DenseEdgeConv,
+    TwoLayerEdgeConv: DenseTwoLayerEdgeConv,
+    Pointwise: DensePointwise,
+}
 
 
 def dense_copy(network: Network) -> Network:
     """The same network and weights, computed with edge tensors and torch's own BatchNorm."""
     network = copy.deepcopy(network)
     for module in network.modules():
-        if isinstance(module, EdgeConv | Pointwise):
-            module.__class__ = DenseEdgeConv if isinstance(module, EdgeConv) else DensePointwise
+        module.__class__ = _DENSE_FORMS.get(type(module), type(module))
     return network
+
+
+def _edges(features: Tensor, k: int) -> Tensor:
+    """[x_j − x_i | x_i]: (B, N, k, 2C)."""
+    with torch.no_grad():
+        norms = features.square().sum(2)
+        distances = norms[:, :, None] - 2 * features @ features.mT + norms[:, None]
+        nearest = distances.topk(k, largest=False).indices
+    clouds = torch.arange(len(features), device=features.device)[:, None, None]
+    centres = features[:, :, None].expand(-1, -1, k, -1)
+    return torch.cat([features[clouds, nearest] - centres, centres], 3)
+
+
+def _layer(values: Tensor, weight: Tensor, norm: nn.BatchNorm1d) -> Tensor:
+    return _normalise(functional.linear(values, weight), norm)
+
+
+def _normalise(values: Tensor, norm: nn.BatchNorm1d) -> Tensor:
+    return functional.leaky_relu_(norm(values.flatten(0, -2)), LEAKY_SLOPE).view(values.shape)

@@ -8,26 +8,24 @@ import typer
 from rich.console import Console
 
 from graphter import settings
-from graphter.cli.output import AsJson, exit_codes, new_app, show, table
+from graphter.cli.output import AsJson, Settings, exit_codes, new_app, show, table
 from graphter.cli.progress import terminal_reporter
+from graphter.cli.show import app as show_app
 from graphter.config import load_config
 
 app = new_app("Self-supervised learning on point clouds, on one machine. For sweeps, see graphter-sweep.")
 data_app = new_app("Look at data sets.")
 app.add_typer(data_app, name="data")
+app.add_typer(show_app, name="show")
 
 Out = Annotated[Path, typer.Option(metavar="RUN", help="The run's folder. The same command again resumes it.")]
-Settings = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="[CONFIG] [KEY=VALUE]...", help="A YAML file, then settings such as model.k=12."),
-]
 
 
 @app.command()
 def pretrain(out: Out, arguments: Settings = None, as_json: AsJson = False) -> None:
     """Pretrain an encoder, without labels."""
     with exit_codes(as_json):
-        config = load_config(*settings.split_arguments(arguments))
+        config = load_config(settings.read_arguments(arguments))
         from graphter import workers
         from graphter.training import pretraining
 
@@ -35,7 +33,7 @@ def pretrain(out: Out, arguments: Settings = None, as_json: AsJson = False) -> N
             result = pretraining.pretrain(config, out, reporter)
 
     def for_people(output: Console) -> None:
-        output.print(f"Loss after epoch {result.epochs}: {result.loss:.4g} (predicting zero: {result.zero_loss:.4g})")
+        output.print(f"Loss after epoch {result.epochs}: {result.loss:.4g} (constant guess: {result.guess_loss:.4g})")
         output.print(f"Encoder: {result.encoder}")
 
     show(asdict(result), as_json, for_people)
@@ -49,10 +47,9 @@ def probe(
     test: Annotated[bool, typer.Option("--test", help="Also measure the test split.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Fit a classifier on a frozen encoder, and measure it."""
+    """Fit a head for classes or parts to an encoder, and measure it."""
     with exit_codes(as_json):
-        file, overrides = settings.split_arguments(arguments)
-        changes = settings.merged(settings.read_file(Path(file)) if file else {}, overrides)
+        changes = settings.read_arguments(arguments)
         from graphter import workers
         from graphter.training import probing
 
@@ -76,21 +73,20 @@ def info(
     """Show a data set's splits, points, classes and parts, as they are stored."""
     with exit_codes(as_json):
         config = load_config({"data.source": source}).data
-        from graphter.data.dataset import open_source
+        from graphter.data.dataset import describe, open_source
 
-        opened = open_source(config.source)
-        splits = {split: len(labels) for split, labels in opened.labels.items()}
-        points, parts = opened.points or config.points, opened.count_parts()
+        stored = describe(open_source(config.source))
+    points, classes = stored["points"] or config.points, stored["classes"]
 
     def for_people(output: Console) -> None:
-        output.print("Shapes: " + ", ".join(f"{size:,} {split}" for split, size in splits.items()))
-        if "val" not in splits:
+        output.print("Shapes: " + ", ".join(f"{size:,} {split}" for split, size in stored["splits"].items()))
+        if "val" not in stored["splits"]:
             output.print(f"Validation: held out from train (data.val_fraction, {config.val_fraction} by default)")
-        output.print(f"Points: {points:,}" + ("" if opened.points else ", or as many as data.points asks for"))
-        output.print(f"Parts: {parts}")
-        output.print(f"Classes ({len(opened.classes)}): {', '.join(opened.classes)}")
+        output.print(f"Points: {points:,}" + ("" if stored["points"] else ", or as many as data.points asks for"))
+        output.print(f"Parts: {stored['parts']}")
+        output.print(f"Classes ({len(classes)}): {', '.join(classes)}")
 
-    show({"splits": splits, "points": points, "classes": opened.classes, "parts": parts}, as_json, for_people)
+    show({**stored, "points": points}, as_json, for_people)
 
 
 @app.command()
@@ -105,7 +101,7 @@ def bench(
     The step has the paper's size with pretrain.batch_size=4, unless settings change it.
     """
     with exit_codes(as_json):
-        config = load_config({"pretrain.batch_size": 4}, *settings.split_arguments(arguments))
+        config = load_config({"pretrain.batch_size": 4}, settings.read_arguments(arguments))
         from graphter.bench.compare import compare
 
         with terminal_reporter() as reporter:

@@ -15,6 +15,10 @@ from rich.table import Table
 from graphter.errors import InputError, RunError
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
+Settings = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[CONFIG] [KEY=VALUE]...", help="A YAML file, then settings such as model.k=12."),
+]
 
 
 def new_app(help: str) -> typer.Typer:

@@ -12,6 +12,7 @@ from graphter.cli.output import console
 from graphter.errors import Interrupted
 from graphter.reporter import Reporter
 
+_HEADLINE_METRICS = ("val/accuracy", "val/miou")
 _TRAINING_STAGES = ("pretrain", "probe")
 
 
@@ -43,9 +44,9 @@ class _TerminalReporter(Reporter):
 
     def epoch(self, metrics: Mapping[str, float]) -> None:
         parts = [f"epoch {metrics['epoch']}", f"loss {metrics['loss']:.4g}"]
-        if "zero_loss" in metrics:
-            parts.append(f"(predicting zero: {metrics['zero_loss']:.4g})")
-        parts += [f"{name} {value:.2%}" for name, value in metrics.items() if name.startswith("val/")]
+        if "guess_loss" in metrics:
+            parts.append(f"(constant guess: {metrics['guess_loss']:.4g})")
+        parts += [f"{name} {value:.2%}" for name, value in metrics.items() if name in _HEADLINE_METRICS]
         self._bars.console.print(*parts, f"{metrics['seconds']:.1f} s", sep="  ")
 
     def should_stop(self) -> bool:

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,9 +11,10 @@ from torch import Tensor
 from graphter.config import SYNTHETIC, DataConfig
 from graphter.data.hdf5 import Hdf5Source
 from graphter.data.source import SPLITS, Source
-from graphter.data.splits import hold_out, stratified
+from graphter.data.splits import hold_out, share_of_each_class, stratified
 from graphter.data.synthetic import SyntheticSource
 from graphter.errors import InputError
+from graphter.randomness import derive_seed
 
 MAX_POINTS_IN_A_SPLIT = 1_000_000_000
 
@@ -21,12 +22,18 @@ MAX_POINTS_IN_A_SPLIT = 1_000_000_000
 class Split(NamedTuple):
     points: Tensor  # float32 (shapes, N, 3)
     labels: Tensor  # int64 (shapes,)
+    parts: Tensor | None  # int16 (shapes, N)
+
+    def subset(self, indices: Tensor) -> "Split":
+        if len(indices) == len(self.labels):
+            return self
+        return Split(self.points[indices], self.labels[indices], None if self.parts is None else self.parts[indices])
 
 
 def open_source(name: str) -> Source:
     if name == SYNTHETIC:
         return SyntheticSource()
-    fix = "Give a folder in the ModelNet40 HDF5 layout, or `synthetic`."
+    fix = "Give a folder in the HDF5 layout of ModelNet40 or ShapeNet-Part, or `synthetic`."
     if "://" in name:  # not repeated in the message: an address may hold a password
         raise InputError(f"data.source is an address, and only local folders can be read. {fix}")
     if not Path(name).is_dir():
@@ -34,12 +41,23 @@ def open_source(name: str) -> Source:
     return Hdf5Source(Path(name))
 
 
+def describe(source: Source) -> dict[str, Any]:
+    """A source as it is stored, with the classes and parts that occur in it."""
+    labels = np.unique(np.concatenate(list(source.labels.values())))
+    return {
+        "splits": {split: len(labels) for split, labels in source.labels.items()},
+        "points": source.points,
+        "classes": [source.classes[label] for label in labels],
+        "parts": len({part for split in source.labels for _, part in source.parts(split)}),
+    }
+
+
 class Dataset:
     """Opening one reads labels only. Each split's clouds are read when first asked for, and then kept."""
 
     def __init__(self, config: DataConfig) -> None:
         self.config = config
-        self._source = source = open_source(config.source)
+        self.source = source = open_source(config.source)
         self.classes = source.classes
         if source.points is not None and config.points > source.points:
             raise InputError(
@@ -60,11 +78,23 @@ class Dataset:
 
     @cached_property
     def fingerprint(self) -> str:
-        return self._source.fingerprint()
+        return self.source.fingerprint()
+
+    @cached_property
+    def parts(self) -> list[list[int]] | None:
+        """Each class's part ids, as the shapes outside the test split have them. None without part labels."""
+        pairs = {pair for split in self.source.labels if split != "test" for pair in self.source.parts(split)}
+        by_class = [sorted(part for owner, part in pairs if owner == label) for label in range(len(self.classes))]
+        return by_class if pairs else None
+
+    def labelled(self, fraction: float, seed: int) -> Tensor:
+        """The indices of the training shapes whose labels a probe may use."""
+        labels = self.labels("train").numpy()
+        return torch.from_numpy(share_of_each_class(labels, fraction, derive_seed(seed, "labelled")))
 
     def require(self, split: str) -> None:
         if split not in self.sizes:
-            raise InputError(f"{self.config.source} has no {split} split. Add one, or leave out --test.")
+            raise InputError(f"{self.config.source} has no {split} split. Add one, or do not ask for it.")
         if not self.sizes[split]:
             raise InputError(
                 f"data.val_fraction={self.config.val_fraction} holds out none of the shapes in "
@@ -78,12 +108,17 @@ class Dataset:
 
     def labels(self, split: str) -> Tensor:
         origin, indices = self._origins[split]
-        return torch.from_numpy(self._source.labels[origin][indices])
+        return torch.from_numpy(self.source.labels[origin][indices])
 
     def load(self, split: str) -> Split:
         if split not in self._loaded:
             self.require(split)
-            origin, indices = self._origins[split]
-            points = self._source.read(origin, indices, self.config.points).points
-            self._loaded[split] = Split(torch.from_numpy(points), self.labels(split))
+            self._loaded[split] = self.read(split, torch.arange(self.sizes[split]))
         return self._loaded[split]
+
+    def read(self, split: str, chosen: Tensor) -> Split:
+        """Only the shapes at the rising indices `chosen`, without keeping them."""
+        origin, indices = self._origins[split]
+        points, parts = self.source.read(origin, indices[chosen.numpy()], self.config.points)
+        labels = self.labels(split)[chosen]
+        return Split(torch.from_numpy(points), labels, None if parts is None else torch.from_numpy(parts))

@@ -1,20 +1,25 @@
-"""A folder in the standard HDF5 layout, as ModelNet40 is distributed."""
+"""A folder in the standard HDF5 layout, as ModelNet40 and ShapeNet-Part are distributed."""
 
 import hashlib
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
+from numpy.typing import NDArray
 
 from graphter.data.source import SPLITS, Indices, Shapes
 from graphter.errors import InputError
+from graphter.shapenet import CATEGORY_PARTS
 
 MAX_CLASSES = 100_000
 MAX_SHAPES_IN_A_FILE = 100_000_000
+MAX_PARTS = 10_000
+_SYNSET = re.compile(r'["\s,;]+\d{7,8}$')  # ShapeNet's second column
 _TITLE = re.compile(r".*[\s:].*|(shape|class)?_?(names?|class(es)?|labels?|category)|modelnet\d*", re.I)
 
 
@@ -22,7 +27,7 @@ class _File(NamedTuple):
     path: Path
     labels: Indices
     points: int
-    has_parts: bool
+    parts: set[tuple[int, int]]
 
 
 class Hdf5Source:
@@ -32,18 +37,18 @@ class Hdf5Source:
         self._files = {split: files for split, files in found.items() if files}
         if "train" not in self._files:
             raise InputError(
-                f"data.source: {folder} holds no training files. "
-                "Give the folder that has ply_data_train0.h5 and shape_names.txt."
+                f"data.source: {folder} holds no training files. Give the folder that has ply_data_train0.h5."
             )
         self.labels = {split: np.concatenate([file.labels for file in files]) for split, files in self._files.items()}
         self.points: int | None = min(file.points for file in self._every_file())
         needed = 1 + max(int(labels.max()) for labels in self.labels.values())
-        self.classes = _class_names(entries.get("shape_names.txt"), needed)
+        self._has_parts = all(file.parts for file in self._every_file())
+        names = entries.get("shape_names.txt") or entries.get("all_object_categories.txt")
+        self.classes = _class_names(names, needed) if names else self._unnamed_classes(needed)
 
     def read(self, split: str, indices: Indices, points: int) -> Shapes:
         clouds = np.empty((len(indices), points, 3), np.float32)
-        has_parts = all(file.has_parts for file in self._files[split])
-        parts = np.empty((len(indices), points), np.int64) if has_parts else None
+        parts = np.empty((len(indices), points), np.int16) if self._has_parts else None
         first = 0
         for file in self._files[split]:
             wanted = slice(*np.searchsorted(indices, [first, first + len(file.labels)]))
@@ -61,14 +66,15 @@ class Hdf5Source:
                 raise InputError(f"{file.path}: shape {broken[0]} has NaN or infinite points. Remove it.")
         return Shapes(clouds, parts)
 
-    def count_parts(self) -> int:
-        seen: set[int] = set()
-        for file in self._every_file():
-            if not file.has_parts:
-                return 0
-            with _opened(file.path) as stored:
-                seen.update(np.unique(stored["pid"]).tolist())
-        return len(seen)
+    def parts(self, split: str) -> set[tuple[int, int]]:
+        return {pair for file in self._files[split] for pair in file.parts} if self._has_parts else set()
+
+    def _unnamed_classes(self, needed: int) -> list[str]:
+        """ShapeNet-Part's names if every part label fits its category there, and otherwise numbers."""
+        known = {(label, part) for label, parts in enumerate(CATEGORY_PARTS.values()) for part in parts}
+        if self._has_parts and all(file.parts <= known for file in self._every_file()):
+            return list(CATEGORY_PARTS)
+        return [str(label) for label in range(needed)]
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256()
@@ -111,17 +117,26 @@ def _inspect(path: Path) -> _File:
             raise InputError(f"{path}: `label` has the shape {stored['label'].shape}, not ({shape[0]}, 1).")
         if "pid" in stored and stored["pid"].shape != shape[:2]:
             raise InputError(f"{path}: `pid` has the shape {stored['pid'].shape}, not {shape[:2]}.")
-        labels = stored["label"][:].ravel().astype(np.float64)
-        wrong = labels[~((labels >= 0) & (labels < MAX_CLASSES) & (labels == labels.round()))]
-        if len(wrong):
-            raise InputError(f"{path} has the label {wrong[0]:g}. Number the classes from 0 to 99,999.")
-        return _File(path, labels.astype(np.int64), shape[1], "pid" in stored)
+        labels = _whole_numbers(path, "label", stored["label"][:].ravel(), MAX_CLASSES).astype(np.int64)
+        return _File(path, labels, shape[1], _part_pairs(path, stored["pid"], labels) if "pid" in stored else set())
 
 
-def _class_names(path: Path | None, needed: int) -> list[str]:
-    if path is None:
-        return [str(label) for label in range(needed)]
-    names = _lines(path)
+def _part_pairs(path: Path, ids: h5py.Dataset, labels: Indices) -> set[tuple[int, int]]:
+    parts = _whole_numbers(path, "part", ids[:], MAX_PARTS)
+    return {
+        (label, part) for label in np.unique(labels).tolist() for part in np.unique(parts[labels == label]).tolist()
+    }
+
+
+def _whole_numbers(path: Path, what: str, values: NDArray[Any], limit: int) -> NDArray[Any]:
+    for value in np.unique(values).tolist():
+        if not (0 <= value < limit and value == round(value)):
+            raise InputError(f"{path} has the {what} {value:g}. Use whole numbers from 0 to {limit - 1:,}.")
+    return values.astype(np.int32)
+
+
+def _class_names(path: Path, needed: int) -> list[str]:
+    names = [_SYNSET.sub("", line) for line in _lines(path)]
     while len(names) > needed and _TITLE.fullmatch(names[0]):
         if _TITLE.fullmatch(names[-1]):
             raise InputError(
@@ -131,6 +146,8 @@ def _class_names(path: Path | None, needed: int) -> list[str]:
         del names[0]
     if len(names) < needed:
         raise InputError(f"{path} names {len(names)} classes, but the labels need {needed}. Put one on each line.")
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"{path} names {repeated[0]!r} twice. Give each class a name of its own.")
     return names
 
 

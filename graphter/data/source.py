@@ -12,7 +12,7 @@ Indices = NDArray[np.int64]
 
 class Shapes(NamedTuple):
     points: NDArray[np.float32]  # (shapes, N, 3)
-    parts: NDArray[np.int64] | None  # (shapes, N)
+    parts: NDArray[np.int16] | None  # (shapes, N)
 
 
 class Source(Protocol):
@@ -23,8 +23,8 @@ class Source(Protocol):
     def read(self, split: str, indices: Indices, points: int) -> Shapes:
         """The first `points` points of the shapes at the rising `indices`."""
 
-    def count_parts(self) -> int:
-        """The number of distinct part labels; 0 without any."""
+    def parts(self, split: str) -> set[tuple[int, int]]:
+        """The pairs of a class and a part id that occur in the split. Empty unless every shape has part labels."""
 
     def fingerprint(self) -> str:
         """Changes whenever the training or validation shapes do. The test split plays no part."""

@@ -1,4 +1,4 @@
-"""Choosing shapes class by class. The choice depends on the labels alone, never on a run's seed."""
+"""Choosing shapes class by class. The splits depend on the labels alone, never on a run's seed."""
 
 import numpy as np
 
@@ -21,9 +21,15 @@ def stratified(labels: Indices, limit: int | None) -> Indices:
     return np.sort(np.argsort(rank / size, kind="stable")[:limit])
 
 
-def _rank_in_class(labels: Indices) -> tuple[Indices, Indices]:
+def share_of_each_class(labels: Indices, fraction: float, seed: int) -> Indices:
+    """The rising indices of `fraction` of each class, and at least one. A larger fraction only adds shapes."""
+    rank, size = _rank_in_class(labels, seed)
+    return np.flatnonzero(rank < np.maximum(1, np.floor(fraction * size + 0.5)))
+
+
+def _rank_in_class(labels: Indices, seed: int = 0) -> tuple[Indices, Indices]:
     """Each shape's place in a fixed shuffle of its class, and the size of that class."""
-    shuffle = np.random.RandomState(0).permutation(len(labels))  # frozen across numpy releases
+    shuffle = np.random.RandomState(seed).permutation(len(labels))  # frozen across numpy releases
     order = np.lexsort((shuffle, labels))
     sizes = np.bincount(labels)
     rank = np.empty_like(labels)

@@ -5,6 +5,7 @@ incomplete and noisy, so that an untrained encoder finds them hard.
 """
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -148,6 +149,7 @@ _CLASSES: dict[str, tuple[Callable[[Draw], list[Piece]], int]] = {
     "stool": (_stool, 2),
     "table": (_table, 2),
 }
+_FIRST_PARTS = np.cumsum([0, *(parts for _, parts in _CLASSES.values())]).tolist()
 
 
 def _turn(axis: int, angle: float) -> Points:
@@ -185,20 +187,19 @@ class SyntheticSource:
         self.points: int | None = None
 
     def read(self, split: str, indices: Indices, points: int) -> Shapes:
-        first_parts = np.cumsum([0, *(parts for _, parts in _CLASSES.values())])
         clouds = np.empty((len(indices), points, 3), np.float32)
-        parts = np.empty((len(indices), points), np.int64)
+        parts = np.empty((len(indices), points), np.int16)
         random = RandomState()
         for row, index in enumerate(indices.tolist()):
             random.seed(derive_seed("synthetic", split, index))
             label = self.labels[split][index]
             build, _ = _CLASSES[self.classes[label]]
             clouds[row], own_parts = _generate(build(random.uniform), random, points)
-            parts[row] = first_parts[label] + own_parts
+            parts[row] = _FIRST_PARTS[label] + own_parts
         return Shapes(clouds, parts)
 
-    def count_parts(self) -> int:
-        return sum(parts for _, parts in _CLASSES.values())
+    def parts(self, split: str) -> set[tuple[int, int]]:
+        return {(label, part) for label, ends in enumerate(pairwise(_FIRST_PARTS)) for part in range(*ends)}
 
     def fingerprint(self) -> str:
         return f"synthetic-{VERSION}"

@@ -25,13 +25,13 @@ def batch_size(clouds: Tensor, device: torch.device) -> int:
 
 @torch.no_grad()
 def in_batches(
-    network: Callable[[Tensor], Tensor], clouds: Tensor, device: torch.device, reporter: Reporter, stage: str
+    compute: Callable[[Tensor], Tensor], clouds: Tensor, device: torch.device, reporter: Reporter, stage: str
 ) -> Tensor:
-    """`network`'s output for every cloud, in order and exactly once, on every worker."""
-    batches = clouds[workers.share(len(clouds))].split(batch_size(clouds, device))
+    """What `compute` makes of the clouds' indices: a row for each, in order and exactly once, on every worker."""
+    batches = torch.arange(len(clouds))[workers.share(len(clouds))].split(batch_size(clouds, device))
     outputs = []
-    for batch in batches:
-        outputs.append(network(batch.to(device)))
+    for indices in batches:
+        outputs.append(compute(indices))
         reporter.progress(stage, len(outputs), len(batches))
     result = workers.gathered(torch.cat(outputs))
     if not result.isfinite().all():
@@ -45,7 +45,7 @@ def recalibrated(encoder: Encoder, clouds: Tensor, reporter: Reporter) -> Encode
 
     Pretraining leaves statistics that lag behind the weights, and that are half those of moved clouds.
     """
-    encoder = copy.deepcopy(encoder).train()
+    encoder = copy.deepcopy(encoder).train().requires_grad_(False)
     device = next(encoder.parameters()).device
     norms = {norm: norm.momentum for norm in encoder.modules() if isinstance(norm, nn.BatchNorm1d)}
     for norm in norms:
@@ -58,4 +58,4 @@ def recalibrated(encoder: Encoder, clouds: Tensor, reporter: Reporter) -> Encode
         reporter.progress("recalibrating", done, len(batches))
     for norm, momentum in norms.items():
         norm.momentum = momentum
-    return encoder.freeze()
+    return encoder.eval()

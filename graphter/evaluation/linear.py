@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 _MAX_ITERATIONS = 300
+_ABSENT_BIAS = -1e4  # a class without examples is never predicted
 _TOLERANCE = 1e-6  # on the change of the mean loss
 _TYPICAL_CURVATURE = 0.005  # p·(1 − p) near the optimum. It affects only how soon the fit converges
 
@@ -12,6 +13,7 @@ _TYPICAL_CURVATURE = 0.005  # p·(1 − p) near the optimum. It affects only how
 def fit_linear(features: Tensor, labels: Tensor, classes: int, c: float) -> dict[str, Tensor]:
     """The weights of a `LinearHead` that minimise `c·Σ cross-entropy + ½‖W‖²`, as scikit-learn defines it."""
     count, size = features.shape
+    present, labels = labels.unique(return_inverse=True)
     deviation, mean = torch.std_mean(features, 0, correction=0)
     varies = deviation > 10 * torch.finfo(features.dtype).eps * mean.abs()
     deviation = torch.where(varies, deviation, 1)
@@ -24,7 +26,7 @@ def fit_linear(features: Tensor, labels: Tensor, classes: int, c: float) -> dict
     curvature.diagonal().add_(1 / (c * count) + 1e-4 * _TYPICAL_CURVATURE)
     identity = torch.eye(size + 1, dtype=torch.float64, device=inputs.device)
     basis = torch.linalg.solve_triangular(torch.linalg.cholesky(curvature).mT, identity, upper=True).to(inputs)
-    whitened = inputs.new_zeros(size + 1, classes)
+    whitened = inputs.new_zeros(size + 1, len(present))
     rows = torch.arange(count, device=inputs.device)
 
     @torch.no_grad()
@@ -44,6 +46,8 @@ def fit_linear(features: Tensor, labels: Tensor, classes: int, c: float) -> dict
         history_size=20,
         line_search_fn="strong_wolfe",
     ).step(objective)
-    weights = basis @ whitened
+    weights = inputs.new_zeros(size + 1, classes)
+    weights[size] = _ABSENT_BIAS
+    weights[:, present] = basis @ whitened
     state = {"mean": mean, "deviation": deviation, "linear.weight": weights[:size].mT, "linear.bias": weights[size]}
     return {key: value.cpu() for key, value in state.items()}

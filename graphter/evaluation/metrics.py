@@ -1,11 +1,50 @@
-"""The measures of a classifier."""
+"""The measures of a classifier and of a segmenter, all in [0, 1]."""
 
+from collections.abc import Sequence
+
+import torch
 from torch import Tensor
 
 
-def classification_metrics(predicted: Tensor, labels: Tensor, split: str) -> dict[str, float]:
+def classification_metrics(predicted: Tensor, labels: Tensor) -> dict[str, float]:
     """The share of shapes that are right, and the mean of that share over the classes that occur."""
-    right = (predicted.cpu() == labels).double()
-    sizes = labels.bincount()
-    by_class = labels.bincount(right)[sizes > 0] / sizes[sizes > 0]
-    return {f"{split}/accuracy": right.mean().item(), f"{split}/class_accuracy": by_class.mean().item()}
+    right = (predicted == labels).double()
+    by_class = [right[labels == label].mean() for label in labels.unique()]
+    return {"accuracy": right.mean().item(), "class_accuracy": torch.stack(by_class).mean().item()}
+
+
+def segmentation_metrics(
+    predicted: Tensor,
+    unrestricted: Tensor,
+    truth: Tensor,
+    categories: Tensor,
+    names: Sequence[str],
+    parts: Sequence[Sequence[int]],
+) -> dict[str, float]:
+    """From each point's part (shapes, N): `predicted` among its category's `parts`, `unrestricted` among all.
+
+    `miou` is PointNet's: the mean over shapes of the mean IoU of the category's parts, where a part absent from
+    both truth and prediction scores 1. `class_miou` averages the categories instead. `miou_flat` is that of the
+    authors' code: one mean over every pair of a shape and a part that it has, from `unrestricted`.
+    """
+    by_shape, by_pair = {}, {}
+    for label in categories.unique().tolist():
+        rows = categories == label
+        own = sorted({*parts[label], *truth[rows].unique().tolist()})
+        by_shape[label] = _ious(predicted[rows], truth[rows], own).nan_to_num(1).mean(1)
+        present = torch.stack([(truth[rows] == part).any(1) for part in own], 1)
+        by_pair[label] = _ious(unrestricted[rows], truth[rows], own)[present]
+    values = {
+        "miou": torch.cat(list(by_shape.values())),
+        "class_miou": torch.stack([ious.mean() for ious in by_shape.values()]),
+        "miou_flat": torch.cat(list(by_pair.values())),
+        **{f"miou/{names[label]}": ious for label, ious in by_shape.items()},
+        **{f"miou_flat/{names[label]}": ious for label, ious in by_pair.items()},
+    }
+    return {name: ious.mean().item() for name, ious in values.items()}
+
+
+def _ious(predicted: Tensor, truth: Tensor, parts: Sequence[int]) -> Tensor:
+    """(shapes, parts); NaN where a part is absent from both."""
+    masks = ((predicted == part, truth == part) for part in parts)
+    return torch.stack([(ours & true).sum(1).double() / (ours | true).sum(1) for ours, true in masks], 1)

@@ -1,6 +1,5 @@
 """The encoder: what pretraining is for."""
 
-from itertools import pairwise
 from typing import NamedTuple
 
 import torch
@@ -8,14 +7,17 @@ from torch import Tensor, nn
 
 from graphter.config import Config
 from graphter.errors import InputError
-from graphter.models.layers import EdgeConv, pool, scaled
+from graphter.models.layers import EdgeConv, TwoLayerEdgeConv, pool, scaled
 from graphter.randomness import seeded
 
-_CHANNELS = (64, 64, 128, 256, 512)
+_LAYERS: dict[str, list[tuple[type[EdgeConv | TwoLayerEdgeConv], int]]] = {
+    "classification": [(EdgeConv, 64), (EdgeConv, 64), (EdgeConv, 128), (EdgeConv, 256), (EdgeConv, 512)],
+    "segmentation": [(TwoLayerEdgeConv, 64), (TwoLayerEdgeConv, 64), (EdgeConv, 64), (EdgeConv, 64)],
+}
 
 
 class Pretraining(NamedTuple):
-    """How far an encoder was pretrained, and on what."""
+    """For how many epochs an encoder was pretrained, and which shapes it has learnt from."""
 
     epochs: int
     data: str  # the source's fingerprint
@@ -23,7 +25,7 @@ class Pretraining(NamedTuple):
 
 
 class Encoder(nn.Module):
-    """Five EdgeConvs with their outputs concatenated: clouds (B, N, 3) → features (B, N, `channels`).
+    """The task's EdgeConvs with their outputs concatenated: clouds (B, N, 3) → features (B, N, `channels`).
 
     The initial weights follow `config.seed`, so a new encoder is the one that pretraining starts from.
     """
@@ -32,10 +34,13 @@ class Encoder(nn.Module):
         super().__init__()
         self.config = config
         self.pretraining: Pretraining | None = None
-        sizes = [scaled(channels, config.model.width) for channels in _CHANNELS]
-        self.channels = sum(sizes)
+        sizes = [3]
+        self.layers = nn.ModuleList()
         with seeded(config.seed, "encoder"):
-            self.layers = nn.ModuleList(EdgeConv(*pair, config.model.k) for pair in pairwise([3, *sizes]))
+            for kind, channels in _LAYERS[config.task]:
+                sizes.append(scaled(channels, config.model.width))
+                self.layers.append(kind(sizes[-2], sizes[-1], config.model.k))
+        self.channels = sum(sizes[1:])
 
     def forward(self, points: Tensor) -> Tensor:
         if points.ndim != 3 or points.shape[2] != 3:

@@ -11,7 +11,7 @@ from graphter.config import Config, load_config
 from graphter.errors import InputError
 from graphter.models import authors
 from graphter.models.encoder import Encoder, Pretraining
-from graphter.models.heads import Classifier
+from graphter.models.predictor import Predictor
 from graphter.storage import Format
 from graphter.tensor_files import read_tensors, write_tensors
 
@@ -24,8 +24,8 @@ def save_encoder(encoder: Encoder, path: Path) -> None:
     write_tensors(path, _ENCODER.stamp(_describe(encoder)))
 
 
-def save_model(model: Classifier, path: Path) -> None:
-    content = {**_describe(model.encoder), "classes": model.classes, "head": _weights(model.head)}
+def save_model(model: Predictor, path: Path) -> None:
+    content = {**_describe(model.encoder), "classes": model.classes, "parts": model.parts, "head": _weights(model.head)}
     write_tensors(path, _MODEL.stamp(content))
 
 
@@ -37,7 +37,7 @@ def load_encoder(path: str | PathLike[str], k: int | None = None) -> Encoder:
     return _encoder_in(*_read(Path(path), ENCODER_FILE, MODEL_FILE), k)
 
 
-def load_model(path: str | PathLike[str], head: str | PathLike[str] | None = None, k: int | None = None) -> Classifier:
+def load_model(path: str | PathLike[str], head: str | PathLike[str] | None = None, k: int | None = None) -> Predictor:
     """The encoder and head in a probe's folder or a model file, or in the authors' backbone and `head` files.
 
     It is on the CPU, in eval mode and frozen.
@@ -51,7 +51,7 @@ def load_model(path: str | PathLike[str], head: str | PathLike[str] | None = Non
     if head is not None:
         model = authors.model_from(encoder, *_read(Path(head), MODEL_FILE))
     else:
-        model = Classifier(encoder, stored["classes"])
+        model = Predictor(encoder, stored["classes"], stored["parts"])
         model.head.load_state_dict(stored["head"])
     return model.eval().requires_grad_(False)
 

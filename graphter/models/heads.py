@@ -1,32 +1,39 @@
-"""What turns an encoder's features (B, N, C) into class logits (B, classes)."""
+"""What turns an encoder's features (B, N, C) into logits: (B, classes), or (B, N, parts).
 
-from collections.abc import Sequence
+Every head takes the same arguments. `category` is one-hot (B, categories), and only segmentation uses it.
+"""
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-from graphter.models.encoder import Encoder
 from graphter.models.layers import Dropout, Pointwise, pool, scaled
-from graphter.randomness import BatchNoise, seeded
+from graphter.randomness import BatchNoise
 
 
 class LinearHead(nn.Module):
-    """Logistic regression on pooled, standardised features."""
+    """Logistic regression on standardised inputs: a cloud's pooled features, or a point's and its category."""
 
     mean: Tensor
     deviation: Tensor
 
-    def __init__(self, channels: int, classes: int) -> None:
+    def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.register_buffer("mean", torch.zeros(2 * channels))
-        self.register_buffer("deviation", torch.ones(2 * channels))
-        self.linear = nn.Linear(2 * channels, classes)
+        self.register_buffer("mean", torch.zeros(inputs))
+        self.register_buffer("deviation", torch.ones(inputs))
+        self.linear = nn.Linear(inputs, outputs)
 
-    def forward(self, features: Tensor) -> Tensor:
-        return self.linear((pool(features) - self.mean) / self.deviation)
+    @staticmethod
+    def inputs(features: Tensor, category: Tensor | None) -> Tensor:
+        if category is None:
+            return pool(features)
+        return torch.cat([features, category[:, None].expand(-1, features.shape[1], -1)], 2)
+
+    def forward(self, features: Tensor, category: Tensor | None, noise: BatchNoise | None) -> Tensor:
+        return self.linear((self.inputs(features, category) - self.mean) / self.deviation)
 
 
-class PaperHead(nn.Module):
+class ClassHead(nn.Module):
     """The paper's classifier: three pointwise layers, pooling, and three fully connected layers."""
 
     def __init__(self, channels: int, classes: int, width: float) -> None:
@@ -37,33 +44,31 @@ class PaperHead(nn.Module):
         self.dropout = Dropout(0.5)
         self.linear = nn.Linear(c256, classes)
 
-    def forward(self, features: Tensor, noise: BatchNoise | None = None) -> Tensor:
+    def forward(self, features: Tensor, category: None, noise: BatchNoise | None) -> Tensor:
         values = pool(self.points(features))
         for layer in self.hidden:
             values = self.dropout(layer(values), noise)
         return self.linear(values)
 
 
-class Classifier(nn.Module):
-    """A frozen encoder and the head that its `config.probe.kind` names: (B, N, 3) → logits (B, classes)."""
+class PartHead(nn.Module):
+    """The paper's segmenter: four pointwise layers on [the pooled cloud, its category, the point's features]."""
 
-    def __init__(self, encoder: Encoder, classes: Sequence[str]) -> None:
+    def __init__(self, channels: int, categories: int, parts: int, width: float) -> None:
         super().__init__()
-        self.config = config = encoder.config
-        self.classes = list(classes)
-        self.encoder = encoder.freeze()
-        with seeded(config.seed, "head"):
-            head = (
-                LinearHead(encoder.channels, len(classes))
-                if config.probe.kind == "linear"
-                else PaperHead(encoder.channels, len(classes), config.model.width)
-            )
-        self.head = head.to(next(encoder.parameters()))
+        c64, c128, c256, c1024 = (scaled(size, width) for size in (64, 128, 256, 1024))
+        self.cloud = Pointwise(channels, c1024)
+        self.category = Pointwise(categories, c64)
+        self.first = Pointwise(c1024 + c64 + channels, c256)
+        self.second = Pointwise(c256, c256)
+        self.third = Pointwise(c256, c128)
+        self.dropout = Dropout(0.4)
+        self.linear = nn.Linear(c128, parts, bias=False)
 
-    def train(self, mode: bool = True) -> "Classifier":
-        super().train(mode)
-        self.encoder.eval()
-        return self
-
-    def forward(self, points: Tensor) -> Tensor:
-        return self.head(self.encoder(points))
+    def forward(self, features: Tensor, category: Tensor, noise: BatchNoise | None) -> Tensor:
+        shared = torch.cat([self.cloud(features).amax(1), self.category(category)], 1)
+        # Most of the first layer's input is the same for all points of a cloud, so it is multiplied once.
+        of_cloud, of_point = self.first.weight.split([shared.shape[1], features.shape[2]], 1)
+        values = functional.linear(features, of_point) + functional.linear(shared, of_cloud)[:, None]
+        values = self.dropout(self.first.normalise(values), noise)
+        return self.linear(self.third(self.dropout(self.second(values), noise)))

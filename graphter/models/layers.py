@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from graphter import workers
 from graphter.ops import functions
+from graphter.ops.edge_layer import edge_layer
 from graphter.ops.knn import knn
 from graphter.randomness import BatchNoise
 
@@ -25,26 +26,44 @@ class EdgeConv(nn.Module):
     def __init__(self, in_channels: int, out_channels: int, k: int) -> None:
         super().__init__()
         self.k = k
-        self.weight = nn.Parameter(torch.empty(out_channels, 2 * in_channels))
-        nn.init.kaiming_uniform_(self.weight, a=math.sqrt(5))  # as a 1×1 convolution starts
+        self.weight = _new_weight(2 * in_channels, out_channels)
         self.norm = nn.BatchNorm1d(out_channels)
 
     def forward(self, features: Tensor) -> Tensor:
-        neighbours = knn(features, self.k)
-        # Where γ < 0 the activation falls, so the largest output comes from the smallest edge value.
-        sign = 1 - 2 * (self.norm.weight < 0).to(self.weight.dtype)
-        projected = functional.linear(features, torch.cat((self.weight * sign[:, None]).chunk(2, dim=1)))
+        neighbours, sign = knn(features, self.k), _sign(self.norm)
+        projected = _project(features, self.weight * sign[:, None])
         if self.norm.training:
             top, moments = functions.edge_max_and_moments(projected, neighbours)
-            moments = torch.stack([moments[0] * sign, moments[1]])
-            scale, shift = _batch_affine(self.norm, moments, neighbours.numel())
         else:
-            top = functions.edge_max(projected, neighbours)
-            scale, shift = _running_affine(self.norm)
-        return functions.activate(top, scale * sign, shift)
+            top, moments = functions.edge_max(projected, neighbours), None
+        return _activate_top(self.norm, top, moments, sign, neighbours.numel())
 
     def extra_repr(self) -> str:
         return f"{self.weight.shape[1] // 2}, {self.weight.shape[0]}, k={self.k}"
+
+
+class TwoLayerEdgeConv(nn.Module):
+    """An EdgeConv with a second linear, BatchNorm and LeakyReLU on each edge before the maximum."""
+
+    def __init__(self, in_channels: int, out_channels: int, k: int) -> None:
+        super().__init__()
+        self.k = k
+        self.weight = _new_weight(2 * in_channels, out_channels)
+        self.norm = nn.BatchNorm1d(out_channels)
+        self.second_weight = _new_weight(out_channels, out_channels)
+        self.second_norm = nn.BatchNorm1d(out_channels)
+
+    def forward(self, features: Tensor) -> Tensor:
+        neighbours, sign = knn(features, self.k), _sign(self.second_norm)
+        projected, edges = _project(features, self.weight), neighbours.numel()
+        moments = functions.edge_max_and_moments(projected, neighbours)[1] if self.norm.training else None
+        scale, shift = _affine(self.norm, moments, edges)
+        source, own = projected.chunk(2, dim=2)
+        source = (source - source[:, :1].detach()) * scale  # near zero, since it cancels in each edge
+        target = torch.addcmul(shift, own, scale) - source
+        weight, training = self.second_weight * sign[:, None], self.second_norm.training
+        top, moments = edge_layer(source, target, neighbours, weight, training)
+        return _activate_top(self.second_norm, top, moments if training else None, sign, edges)
 
 
 class Pointwise(nn.Linear):
@@ -55,12 +74,12 @@ class Pointwise(nn.Linear):
         self.norm = nn.BatchNorm1d(out_channels)
 
     def forward(self, input: Tensor) -> Tensor:
-        values = super().forward(input)
-        if self.norm.training:
-            affine = _batch_affine(self.norm, functions.moments(values), values.shape[:-1].numel())
-        else:
-            affine = _running_affine(self.norm)
-        return functions.activate(values, *affine)
+        return self.normalise(super().forward(input))
+
+    def normalise(self, values: Tensor) -> Tensor:
+        """BatchNorm and LeakyReLU alone."""
+        moments = functions.moments(values) if self.norm.training else None
+        return functions.activate(values, *_affine(self.norm, moments, values.shape[:-1].numel()))
 
 
 class Dropout(nn.Dropout):
@@ -81,8 +100,39 @@ def scaled(channels: int, width: float) -> int:
     return max(1, round(channels * width))
 
 
-def _batch_affine(norm: nn.BatchNorm1d, moments: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """BatchNorm's scale and shift from this worker's float64 moments. Updates the running statistics."""
+def _new_weight(inputs: int, outputs: int) -> nn.Parameter:
+    """As a 1×1 convolution starts."""
+    return nn.Parameter(nn.init.kaiming_uniform_(torch.empty(outputs, inputs), a=math.sqrt(5)))
+
+
+def _project(features: Tensor, weight: Tensor) -> Tensor:
+    """[θ | φ] applied to each point: [P | R]."""
+    return functional.linear(features, torch.cat(weight.chunk(2, dim=1)))
+
+
+def _sign(norm: nn.BatchNorm1d) -> Tensor:
+    """−1 where γ < 0: the activation falls there, so the largest output comes from the smallest edge value."""
+    return 1 - 2 * (norm.weight < 0).to(norm.weight.dtype)
+
+
+def _activate_top(norm: nn.BatchNorm1d, top: Tensor, moments: Tensor | None, sign: Tensor, edges: int) -> Tensor:
+    """BatchNorm and LeakyReLU, from the maxima and moments of edge values that were multiplied by `sign`."""
+    scale, shift = _affine(norm, None if moments is None else torch.stack([moments[0] * sign, moments[1]]), edges)
+    return functions.activate(top, scale * sign, shift)
+
+
+def _affine(norm: nn.BatchNorm1d, moments: Tensor | None, count: int) -> tuple[Tensor, Tensor]:
+    """BatchNorm's scale and shift: from the moments of this worker's `count` values, or else as in eval mode."""
+    if moments is None:
+        mean, variance = norm.get_buffer("running_mean"), norm.get_buffer("running_var")
+    else:
+        mean, variance = _batch_statistics(norm, moments, count)
+    scale = norm.weight * (variance + norm.eps).rsqrt()
+    return scale.to(norm.weight.dtype), (norm.bias - mean * scale).to(norm.weight.dtype)
+
+
+def _batch_statistics(norm: nn.BatchNorm1d, moments: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The float64 mean and variance over all workers. Updates the running statistics."""
     total, squares, counts = workers.summed(functional.pad(moments, (0, 0, 0, 1), value=count))
     counts = counts.detach()
     mean = total / counts
@@ -94,13 +144,4 @@ def _batch_affine(norm: nn.BatchNorm1d, moments: Tensor, count: int) -> tuple[Te
         unbiased = variance * counts / (counts - 1).clamp(min=1)
         norm.get_buffer("running_mean").lerp_(mean.to(dtype), momentum)
         norm.get_buffer("running_var").lerp_(unbiased.to(dtype), momentum)
-    return _affine(norm, mean, variance)
-
-
-def _running_affine(norm: nn.BatchNorm1d) -> tuple[Tensor, Tensor]:
-    return _affine(norm, norm.get_buffer("running_mean"), norm.get_buffer("running_var"))
-
-
-def _affine(norm: nn.BatchNorm1d, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
-    scale = norm.weight * (variance + norm.eps).rsqrt()
-    return scale.to(norm.weight.dtype), (norm.bias - mean * scale).to(norm.weight.dtype)
+    return mean, variance

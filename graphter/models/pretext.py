@@ -18,9 +18,12 @@ class PretextNetwork(nn.Module):
         c64, c128, c256, c512 = (scaled(channels, config.model.width) for channels in (64, 128, 256, 512))
         self.encoder = Encoder(config)
         with seeded(config.seed, "decoder"):
-            self.tail = nn.Sequential(
-                Pointwise(self.encoder.channels, c512), EdgeConv(c512, c256, k), EdgeConv(c256, c128, k)
-            )
+            if config.task == "segmentation":
+                self.tail = nn.Sequential(Pointwise(self.encoder.channels, c128))
+            else:
+                self.tail = nn.Sequential(
+                    Pointwise(self.encoder.channels, c512), EdgeConv(c512, c256, k), EdgeConv(c256, c128, k)
+                )
             self.decoder = nn.Sequential(
                 EdgeConv(2 * c128, c128, k), EdgeConv(c128, c64, k), nn.Linear(c64, parameters)
             )

@@ -33,7 +33,7 @@ def activate(values: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
     return _Activate.apply(values.flatten(0, -2), scale, shift).view(values.shape)
 
 
-def _gradient_line(grad_moments: Tensor, mean: Tensor, dtype: torch.dtype) -> Tensor:
+def gradient_line(grad_moments: Tensor, mean: Tensor, dtype: torch.dtype) -> Tensor:
     """A value v's gradient through the moments is offset + slope·(v − mean): return those three.
 
     Taking the line through the mean leaves its large, cancelling terms in float64.
@@ -55,7 +55,7 @@ class _GatherReduce(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad_top: Tensor, grad_moments: Tensor) -> tuple[Tensor, None]:
-        line = _gradient_line(grad_moments, ctx.mean, grad_top.dtype)
+        line = gradient_line(grad_moments, ctx.mean, grad_top.dtype)
         return ctx.backend.gather_reduce_backward(*ctx.saved_tensors, grad_top, line), None
 
 
@@ -72,7 +72,7 @@ class _Moments(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, grad_moments: Tensor) -> Tensor:
         (values,) = ctx.saved_tensors
-        offset, slope, mean = _gradient_line(grad_moments, ctx.mean, values.dtype)
+        offset, slope, mean = gradient_line(grad_moments, ctx.mean, values.dtype)
         grad = values - mean
         return torch.addcmul(offset, grad, slope, out=grad)
 

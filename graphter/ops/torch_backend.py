@@ -21,7 +21,7 @@ def select_nearest(gram: Tensor, half_norms: Tensor, first_row: int, out: Tensor
 def gather_max(projected: Tensor, neighbours: Tensor) -> Tensor:
     source, target = _split(projected)
     top = torch.empty_like(source)
-    rows = _flat(neighbours)
+    rows = batch_rows(neighbours)
     for block in _blocks(source, rows):
         torch.amax(functional.embedding(rows[block], source), 1, out=top[block])
     return _by_cloud(top.add_(target), neighbours)
@@ -29,15 +29,12 @@ def gather_max(projected: Tensor, neighbours: Tensor) -> Tensor:
 
 def gather_reduce(projected: Tensor, neighbours: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     source, target = _split(projected)
-    rows = _flat(neighbours)
+    rows = batch_rows(neighbours)
     k = rows.shape[1]
     top = torch.empty_like(source)
     argmax = torch.empty_like(source, dtype=argmax_dtype(k))
     for block in _blocks(source, rows):
-        # Pooling a channels-last view finds the position of a maximum far faster than `max(dim)` does.
-        edges = functional.embedding(rows[block], source).mT.unsqueeze(2)
-        largest, slot = functional.max_pool2d(edges, (1, k), return_indices=True)
-        top[block], argmax[block] = largest.flatten(1), slot.flatten(1)
+        top[block], argmax[block] = max_over_neighbours(functional.embedding(rows[block], source))
     top += target
 
     gathered = functional.embedding_bag(rows, source, mode="sum")
@@ -54,7 +51,7 @@ def gather_reduce_backward(
     projected: Tensor, neighbours: Tensor, argmax: Tensor, differences: Tensor, grad_top: Tensor, line: Tensor
 ) -> Tensor:
     source, target = _split(projected)
-    rows = _flat(neighbours)
+    rows = batch_rows(neighbours)
     k = rows.shape[1]
     offset, slope, mean = line
     grad_top = grad_top.flatten(0, 1)
@@ -82,6 +79,12 @@ def activate_backward(
     return grad.mul_(scale), grad_scale, grad_shift
 
 
+def max_over_neighbours(edges: Tensor) -> tuple[Tensor, Tensor]:
+    """`edges.max(1)` for (points, k, C). Pooling a channels-last view finds the positions several times faster."""
+    largest, slot = functional.max_pool2d(edges.mT.unsqueeze(2), (1, edges.shape[1]), return_indices=True)
+    return largest.flatten(1), slot.flatten(1)
+
+
 def _split(projected: Tensor) -> tuple[Tensor, Tensor]:
     """Fresh (B·N, C) tensors such that edge (i, j) is `source_j + target_i`, with `source` near zero."""
     source, own = projected.chunk(2, dim=2)
@@ -89,7 +92,7 @@ def _split(projected: Tensor) -> tuple[Tensor, Tensor]:
     return source.flatten(0, 1), (own - source).flatten(0, 1)
 
 
-def _flat(neighbours: Tensor) -> Tensor:
+def batch_rows(neighbours: Tensor) -> Tensor:
     """Indices within clouds (B, N, k) → indices of the batch's rows (B·N, k)."""
     clouds, points, _ = neighbours.shape
     first_rows = torch.arange(clouds, device=neighbours.device) * points

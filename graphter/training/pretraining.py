@@ -19,7 +19,7 @@ from graphter.training import run_folder
 from graphter.training.loop import Training
 from graphter.training.schedule import Schedule
 
-_PROBE_ONLY = ("probe.kind", "probe.c", "probe.epochs", "probe.batch_size", "probe.lr")
+_PROBE_ONLY = ("probe.kind", "probe.c", "probe.epochs", "probe.batch_size", "probe.lr", "probe.label_fraction")
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class PretrainResult:
     encoder: Path
     epochs: int
     loss: float  # the mean over the last epoch
-    zero_loss: float  # what always predicting zero would score
+    guess_loss: float  # what the best constant answer would score
 
 
 def pretrain(config: ConfigLike, out: str | PathLike[str], reporter: Reporter | None = None) -> PretrainResult:
@@ -48,19 +48,19 @@ def run_pretraining(
     clouds = data.load("train").points
     workers.from_leader(lambda: run_folder.claim(folder, "pretrain", config, {"data": data.fingerprint}, _PROBE_ONLY))
     network = PretextNetwork(config, transforms.KINDS[config.transform.kind].parameters).to(device, dtype)
-    zero_loss = transforms.zero_loss(config.transform)
+    guess_loss = transforms.guess_loss(config.transform)
 
     def losses(indices: Tensor, noise: BatchNoise) -> Tensor:
         original = clouds[indices].to(device, dtype)
-        moved = transforms.transform(original, config.transform, noise)
+        moved = transforms.transform(original, config.transform, config.model.k, noise)
         return cloud_losses(network(original, moved.points), moved.which, moved.parameters)
 
     schedule = Schedule(stage="pretrain", seed=config.seed, shapes=len(clouds), **config.pretrain.model_dump())
-    history = Training(network, losses, lambda: {"zero_loss": zero_loss}, schedule, folder, reporter).run(until)
+    history = Training(network, losses, lambda: {"guess_loss": guess_loss}, schedule, folder, reporter).run(until)
 
     path, encoder = folder / ENCODER_FILE, network.encoder
     encoder.pretraining = Pretraining(len(history), data.fingerprint, config.data.val_fraction)
     if not workers.from_leader(lambda: path.exists() and load_encoder(path).pretraining == encoder.pretraining):
         finished = recalibrated(encoder, clouds, reporter) if config.probe.recalibrate else encoder
         workers.from_leader(lambda: save_encoder(finished, path))
-    return PretrainResult(path, len(history), history[-1]["loss"], zero_loss)
+    return PretrainResult(path, len(history), history[-1]["loss"], guess_loss)

@@ -1,31 +1,23 @@
-"""Probing: fit a classifier on a frozen encoder, to measure the encoder and to use it."""
+"""Probing: fit a head to an encoder, to measure the encoder and to use it."""
 
 import hashlib
-import time
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
-import torch
-from torch import Tensor
-from torch.nn import functional
-
 from graphter import settings, workers
-from graphter.config import OPTIMIZER_DEFAULTS, Config, ConfigLike, given_settings, load_config
-from graphter.data.dataset import Dataset, Split
+from graphter.config import Config, ConfigLike, given_settings, load_config
+from graphter.data.dataset import Dataset
 from graphter.errors import InputError
-from graphter.evaluation.features import in_batches, recalibrated
-from graphter.evaluation.linear import fit_linear
-from graphter.evaluation.metrics import classification_metrics
-from graphter.history import Row, read_history, write_history
-from graphter.models.encoder import Encoder
+from graphter.evaluation.features import recalibrated
+from graphter.evaluation.scoring import score
+from graphter.history import read_history
+from graphter.models.encoder import Encoder, Pretraining
 from graphter.models.files import MODEL_FILE, dtype_of, load_encoder, load_model, save_model
-from graphter.models.heads import Classifier
-from graphter.randomness import BatchNoise
+from graphter.models.predictor import Predictor
 from graphter.reporter import Reporter
 from graphter.training import run_folder
-from graphter.training.loop import Training
-from graphter.training.schedule import Schedule
+from graphter.training.head_fitting import fit_linear_head, train_head
 
 RANDOM = "random"
 _FREE_AFTER_PRETRAINING = ("data", "probe", "model.k", "seed", "device", "precision")
@@ -53,7 +45,7 @@ def probe(
     config, folder = probe_config(trained, config), Path(out).absolute()
     workers.pick_device(config.device)
     data = Dataset(config.data)
-    check_probe_data(trained, data)
+    check_probe_data(trained, config, data)
     for split in ("train", "val", "test") if test else ("train", "val"):
         data.load(split)
     with run_folder.locked(folder):
@@ -76,11 +68,18 @@ def probe_config(trained: Encoder | None, changes: ConfigLike) -> Config:
     return config
 
 
-def check_probe_data(trained: Encoder | None, data: Dataset) -> None:
+def check_probe_data(trained: Encoder | None, config: Config, data: Dataset) -> None:
     data.require("train")
     data.require("val")
-    if len(data.labels("train").unique()) < 2:
-        raise InputError(f"The training shapes of {data.config.source} are all of one class. A probe needs two.")
+    source, labels = data.config.source, data.labels("train")
+    if config.task == "classification" and len(labels.unique()) < 2:
+        raise InputError(
+            f"The training shapes of {source} are all of one class. Give two, or use task=segmentation for parts."
+        )
+    if config.task == "segmentation" and data.parts is None:
+        raise InputError(f"task=segmentation needs part labels (`pid`), and {source} has none. Use other data.")
+    if len(data.labelled(config.probe.label_fraction, config.seed)) < 2:
+        raise InputError(f"A probe needs two labelled shapes of {source}. Raise probe.label_fraction.")
     made = trained.pretraining if trained else None
     same_shapes = made and data.holds_out_validation and made.data == data.fingerprint
     if made and same_shapes and data.config.val_fraction > made.val_fraction:
@@ -107,14 +106,25 @@ def run_probe(
         encoder.to(device)
         if config.probe.recalibrate:
             encoder = recalibrated(encoder, data.load("train").points, reporter)
-        model = fitted = Classifier(encoder, data.classes).eval()
-        (_fit_linear if config.probe.kind == "linear" else _fit_head)(fitted, data, folder, reporter)
+        fitted = _fit(encoder, data, folder, reporter)
         workers.from_leader(lambda: save_model(fitted, path))
+        model = fitted
     last_row = workers.from_leader(lambda: read_history(folder)[-1])
     metrics = {name: value for name, value in last_row.items() if name.startswith("val/")}
     if test:
-        metrics |= _score(model.to(device), data.load("test"), "test", reporter)
+        metrics |= score(model.to(device), data.load("test"), "test", reporter)
     return ProbeResult(path, metrics)
+
+
+def _fit(encoder: Encoder, data: Dataset, folder: Path, reporter: Reporter) -> Predictor:
+    config = encoder.config
+    model = Predictor(encoder, data.classes, data.parts if config.task == "segmentation" else None).eval()
+    train = data.load("train").subset(data.labelled(config.probe.label_fraction, config.seed))
+    (fit_linear_head if config.probe.kind == "linear" else train_head)(model, train, data.load("val"), folder, reporter)
+    if model.finetunes:
+        epochs = encoder.pretraining.epochs if encoder.pretraining else 0
+        encoder.pretraining = Pretraining(epochs, data.fingerprint, config.data.val_fraction)
+    return model
 
 
 def fingerprint(encoder: Encoder) -> str:
@@ -122,44 +132,3 @@ def fingerprint(encoder: Encoder) -> str:
     for weights in encoder.state_dict().values():
         digest.update(weights.cpu().numpy().tobytes())
     return digest.hexdigest()[:16]
-
-
-def _fit_linear(model: Classifier, data: Dataset, folder: Path, reporter: Reporter) -> None:
-    train, device = data.load("train"), _device_of(model)
-    features = in_batches(model.encoder.embed, train.points, device, reporter, "embedding train")
-    classes, c = len(model.classes), model.config.probe.c
-    # One worker fits: line searches on different machines could fall out of step.
-    model.head.load_state_dict(workers.from_leader(lambda: fit_linear(features, train.labels.to(device), classes, c)))
-    row = {"epoch": 1, **_score(model, data.load("val"), "val", reporter), "time": time.time()}
-    workers.from_leader(lambda: write_history(folder, [row]))
-
-
-def _fit_head(model: Classifier, data: Dataset, folder: Path, reporter: Reporter) -> None:
-    config, train, device = model.config, data.load("train"), _device_of(model)
-
-    def losses(indices: Tensor, noise: BatchNoise) -> Tensor:
-        logits = model.head(model.encoder(train.points[indices].to(device)), noise)
-        return functional.cross_entropy(logits, train.labels[indices].to(device), reduction="none")
-
-    schedule = Schedule(
-        stage="probe",
-        seed=config.seed,
-        shapes=len(train.labels),
-        epochs=config.probe.epochs,
-        batch_size=config.probe.batch_size,
-        optimizer="sgd",
-        lr=config.probe.lr,
-        weight_decay=OPTIMIZER_DEFAULTS["sgd"]["weight_decay"],
-        allow_single=False,
-    )
-    val = data.load("val")
-    Training(model.head, losses, lambda: _score(model, val, "val", reporter), schedule, folder, reporter).run()
-
-
-def _score(model: Classifier, shapes: Split, split: str, reporter: Reporter) -> Row:
-    logits = in_batches(model, shapes.points, _device_of(model), reporter, f"scoring {split}")
-    return classification_metrics(logits.argmax(1), shapes.labels, split)
-
-
-def _device_of(model: Classifier) -> torch.device:
-    return next(model.parameters()).device

@@ -7,7 +7,7 @@ from pathlib import Path
 import yaml
 
 from graphter import settings, workers
-from graphter.config import Config
+from graphter.config import Config, load_config
 from graphter.errors import InputError
 from graphter.history import METRICS_FILE
 from graphter.models.files import ENCODER_FILE, MODEL_FILE
@@ -38,7 +38,9 @@ def claim(folder: Path, command: str, config: Config, inputs: dict[str, str], ig
         if saved["command"] != command:
             raise InputError(f"{folder} holds a {saved['command']} run. Choose another --out.")
         # A source may move: its fingerprint tells whether it is still the same.
-        changes = settings.differences(saved["config"], given["config"], (*ignore, "device", "data.source"))
+        changes = settings.differences(
+            load_config(saved["config"]).model_dump(), given["config"], (*ignore, "device", "data.source")
+        )
         changes = changes or settings.changed_inputs(saved["inputs"], inputs)
         if changes:
             raise InputError(

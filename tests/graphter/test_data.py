@@ -131,9 +131,9 @@ def test_synthetic_shapes():
     source = open_source("synthetic")
     points, parts = source.read("train", np.arange(200), 128)
     assert np.allclose(np.linalg.norm(points, axis=2).max(1), 1) and np.allclose(points.mean(1), 0, atol=1e-6)
-    assert len(np.unique(parts)) == source.count_parts()
+    assert len(np.unique(parts)) == 25
     owners = {(part, label) for label, row in zip(source.labels["train"], parts, strict=False) for part in row}
-    assert len(owners) == source.count_parts()  # no part belongs to two classes
+    assert len(owners) == 25  # no part belongs to two classes
     assert np.array_equal(source.read("train", np.array([7]), 128).points[0], points[7])
     assert not np.allclose(source.read("val", np.array([7]), 128).points[0], points[7])
 

@@ -49,8 +49,8 @@ def test_an_untrained_encoder_finds_the_synthetic_shapes_hard(tmp_path):
 
 
 def test_accuracy_by_shape_and_by_class():
-    metrics = classification_metrics(torch.tensor([0, 0, 0, 0, 3]), torch.tensor([0, 0, 0, 3, 3]), "val")
-    assert metrics == {"val/accuracy": 0.8, "val/class_accuracy": 0.75}
+    metrics = classification_metrics(torch.tensor([0, 0, 0, 0, 3]), torch.tensor([0, 0, 0, 3, 3]))
+    assert metrics == {"accuracy": 0.8, "class_accuracy": 0.75}
 
 
 def test_recalibration_replaces_the_statistics_of_a_copy():

@@ -7,13 +7,19 @@ import torch
 import graphter
 from graphter.models import authors
 from graphter.models.pretext import PretextNetwork, cloud_losses
+from graphter.ops import edge_layer
 from graphter.transforms import shear
 from tests.helpers import assert_relative
 
-pytestmark = pytest.mark.usefixtures("backend")
+pytestmark = pytest.mark.usefixtures("backend", "edges_at_once")
 
 
-@pytest.fixture(params=["classification"])
+@pytest.fixture(params=[1 << 30, 7 * 20 * 64], ids=["whole batch", "7 points"])
+def edges_at_once(request, monkeypatch):
+    monkeypatch.setattr(edge_layer, "CPU_BLOCK", request.param)
+
+
+@pytest.fixture(params=["classification", "segmentation"])
 def task(request):
     return request.param
 
@@ -28,13 +34,16 @@ def test_features_and_head(reference, task, golden):
     backbone, head = (reference / "golden" / f"{task}_{part}.pt" for part in ("backbone", "head"))
     assert_relative(graphter.load_encoder(backbone, k=20).double()(golden["points"]), golden["eval/features"])
     model = graphter.load_model(backbone, head=head, k=20).double()
-    assert_relative(model(golden["points"]), golden["eval/logits"])
+    if task == "classification":
+        assert_relative(model(golden["points"]), golden["eval/logits"])
+    else:
+        assert_relative(model(golden["points"], golden["category"]), golden["eval/log_probabilities"])
 
 
 def test_a_training_step(reference, task, golden):
     network = PretextNetwork(graphter.load_config({"task": task}), 6)
     checkpoint = torch.load(reference / "golden" / f"{task}_backbone.pt", weights_only=True)
-    network.load_state_dict(authors.our_weights(checkpoint))
+    network.load_state_dict(authors.backbone_weights(checkpoint))
     network.double().train()
 
     index, entries = golden["moved_index"], golden["shear"][:, None]
@@ -48,7 +57,7 @@ def test_a_training_step(reference, task, golden):
 
     def expected(kind):
         names = [name for name in golden if name.startswith(f"train/{kind}/")]
-        return {authors.our_key(name.rpartition("/")[2]): golden[name] for name in names}
+        return {authors.backbone_key(name.rpartition("/")[2]): golden[name] for name in names}
 
     parameters, buffers = dict(network.named_parameters()), dict(network.named_buffers())
     assert expected("grad_norm").keys() == parameters.keys()

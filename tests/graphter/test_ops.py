@@ -8,7 +8,8 @@ import torch
 
 from graphter import EdgeConv, InputError
 from graphter.bench.dense import dense_copy
-from graphter.models.layers import Pointwise
+from graphter.models.layers import Pointwise, TwoLayerEdgeConv
+from graphter.ops import edge_layer
 from graphter.ops.knn import knn
 from tests.helpers import assert_relative
 
@@ -58,14 +59,14 @@ def results(layer, inputs, weights):
     output = layer(inputs)
     (output * weights).sum().backward()
     grads = [inputs.grad, *(parameter.grad for parameter in layer.parameters())]
-    return [output, layer.norm.running_mean, layer.norm.running_var, *grads]
+    return [output, *layer.buffers(), *grads]
 
 
 def with_mixed_scales(layer):
     with torch.no_grad():
-        layer.norm.weight.normal_()
-        layer.norm.bias.normal_()
-        layer.norm.running_mean.normal_()
+        for norm in layer.children():
+            for values in (norm.weight, norm.bias, norm.running_mean):
+                values.normal_()
     return layer
 
 
@@ -74,9 +75,11 @@ def with_mixed_scales(layer):
     ("clouds", "points", "inputs", "outputs", "k"),
     [(3, 40, 3, 16, 7), (1, 9, 5, 3, 9), (2, 33, 8, 70, 1), (1, 300, 4, 5, 290)],
 )
-def test_edge_conv_matches_the_dense_form(clouds, points, inputs, outputs, k, training):
+@pytest.mark.parametrize("kind", [EdgeConv, TwoLayerEdgeConv])
+def test_edge_conv_matches_the_dense_form(kind, clouds, points, inputs, outputs, k, training, monkeypatch):
+    monkeypatch.setattr(edge_layer, "CPU_BLOCK", 1000)  # less than a cloud
     torch.manual_seed(points)
-    layer = with_mixed_scales(EdgeConv(inputs, outputs, k).double()).train(training)
+    layer = with_mixed_scales(kind(inputs, outputs, k).double()).train(training)
     dense = dense_copy(layer)
     features = torch.randn(clouds, points, inputs, dtype=torch.float64)
     weights = torch.randn(clouds, points, outputs, dtype=torch.float64)
@@ -108,7 +111,9 @@ def test_a_zero_scale_keeps_its_statistics_and_its_gradient():
     assert layer.norm.weight.grad[1] != 0
 
 
-@pytest.mark.parametrize("make", [lambda: EdgeConv(3, 8, 6), lambda: Pointwise(3, 8)])
+@pytest.mark.parametrize(
+    "make", [lambda: EdgeConv(3, 8, 6), lambda: TwoLayerEdgeConv(3, 8, 6), lambda: Pointwise(3, 8)]
+)
 def test_float32_statistics_far_from_the_origin(make):
     torch.manual_seed(0)
     layer = make()

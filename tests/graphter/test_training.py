@@ -9,11 +9,13 @@ import graphter
 from graphter import InputError
 from graphter.data.dataset import Dataset
 from graphter.errors import DivergedError, Interrupted
+from graphter.evaluation import cache
 from graphter.history import read_history
 from graphter.models.encoder import Encoder
-from graphter.models.heads import Classifier
+from graphter.models.predictor import Predictor
 from graphter.storage import exclusive
 from graphter.training import loop
+from graphter.training.probing import run_probe
 from graphter.training.schedule import Schedule
 from tests.helpers import TINY, assert_same_weights, write_hdf5_set
 
@@ -97,10 +99,10 @@ def test_the_pretext_task_is_learnt(tmp_path):
     task = {"transform.kind": "translation", "transform.isotropic": False, "transform.magnitude": 2}
     sizes = {"data.limit": 400, "model.width": 0.125, "pretrain.epochs": 3, "pretrain.lr": 0.02}
     result = graphter.pretrain({**TINY, **task, **sizes}, tmp_path)
-    assert result.loss < 0.75 * result.zero_loss
+    assert result.loss < 0.75 * result.guess_loss
 
 
-@pytest.mark.parametrize("kind", ["linear", "head"])
+@pytest.mark.parametrize("kind", ["linear", "head", "finetune"])
 def test_a_saved_model_gives_the_reported_scores(hdf5_set, tmp_path, kind):
     config = {**TINY, "data.source": hdf5_set, "model.width": 0.25, "probe.kind": kind, "probe.epochs": 10}
     first = graphter.probe("random", {**config, "probe.lr": 0.02}, tmp_path / "run")
@@ -118,7 +120,7 @@ def test_a_frozen_encoder_stays_frozen(pretrained, tmp_path):
     result = graphter.probe(pretrained, {"probe.kind": "head", "probe.recalibrate": False}, tmp_path)
     after, before = (graphter.load_encoder(path).state_dict() for path in (result.model, pretrained))
     torch.testing.assert_close(after, before, rtol=0, atol=0)
-    model = Classifier(Encoder(graphter.load_config(TINY, {"probe.kind": "head"})), ["a", "b"]).train()
+    model = Predictor(Encoder(graphter.load_config(TINY, {"probe.kind": "head"})), ["a", "b"]).train()
     assert model.head.training and not any(module.training for module in model.encoder.modules())
     assert model.encoder(torch.randn(2, 24, 3)).grad_fn is None
 
@@ -205,3 +207,41 @@ def test_sgd_follows_the_papers_schedule():
         assert math.isclose(schedule().learning_rate(epoch, 0.7), cosine.get_last_lr()[0])
         optimizer.step()
         cosine.step()
+
+
+def test_finetuning_trains_the_encoder_and_resumes(pretrained, tmp_path):
+    whole = graphter.probe(pretrained, {"probe.kind": "finetune"}, tmp_path / "whole")
+    tuned, before = (graphter.load_encoder(path).layers[0].weight for path in (whole.model, pretrained))
+    assert not torch.equal(tuned, before)
+    with pytest.raises(Interrupted):
+        graphter.probe(pretrained, {"probe.kind": "finetune"}, tmp_path / "pieces", StopAfter(6))
+    graphter.probe(pretrained, {"probe.kind": "finetune"}, tmp_path / "pieces")
+    assert_same_weights(tmp_path / "whole/state.pt", tmp_path / "pieces/state.pt", 0)
+
+
+def test_features_are_computed_once_where_they_fit(pretrained, tmp_path, monkeypatch):
+    forward, clouds = Encoder.forward, []
+    monkeypatch.setattr(Encoder, "forward", lambda self, points: clouds.append(len(points)) or forward(self, points))
+    changes = {"probe.kind": "head", "probe.epochs": 3, "probe.recalibrate": False}
+    graphter.probe(pretrained, changes, tmp_path / "kept")
+    assert sum(clouds) == 30 + 30
+    monkeypatch.setattr(cache, "spare_bytes", lambda device: 0)
+    graphter.probe(pretrained, changes, tmp_path / "recomputed")
+    assert sum(clouds) == 60 + 3 * 60
+    assert_same_weights(tmp_path / "kept/state.pt", tmp_path / "recomputed/state.pt")
+
+
+@pytest.mark.parametrize("kind", ["linear", "head", "finetune"])
+def test_a_probe_sees_only_its_share_of_the_labels(tmp_path, kind):
+    config = {**TINY, "data.limit": 100, "probe.kind": kind, "probe.label_fraction": 0.2}
+    data, other = (Dataset(graphter.load_config(config).data) for _ in range(2))
+    labelled = data.labelled(0.2, seed=0)
+    assert data.labels("train")[labelled].bincount().tolist() == [2] * 10
+    assert set(data.labelled(0.001, seed=0).tolist()) < set(labelled.tolist()) != set(data.labelled(0.2, 1).tolist())
+    hidden = torch.ones(100, dtype=torch.bool).index_fill(0, labelled, False)
+    other.load("train").labels[hidden] = 0
+    models = [
+        run_probe(None, graphter.load_config(config), each, tmp_path / name, graphter.Reporter()).model
+        for name, each in [("true", data), ("changed", other)]
+    ]
+    torch.testing.assert_close(*(graphter.load_model(path).state_dict() for path in models), rtol=0, atol=0)

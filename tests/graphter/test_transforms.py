@@ -6,7 +6,7 @@ from scipy.spatial.transform import Rotation
 
 from graphter.config import TransformConfig
 from graphter.randomness import BatchNoise, generator
-from graphter.transforms import KINDS, rotate, shear, transform, zero_loss
+from graphter.transforms import KINDS, guess_loss, rotate, shear, transform
 
 
 def noise(size, share=slice(None), seed=0):
@@ -24,7 +24,7 @@ def clouds(count, points):
 def test_only_the_sampled_points_move(kind, sampling, isotropic, rate, count):
     config = TransformConfig(kind=kind, sampling=sampling, isotropic=isotropic, rate=rate)
     points = clouds(5, 40)
-    moved = transform(points, config, noise(5))
+    moved = transform(points, config, 5, noise(5))
     changed = (moved.points != points).any(2)
     assert changed.sum(1).tolist() == [count] * 5
     assert changed.gather(1, moved.which).all()
@@ -32,7 +32,7 @@ def test_only_the_sampled_points_move(kind, sampling, isotropic, rate, count):
     if sampling == "local":
         balls = torch.cdist(points, points).topk(count, largest=False).indices.sort().values
         assert (balls == moved.which[:, None]).all(2).any(1).all()
-    part = transform(points[2:4], config, noise(5, slice(2, 4)))
+    part = transform(points[2:4], config, 5, noise(5, slice(2, 4)))
     torch.testing.assert_close(part.points, moved.points[2:4], rtol=0, atol=1e-15)
 
 
@@ -47,21 +47,30 @@ def test_the_order_of_the_shear_entries():
     assert matrix.tolist() == [[1, 2, 4], [3, 1, 6], [5, 7, 1]]
 
 
-@pytest.mark.parametrize(("kind", "expected"), [("translation", 0.0133), ("rotation", 0.00254), ("shear", 0.0133)])
-def test_the_loss_of_predicting_zero(kind, expected):
-    assert zero_loss(TransformConfig(kind=kind)) == pytest.approx(expected, rel=0.01)
+@pytest.mark.parametrize(
+    ("kind", "expected"), [("translation", 0.0133), ("rotation", 0.00254), ("shear", 0.0133), ("lowpass", 0.0833)]
+)
+def test_the_loss_of_a_constant_guess(kind, expected):
+    assert guess_loss(TransformConfig(kind=kind)) == pytest.approx(expected, rel=0.01)
     config = TransformConfig(kind=kind, isotropic=False, rate=1, magnitude=2)
-    parameters = transform(clouds(50, 200), config, noise(50)).parameters
-    assert parameters.square().mean() == pytest.approx(zero_loss(config), rel=0.02)
-    assert abs(parameters.mean()) < 0.01
+    parameters = transform(clouds(50, 200), config, 5, noise(50)).parameters
+    assert parameters.var() == pytest.approx(guess_loss(config), rel=0.02)
+    assert parameters.mean() == pytest.approx(float(kind == "lowpass"), abs=0.02)
+
+
+def test_lowpass_moves_towards_the_mean_of_the_neighbours():
+    line = torch.tensor([0.0, 1, 3, 7, 20])[None, :, None] * torch.tensor([1.0, 2, 0])
+    moved = transform(line, TransformConfig(kind="lowpass", rate=1, isotropic=False), 2, noise(1))
+    means = torch.tensor([0.5, 0.5, 2, 5, 13.5])[None, :, None] * torch.tensor([1.0, 2, 0])
+    torch.testing.assert_close(moved.points, (1 - moved.parameters) * line + moved.parameters * means)
 
 
 def test_global_sampling_is_uniform():
-    index = transform(clouds(4000, 8), TransformConfig(rate=0.25), noise(4000)).which
+    index = transform(clouds(4000, 8), TransformConfig(rate=0.25), 5, noise(4000)).which
     assert (index.flatten().bincount() - 1000).abs().max() < 110
 
 
 def test_local_equals_global_at_rate_one():
     configs = [TransformConfig(rate=1, isotropic=False, sampling=name) for name in ("global", "local")]
-    first, second = (transform(clouds(3, 20), config, noise(3)).points for config in configs)
+    first, second = (transform(clouds(3, 20), config, 5, noise(3)).points for config in configs)
     assert torch.equal(first, second)

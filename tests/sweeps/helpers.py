@@ -26,7 +26,7 @@ def make_spec(folder, space=None, overrides=(), **search):
 
 def begin(storage, spec, probe_epochs=(1, 2), data="synthetic-1"):
     (storage / spec.name).mkdir(parents=True, exist_ok=True)
-    return Sweep.begin(storage / spec.name, spec, {"data": data}, list(probe_epochs))
+    return Sweep.begin(storage / spec.name, spec, {"data": data}, {}, list(probe_epochs))
 
 
 def trial(number, accuracies, state="complete", params=None):

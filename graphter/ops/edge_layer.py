@@ -1,0 +1,76 @@
+"""A linear layer on edges, reduced to its maximum and moments. It never holds more than a block of edges."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+from torch.nn import functional
+
+from graphter.ops import argmax_dtype
+from graphter.ops.functions import LEAKY_SLOPE, gradient_line
+from graphter.ops.torch_backend import batch_rows, max_over_neighbours
+
+# Edge values held at once: what a CPU keeps in cache, and what keeps a GPU busy.
+CPU_BLOCK = 1 << 17
+GPU_BLOCK = 1 << 25
+
+
+def edge_layer(
+    source: Tensor, target: Tensor, neighbours: Tensor, weight: Tensor, with_moments: bool
+) -> tuple[Tensor, Tensor]:
+    """For the edge values `weight·LeakyReLU(source_j + target_i)`: each point's largest (B, N, C'), and
+    their sum and sum of squares over the batch, float64 (2, C'), which are zero unless asked for."""
+    flat = source.flatten(0, 1), target.flatten(0, 1), batch_rows(neighbours)
+    tracked = any(tensor.requires_grad for tensor in (source, target, weight))
+    top, moments = _EdgeLayer.apply(*flat, weight, with_moments, tracked)
+    return top.unflatten(0, neighbours.shape[:2]), moments
+
+
+def _hidden_blocks(source: Tensor, target: Tensor, rows: Tensor) -> Iterator[tuple[slice, Tensor]]:
+    """Each block of points, and the first layer's output on its edges (points, k, C)."""
+    size = max(1, (CPU_BLOCK if source.is_cpu else GPU_BLOCK) // (rows.shape[1] * source.shape[1]))
+    for first in range(0, len(rows), size):
+        block = slice(first, first + size)
+        edges = functional.embedding(rows[block], source).add_(target[block, None])
+        yield block, functional.leaky_relu_(edges, LEAKY_SLOPE)
+
+
+class _EdgeLayer(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, source: Tensor, target: Tensor, rows: Tensor, weight: Tensor, with_moments: bool, tracked: bool
+    ) -> tuple[Tensor, Tensor]:
+        top = source.new_empty(len(rows), len(weight))
+        argmax = torch.empty_like(top, dtype=argmax_dtype(rows.shape[1]))
+        moments = source.new_zeros(2, len(weight), dtype=torch.float64)
+        for block, hidden in _hidden_blocks(source, target, rows):
+            values = functional.linear(hidden, weight)
+            if tracked:
+                top[block], argmax[block] = max_over_neighbours(values)
+            else:
+                torch.amax(values, 1, out=top[block])
+            if with_moments:  # the input is normalised, so these need no centring
+                moments[0] += values.sum((0, 1))
+                moments[1] += values.square_().sum((0, 1))
+        ctx.save_for_backward(source, target, rows, weight, argmax)
+        ctx.mean = moments[0] / max(1, rows.numel())
+        return top, moments
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad_top: Tensor, grad_moments: Tensor) -> tuple[Tensor | None, ...]:
+        source, target, rows, weight, argmax = ctx.saved_tensors
+        offset, slope, mean = gradient_line(grad_moments, ctx.mean, weight.dtype)
+        # The line's slope folds into the weights, so recomputing the values gives their gradient at once.
+        sloped, intercept = weight * slope[:, None], offset - slope * mean
+        grad_source, grad_target, grad_weight = map(torch.zeros_like, (source, target, weight))
+        for block, hidden in _hidden_blocks(source, target, rows):
+            grad_values = functional.linear(hidden, sloped, intercept)
+            grad_values.scatter_add_(1, argmax[block, None].long(), grad_top[block, None])
+            grad_weight.addmm_(grad_values.flatten(0, 1).T, hidden.flatten(0, 1))
+            grad_edges = torch.ops.aten.leaky_relu_backward(grad_values @ weight, hidden, LEAKY_SLOPE, True)
+            torch.sum(grad_edges, 1, out=grad_target[block])
+            grad_source.index_add_(0, rows[block].flatten(), grad_edges.flatten(0, 1))
+        return grad_source, grad_target, None, grad_weight, None, None

@@ -1,0 +1,77 @@
+"""Fitting a model's head to the labelled training shapes. Each way leaves its validation scores in metrics.jsonl."""
+
+import time
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from graphter import workers
+from graphter.config import OPTIMIZER_DEFAULTS
+from graphter.data.dataset import Split
+from graphter.evaluation.cache import feature_source
+from graphter.evaluation.features import in_batches
+from graphter.evaluation.linear import fit_linear
+from graphter.evaluation.scoring import score
+from graphter.history import Row, write_history
+from graphter.models.heads import LinearHead
+from graphter.models.predictor import Predictor
+from graphter.randomness import BatchNoise, generator
+from graphter.reporter import Reporter
+from graphter.training.loop import Training
+from graphter.training.schedule import Schedule
+
+POINT_SAMPLE = 1 << 16  # the linear probe of parts is fitted on about this many points, whatever the data's size
+
+
+def fit_linear_head(model: Predictor, train: Split, val: Split, folder: Path, reporter: Reporter) -> None:
+    shapes, points = train.points.shape[:2]
+    sample = torch.randperm(points, generator=generator("cpu", "point sample"))[: max(1, POINT_SAMPLE // shapes)]
+
+    def inputs(indices: Tensor) -> Tensor:
+        features = model.encoder(train.points[indices].to(model.device))
+        category = model.one_hot(train.labels[indices], features)
+        return LinearHead.inputs(features if model.parts is None else features[:, sample], category)
+
+    rows = in_batches(inputs, train.points, model.device, reporter, "embedding train").flatten(0, -2)
+    targets = _targets(model, train)
+    labels = (targets if model.parts is None else targets[:, sample].flatten()).to(model.device, torch.int64)
+    # One worker fits: line searches on different machines could fall out of step.
+    fitted = workers.from_leader(lambda: fit_linear(rows, labels, model.outputs, model.config.probe.c))
+    model.head.load_state_dict(fitted)
+    row = {"epoch": 1, **score(model, val, "val", reporter), "time": time.time()}
+    workers.from_leader(lambda: write_history(folder, [row]))
+
+
+def train_head(model: Predictor, train: Split, val: Split, folder: Path, reporter: Reporter) -> None:
+    """With the paper's SGD. Under `finetune`, the encoder is trained along with the head."""
+    probe, targets = model.config.probe, _targets(model, train)
+    keep = not model.finetunes and probe.epochs > workers.count()  # every worker fills a whole cache
+    train_features, val_features = (feature_source(model.encoder, part.points, keep, reporter) for part in (train, val))
+
+    def losses(indices: Tensor, noise: BatchNoise) -> Tensor:
+        logits = model.logits(train_features(indices), train.labels[indices], noise)
+        wanted = targets[indices].to(model.device, torch.int64)
+        each = functional.cross_entropy(logits.flatten(0, -2), wanted.flatten(), reduction="none")
+        return each if model.parts is None else each.view(wanted.shape).mean(1)
+
+    def measure() -> Row:
+        return score(model, val, "val", reporter, val_features)
+
+    schedule = Schedule(
+        stage="probe",
+        seed=model.config.seed,
+        shapes=len(train.labels),
+        epochs=probe.epochs,
+        batch_size=probe.batch_size,
+        optimizer="sgd",
+        lr=probe.lr,
+        weight_decay=OPTIMIZER_DEFAULTS["sgd"]["weight_decay"],
+        allow_single=False,
+    )
+    Training(model if model.finetunes else model.head, losses, measure, schedule, folder, reporter).run()
+
+
+def _targets(model: Predictor, shapes: Split) -> Tensor:
+    return shapes.labels if model.parts is None or shapes.parts is None else shapes.parts

@@ -1,0 +1,17 @@
+# The paper's table 2: each transformation on ModelNet40.
+# Name your copy of the HDF5 release with data.source=FOLDER.
+name: paper-table2
+paper: table2
+task: classification
+data: {source: modelnet40, points: 1024}
+model: {k: 20, width: 1}
+pretrain: {epochs: 512, batch_size: 32, optimizer: sgd, lr: 0.1, weight_decay: 0.0001}
+probe: {kind: head, epochs: 512, batch_size: 32, lr: 0.1, recalibrate: false}
+transform: {rate: 0.25, magnitude: 1}
+search:
+  space:
+    transform.kind: [translation, rotation, shear]
+    transform.sampling: [global, local]
+    transform.isotropic: [true, false]
+  sampler: grid
+  pruner: none
