@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any, TypeVar
 
 import torch
@@ -91,6 +92,9 @@ def torchrun_group(device: str) -> Iterator[None]:
     on_gpu = pick_device(device).type == "cuda"
     if on_gpu:
         torch.cuda.set_device(pick_device(f"cuda:{os.environ['LOCAL_RANK']}"))
+    # torch's optimisers import this later, and its default arguments would then keep the group's threads
+    # alive into the interpreter's exit, where they abort the process.
+    import_module("torch.distributed.nn")
     dist.init_process_group("nccl" if on_gpu else "gloo")
     try:
         yield

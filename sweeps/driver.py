@@ -44,7 +44,8 @@ def _work(sweep: Sweep, tracking: Tracking, output: Console) -> None:
     with ray_session.connected() as nodes:
         from sweeps.search import run_search
 
-        signal.signal(signal.SIGTERM, _interrupt)  # after ray.init, which installs its own
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, _interrupt)  # after ray.init, which installs its own
         left = agenda.trials_left(sweep)
         placement = place(sweep.spec, nodes, left)
         if private:

@@ -4,6 +4,7 @@ import tempfile
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -63,6 +64,6 @@ class _GroupBackend(_TorchBackend):
             super().on_start(worker_group, replace(backend_config, backend=backend))
             return
         # On one machine the workers meet in a file: torch's TCP store would listen on every interface.
-        group = {"backend": backend, "init_method": backend_config.rendezvous, "world_size": len(worker_group)}
-        join = torch.distributed.init_process_group
-        ray.get([worker_group.execute_single_async(n, join, rank=n, **group) for n in range(len(worker_group))])
+        size = len(worker_group)
+        join = partial(torch.distributed.init_process_group, backend, backend_config.rendezvous, world_size=size)
+        ray.get([worker_group.execute_single_async(rank, lambda n: join(rank=n), rank) for rank in range(size)])

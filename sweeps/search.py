@@ -1,6 +1,7 @@
 """Ray Tune schedules the sweep's agenda. Every run makes a new Tuner: the records are the only state."""
 
 import shutil
+import textwrap
 import traceback
 from functools import partial
 from pathlib import Path
@@ -119,4 +120,4 @@ def _record_failure(sweep: Sweep, key: str, error: Exception) -> None:
         return
     write_atomically(sweep.folder(trial) / "error.txt", "".join(traceback.format_exception(error)))
     message = str(error) if isinstance(error, InputError | RunError) else f"{type(error).__name__}: {error}"
-    sweep.write(trial.finished("failed", message.strip().partition("\n")[0]))
+    sweep.write(trial.finished("failed", textwrap.shorten(message, 500)))

@@ -53,10 +53,7 @@ def test_ray_train(alone, tmp_path):
     (tmp_path / "pair.yaml").write_text("resources: {workers: 2, cpus_per_worker: 0.5}")
     result = run_json("sweeps", "run", tmp_path / "pair.yaml", *arguments(SETTINGS), "--storage", tmp_path / "runs")
     trial = tmp_path / "runs/pair/trials/0000"
-    assert (
-        "world_size=2" in (tmp_path / "runs/pair/ray.log").read_text()
-        or "world_rank=1" in (tmp_path / "runs/pair/ray.log").read_text()
-    )
+    assert "world_rank=1" in (tmp_path / "runs/pair/ray.log").read_text()
     assert_same_weights(folder / "pretrain/state.pt", trial / "state.pt")
     assert_same_models(graphter.load_model, folder / "head", trial / "probe-2")
     assert result["best"]["metrics"]["val/accuracy"] == metrics["val/accuracy"]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -166,7 +167,8 @@ def test_an_interrupted_sweep_continues_and_survives_a_dead_worker(tmp_path):
 
     second = start("sweeps", *words, cwd=tmp_path)
     wait_until(lambda: len(read_history(trials / "0001")) > len(saved) + 2, second)
-    next(process for process in family(second) if "ray::_Launcher" in " ".join(process.cmdline())).kill()
+    (worker,) = (process for process in family(second) if re.fullmatch(r"ray::\w+\.train", process.cmdline()[0]))
+    worker.kill()
     assert "in use by another process" in finish(start("sweeps", *words, cwd=tmp_path), 2)[1]
     finish(second)
     assert (trials / "0000/trial.json").read_text() == record
