@@ -66,22 +66,32 @@ def embedding_map(places: Array, labels: Array, classes: Sequence[str], title: s
     axes = figure.subplots()
     axes.set_axis_off()
     axes.set_aspect("equal")
-    present = np.unique(labels)
-    styles = {}
+    present, sizes = np.unique(labels, return_counts=True)
+    styles, centres = {}, {}
     for position, label in enumerate(present):
         own = places[labels == label]
         colour, marker = colormaps["tab10"](position % 10), "o^sDvP"[position // 10 % 6]
         styles[classes[label]] = axes.scatter(
             own[:, 0], own[:, 1], s=16, color=colour, marker=marker, alpha=0.8, linewidths=0
         )
-        centre = own[np.linalg.norm(own[:, None] - own, axis=2).sum(1).argmin()]
-        outline = [patheffects.withStroke(linewidth=2.5, foreground="white")]
-        axes.text(centre[0], centre[1], classes[label], fontsize=8, ha="center", path_effects=outline, parse_math=False)
+        centres[label] = own[np.linalg.norm(own[:, None] - own, axis=2).sum(1).argmin()]
+    _name_clusters(axes, [(classes[label], centres[label]) for label in present[np.argsort(-sizes)]], np.ptp(places))
     if len(present) <= 60:  # beyond that, styles repeat
         legend = figure.legend(styles.values(), styles, loc="outside right center", fontsize=8, frameon=False)
         for text in legend.get_texts():
             text.set_parse_math(False)
     return figure
+
+
+def _name_clusters(axes: Axes, names: list[tuple[str, Array]], span: float) -> None:
+    """Write each name at its place, unless it would cover an earlier one."""
+    outline = [patheffects.withStroke(linewidth=2.5, foreground="white")]
+    written: list[tuple[str, Array]] = []
+    for name, place in names:
+        rooms = ((span * np.array([0.005 * len(name + other), 0.018]), spot) for other, spot in written)
+        if not any((abs(place - spot) < room).all() for room, spot in rooms):
+            axes.text(place[0], place[1], name, fontsize=8, ha="center", path_effects=outline, parse_math=False)
+            written.append((name, place))
 
 
 def _panels(rows: int, columns: int, title: str) -> tuple[Figure, Array]:

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from graphter.config import Config, load_config
+from graphter import settings
+from graphter.config import Config, ModelConfig, load_config
 from graphter.errors import InputError
 from graphter.models import authors
 from graphter.models.encoder import Encoder, Pretraining
@@ -84,7 +85,10 @@ def _encoder_in(file: Path, stored: Any, k: int | None) -> Encoder:
     if authors.is_checkpoint(stored):
         return authors.encoder_from(file, stored, k).freeze()
     stored = (_MODEL if _is(_MODEL, stored) else _ENCODER).check(stored, file)
-    config = load_config(stored["config"], None if k is None else {"model.k": k})
+    config = load_config(stored["config"])
+    if k is not None:  # not held to the stored data.points: the clouds to come may be larger
+        model = settings.validated(ModelConfig, {**config.model.model_dump(), "k": k}, "model.")
+        config = config.model_copy(update={"model": model})
     encoder = Encoder(config).to(dtype_of(config))
     encoder.load_state_dict(stored["encoder"])
     encoder.pretraining = stored["pretraining"] and Pretraining(**stored["pretraining"])

@@ -160,6 +160,13 @@ def test_a_probe_belongs_to_its_encoder(pretrained, tmp_path):
         graphter.probe("random", EXACT, tmp_path)
 
 
+def test_a_probe_may_use_larger_clouds_and_more_neighbours(pretrained, tmp_path):
+    with pytest.raises(InputError, match="more than the 24 points"):
+        graphter.probe(pretrained, {"model.k": 30}, tmp_path)
+    result = graphter.probe(pretrained, {"model.k": 30, "data.points": 40}, tmp_path)
+    assert graphter.load_encoder(result.model).layers[0].k == 30
+
+
 def test_divergence_is_an_error_and_saves_nothing_broken(tmp_path):
     with pytest.raises(DivergedError, match=r"Lower pretrain\.lr"):
         graphter.pretrain({**TINY, "pretrain.lr": 1e30}, tmp_path)

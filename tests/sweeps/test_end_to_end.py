@@ -119,6 +119,12 @@ def family(process):
     return [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
 
 
+def title(process):
+    with suppress(psutil.NoSuchProcess):
+        return " ".join(process.cmdline()).strip()
+    return ""
+
+
 def listening(processes):
     addresses = set()
     for process in processes:
@@ -167,7 +173,7 @@ def test_an_interrupted_sweep_continues_and_survives_a_dead_worker(tmp_path):
 
     second = start("sweeps", *words, cwd=tmp_path)
     wait_until(lambda: len(read_history(trials / "0001")) > len(saved) + 2, second)
-    (worker,) = (process for process in family(second) if re.fullmatch(r"ray::\w+\.train", process.cmdline()[0]))
+    (worker,) = (process for process in family(second) if re.fullmatch(r"ray::\w+\.train", title(process)))
     worker.kill()
     assert "in use by another process" in finish(start("sweeps", *words, cwd=tmp_path), 2)[1]
     finish(second)
@@ -178,12 +184,14 @@ def test_an_interrupted_sweep_continues_and_survives_a_dead_worker(tmp_path):
     assert_same_weights(tmp_path / "whole/state.pt", trials / "0001/state.pt")
 
 
-def test_a_diverged_trial_fails_alone_under_ray_train(tmp_path):
+def test_under_ray_train_a_diverged_trial_fails_alone_and_a_lost_worker_does_not(tmp_path):
     resources = {"resources.workers": 2, "resources.cpus_per_worker": 0.5, "resources.concurrent_trials": 1}
     spec = write_spec(tmp_path, {"pretrain.lr": [1e30, 0.01]}, {**resources, "pretrain.epochs": 20}, sampler="grid")
     driver = start("sweeps", "run", spec, "--json", cwd=tmp_path)
     wait_until(lambda: read_history(tmp_path / "runs/tiny/trials/0001"), driver)
-    addresses = listening(family(driver))
+    processes = family(driver)
+    addresses = listening(processes)
+    next(process for process in processes if "RayTrainWorker" in title(process)).kill()
     result = json.loads(finish(driver)[0])
     assert addresses and all(address.is_loopback for address in addresses)
     assert [trial["state"] for trial in result["trials"]] == ["failed", "complete"]
