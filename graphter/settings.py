@@ -45,9 +45,9 @@ def read_file(path: Path) -> Tree:
     if path.stat().st_size > MAX_FILE_BYTES:
         raise InputError(f"{path} is over 1 MiB, too large to be settings. Give a YAML file.")
     tree = _parse(path.read_bytes(), str(path))
-    if not isinstance(tree, dict | None):
+    if not isinstance(tree, dict):
         raise InputError(f"{path} does not hold settings. Write lines such as `model: {{k: 20}}`.")
-    return nested(tree or {})
+    return nested(tree)
 
 
 def read_overrides(arguments: Iterable[str]) -> Tree:

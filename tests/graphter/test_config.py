@@ -70,11 +70,12 @@ def test_bad_settings_name_the_fix(argument, message):
         (b"model: {k: 1}\nmodel.k: 2\n", "model.k is set twice"),
         (b"model:\n\tk: 3\n", "line 2"),
         (b"- a\n", "does not hold settings"),
+        (b"", "does not hold settings"),
         (b"\x89HDF\x00\xff", "not plain text"),
         (b"model: &a {k: *a}", "line 1"),
         (b"#" * 2**21, "over 1 MiB"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_bad_files_are_named(tmp_path, content, message):
     (tmp_path / "run.yaml").write_bytes(content)
