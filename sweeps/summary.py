@@ -66,8 +66,10 @@ def print_trials(summary: dict[str, Any], output: Console) -> None:
             _score(trial, summary),
             "stopped" if trial["state"] == "running" and not summary["active"] else trial["state"],
         )
+    if output.width < 100:
+        rows.padding = 0  # five searched keys then fit in 80 columns
     output.print(rows)
-    output.print("Scores are on validation. loss/guess is the pretext loss over that of a constant guess.")
+    output.print("Scores are on validation. loss/guess: the pretext loss over a constant guess's.")
     if summary["repeats"] > 1:
         output.print(f"Each is the mean of {summary['repeats']} seeds, ± its 95% interval.")
     for trial in trials.values():

@@ -28,7 +28,7 @@ def refresh(storage: Path, chosen: Sweep, store: Store) -> str:
                 tracker = Tracker(Sweep.open(path), store)
                 tracker.sync(active=False)
                 tracker.register_best()
-        return f"/#/experiments/{Tracker(chosen, store).experiment_id}/runs"
+        return f"/#/experiments/{Tracker(chosen, store).experiment_id}/runs?workflowType=machine_learning"
     except InputError:
         raise
     except Exception as error:

@@ -3,7 +3,7 @@ name: quickstart
 data: {source: synthetic, points: 64}
 transform: {magnitude: 2}  # the paper's moves are lost among so few points
 model: {width: 0.25}
-pretrain: {epochs: 4, batch_size: 16, lr: 0.01}
+pretrain: {epochs: 3, batch_size: 16, lr: 0.01}
 search:
   space:
     transform.kind: [translation, rotation, shear]
