@@ -48,6 +48,14 @@ def test_torchrun(alone, tmp_path, monkeypatch):
     assert_same_models(graphter.load_encoder, tmp_path / "linear", tmp_path / "single")
 
 
+def test_finetuning_parts_under_torchrun(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    settings = {**SETTINGS, "task": "segmentation", "probe.kind": "finetune"}
+    shared = torchrun("probe", "random", *arguments(settings), "--out", tmp_path / "shared")
+    assert shared["metrics"] == graphter.probe("random", settings, tmp_path / "single").metrics
+    assert_same_models(graphter.load_model, tmp_path / "shared", tmp_path / "single")
+
+
 def test_ray_train(alone, tmp_path):
     folder, metrics = alone
     (tmp_path / "pair.yaml").write_text("resources: {workers: 2, cpus_per_worker: 0.5}")

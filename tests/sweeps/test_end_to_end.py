@@ -31,7 +31,7 @@ pytestmark = pytest.mark.slow
 def finished(tmp_path_factory):
     """A folder in which a sweep of 6 trials was run and then extended to 12, and what each command printed."""
     folder = tmp_path_factory.mktemp("sweep")
-    write_spec(folder, FIVE_DIMENSIONS, {"pretrain.epochs": 4}, trials=6, grace_steps=0)
+    write_spec(folder, FIVE_DIMENSIONS, {"pretrain.epochs": 4, "resources.cpus_per_worker": 1}, trials=6, grace_steps=0)
     first = run_json("sweeps", "run", "tiny.yaml", cwd=folder)
     out, err = finish(start("sweeps", "run", "tiny.yaml", "search.trials=12", cwd=folder))
     return folder, first, out, err
