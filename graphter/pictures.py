@@ -9,7 +9,6 @@ from sklearn.manifold import TSNE
 from graphter import plots, workers
 from graphter.config import SYNTHETIC, Config, ConfigLike
 from graphter.data.dataset import Dataset
-from graphter.data.splits import stratified
 from graphter.errors import InputError
 from graphter.evaluation.features import in_batches, recalibrated
 from graphter.evaluation.metrics import segmentation_metrics
@@ -51,9 +50,7 @@ def parts(path: Path, head: Path | None, changes: ConfigLike, split: str, count:
     if model.parts is None:
         raise InputError(f"{path} classifies whole clouds. Give the model of a probe with task=segmentation.")
     data = Dataset(config.data)
-    data.require(split)
-    indices = torch.from_numpy(stratified(data.labels(split).numpy(), count))
-    clouds, labels, truth = data.read(split, indices)
+    clouds, labels, truth = data.sample(split, count)
     names, known = ([name.lower() for name in classes] for classes in (data.classes, model.classes))
     if truth is None or any(names[label : label + 1] != known[label : label + 1] for label in labels.tolist()):
         raise InputError(f"{config.data.source} lacks this model's categories and parts. Set data.source to its data.")
@@ -74,10 +71,9 @@ def embeddings(source: str, changes: ConfigLike, split: str, reporter: Reporter)
     trained = None if source == RANDOM else open_encoder(source, changes)
     config = probe_config(trained, changes)
     data, device = Dataset(config.data), workers.pick_device(config.device)
-    data.require(split)
-    if data.sizes[split] < 4:
-        raise InputError(f"A map needs at least 4 shapes, and {split} has {data.sizes[split]}. Use --split train.")
-    clouds, labels, _ = data.read(split, torch.from_numpy(stratified(data.labels(split).numpy(), MAP_SHAPES)))
+    clouds, labels, _ = data.sample(split, MAP_SHAPES)
+    if len(clouds) < 4:
+        raise InputError(f"A map needs at least 4 shapes, and {split} has {len(clouds)}. Use --split train.")
     encoder = (trained or recalibrated(Encoder(config).to(device), data.load("train").points, reporter)).to(device)
     features = in_batches(lambda rows: encoder.embed(clouds[rows].to(device)), clouds, device, reporter, "embedding")
     features = (features - features.mean(0)) / features.std(0).clamp(min=1e-6)

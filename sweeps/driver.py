@@ -10,7 +10,6 @@ from pathlib import Path
 from rich.console import Console
 
 from graphter.cli.output import console
-from graphter.errors import Interrupted
 from graphter.storage import exclusive
 from sweeps import agenda, preflight, ray_session
 from sweeps.monitor import Tracking, following
@@ -45,7 +44,7 @@ def _work(sweep: Sweep, tracking: Tracking, output: Console) -> None:
         from sweeps.search import run_search
 
         for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, _interrupt)  # after ray.init, which installs its own
+            signal.signal(number, signal.default_int_handler)  # after ray.init, which installs its own
         left = agenda.trials_left(sweep)
         placement = place(sweep.spec, nodes, left)
         if private:
@@ -58,10 +57,6 @@ def _work(sweep: Sweep, tracking: Tracking, output: Console) -> None:
         )
         with following(sweep, tracking, output):
             run_search(sweep, placement, private)
-
-
-def _interrupt(*_: object) -> None:
-    raise Interrupted
 
 
 @contextmanager

@@ -82,9 +82,10 @@ def compare(sweep: Sweep, trials: list[Trial]) -> dict[str, Any]:
         )
 
     def figures(trial: Trial | None, suffix: str = "") -> dict[str, Any]:
-        last, name = trial.scores[-1] if trial and trial.scores else None, f"test/{measure}{suffix}"
-        found = {"ours": last and last.metrics.get(name), "interval": last and last.intervals.get(name)}
-        return found | ({"miou": last and last.metrics.get(f"test/miou{suffix}")} if segments else {})
+        metrics, intervals = (trial.metrics, trial.intervals) if trial else ({}, {})
+        name = f"test/{measure}{suffix}"
+        found = {"ours": metrics.get(name), "interval": intervals.get(name)}
+        return found | ({"miou": metrics.get(f"test/miou{suffix}")} if segments else {})
 
     cells = []
     for row, papers in published.rows.items():
@@ -95,10 +96,11 @@ def compare(sweep: Sweep, trials: list[Trial]) -> dict[str, Any]:
     table_4 = {name: round(paper / 100, 4) for name, paper in zip(CATEGORY_PARTS, _TABLE_4, strict=True)}
     # Another data set's "table" is not ShapeNet's.
     is_shapenet = {name.lower() for name in sweep.data["classes"]} <= table_4.keys()
+    headline = find(_HEADLINE)
     categories = [
         {
             "category": name,
-            **figures(find(_HEADLINE), f"/{name}"),
+            **figures(headline, f"/{name}"),
             "paper": table_4[name.lower()] if is_shapenet else None,
         }
         for name in (sweep.data["classes"] if segments else [])

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from graphter.data.dataset import Dataset, describe
+from graphter.data.dataset import describe
 from graphter.models.files import load_encoder
 from graphter.training import probing
 from sweeps.pruning import probe_epochs
@@ -11,10 +11,8 @@ from sweeps.spec import Spec
 
 def inspect(spec: Spec) -> tuple[dict[str, str], dict[str, Any], list[int]]:
     """The fingerprints of the sweep's inputs, a description of its data, and the epochs at which its trials probe."""
-    data = Dataset(spec.config().data)
-    encoder = load_encoder(spec.encoder, spec.config().model.k) if spec.encoder else None
-    probing.check_probe_data(encoder, spec.config(), data)
-    for split in ("train", "val", "test") if spec.paper else ("train", "val"):
-        data.load(split)
+    config = spec.config()
+    encoder = load_encoder(spec.encoder, config.model.k) if spec.encoder else None
+    data = probing.load_probe_data(encoder, config, test=spec.paper is not None)
     inputs = {"data": data.fingerprint} | ({"encoder": probing.fingerprint(encoder)} if encoder else {})
     return inputs, describe(data.source), probe_epochs(spec, data.sizes["train"])

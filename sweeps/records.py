@@ -129,6 +129,11 @@ class Sweep:
     def log(self) -> Path:
         return self.path / "ray.log"
 
+    @property
+    def scratch(self) -> Path:
+        """For Tune's and Train's own files, which are no part of the record."""
+        return self.path / ".ray"
+
     def folder(self, trial: Trial) -> Path:
         return self.path / trial.key
 

@@ -22,7 +22,6 @@ _RETRIES = 2  # after a lost process
 
 def run_search(sweep: Sweep, placement: Placement, private: bool) -> None:
     """Run trials until the agenda is empty."""
-    scratch = sweep.path / ".ray"
     under_train = placement.workers > 1 or not sweep.spec.space
     # An actor that only waits for Train's workers must leave the CPUs to them, but has to ask for something.
     bundle = {"CPU": 0.0, "memory": 2**20} if under_train else {"CPU": placement.cpus, "GPU": placement.gpus}
@@ -39,7 +38,7 @@ def run_search(sweep: Sweep, placement: Placement, private: bool) -> None:
         ),
         run_config=tune.RunConfig(
             name="tune",
-            storage_path=str(scratch),
+            storage_path=str(sweep.scratch),
             verbose=0,
             callbacks=[_RecordLostTrials(sweep)],
             failure_config=tune.FailureConfig(max_failures=_RETRIES),
@@ -49,7 +48,7 @@ def run_search(sweep: Sweep, placement: Placement, private: bool) -> None:
     try:
         tuner.fit()
     finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        shutil.rmtree(sweep.scratch, ignore_errors=True)
 
 
 class _AgendaSearcher(Searcher):
@@ -91,7 +90,7 @@ class _Launcher(tune.Trainable):
         work = partial(run_trial, sweep, key, placement.cpus, placement.gpus > 0)
         try:
             if self._under_train:
-                ray_train.fit(work, placement, sweep.path / ".ray", self._private)
+                ray_train.fit(work, placement, sweep.scratch, self._private)
             else:
                 work()
         except ray_train.WorkerLostError:

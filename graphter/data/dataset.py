@@ -116,6 +116,11 @@ class Dataset:
             self._loaded[split] = self.read(split, torch.arange(self.sizes[split]))
         return self._loaded[split]
 
+    def sample(self, split: str, limit: int) -> Split:
+        """At most `limit` shapes, stratified, without keeping them."""
+        self.require(split)
+        return self.read(split, torch.from_numpy(stratified(self.labels(split).numpy(), limit)))
+
     def read(self, split: str, chosen: Tensor) -> Split:
         """Only the shapes at the rising indices `chosen`, without keeping them."""
         origin, indices = self._origins[split]

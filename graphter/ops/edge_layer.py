@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from graphter.ops import argmax_dtype
 from graphter.ops.functions import LEAKY_SLOPE, gradient_line
-from graphter.ops.torch_backend import batch_rows, max_over_neighbours
+from graphter.ops.torch_backend import batch_rows, max_over_neighbours, point_blocks
 
 # Edge values held at once: what a CPU keeps in cache, and what keeps a GPU busy.
 CPU_BLOCK = 1 << 17
@@ -30,9 +30,7 @@ def edge_layer(
 
 def _hidden_blocks(source: Tensor, target: Tensor, rows: Tensor) -> Iterator[tuple[slice, Tensor]]:
     """Each block of points, and the first layer's output on its edges (points, k, C)."""
-    size = max(1, (CPU_BLOCK if source.is_cpu else GPU_BLOCK) // (rows.shape[1] * source.shape[1]))
-    for first in range(0, len(rows), size):
-        block = slice(first, first + size)
+    for block in point_blocks(source, rows, CPU_BLOCK, GPU_BLOCK):
         edges = functional.embedding(rows[block], source).add_(target[block, None])
         yield block, functional.leaky_relu_(edges, LEAKY_SLOPE)
 

@@ -22,7 +22,7 @@ def gather_max(projected: Tensor, neighbours: Tensor) -> Tensor:
     source, target = _split(projected)
     top = torch.empty_like(source)
     rows = batch_rows(neighbours)
-    for block in _blocks(source, rows):
+    for block in point_blocks(source, rows):
         torch.amax(functional.embedding(rows[block], source), 1, out=top[block])
     return _by_cloud(top.add_(target), neighbours)
 
@@ -33,7 +33,7 @@ def gather_reduce(projected: Tensor, neighbours: Tensor) -> tuple[Tensor, Tensor
     k = rows.shape[1]
     top = torch.empty_like(source)
     argmax = torch.empty_like(source, dtype=argmax_dtype(k))
-    for block in _blocks(source, rows):
+    for block in point_blocks(source, rows):
         top[block], argmax[block] = max_over_neighbours(functional.embedding(rows[block], source))
     top += target
 
@@ -107,6 +107,7 @@ def _in_degree(rows: Tensor, like: Tensor) -> Tensor:
     return like.new_zeros(len(rows), 1).index_add_(0, rows.flatten(), like.new_ones(rows.numel(), 1))
 
 
-def _blocks(source: Tensor, rows: Tensor) -> list[slice]:
-    size = max(1, (_CPU_BLOCK if source.is_cpu else _GPU_BLOCK) // (rows.shape[1] * source.shape[1]))
+def point_blocks(source: Tensor, rows: Tensor, on_cpu: int = _CPU_BLOCK, on_gpu: int = _GPU_BLOCK) -> list[slice]:
+    """Runs of points whose edges hold at most that many values."""
+    size = max(1, (on_cpu if source.is_cpu else on_gpu) // (rows.shape[1] * source.shape[1]))
     return [slice(first, first + size) for first in range(0, len(rows), size)]

@@ -44,10 +44,7 @@ def probe(
     trained = None if encoder == RANDOM else open_encoder(encoder, config)
     config, folder = probe_config(trained, config), Path(out).absolute()
     workers.pick_device(config.device)
-    data = Dataset(config.data)
-    check_probe_data(trained, config, data)
-    for split in ("train", "val", "test") if test else ("train", "val"):
-        data.load(split)
+    data = load_probe_data(trained, config, test)
     with run_folder.locked(folder):
         return run_probe(trained, config, data, folder, reporter or Reporter(), test)
 
@@ -68,7 +65,16 @@ def probe_config(trained: Encoder | None, changes: ConfigLike) -> Config:
     return config
 
 
-def check_probe_data(trained: Encoder | None, config: Config, data: Dataset) -> None:
+def load_probe_data(trained: Encoder | None, config: Config, test: bool) -> Dataset:
+    """Check and read all that the probe will need, so that bad data is found before any work is done."""
+    data = Dataset(config.data)
+    _check_data(trained, config, data)
+    for split in ("train", "val", "test") if test else ("train", "val"):
+        data.load(split)
+    return data
+
+
+def _check_data(trained: Encoder | None, config: Config, data: Dataset) -> None:
     data.require("train")
     data.require("val")
     source, labels = data.config.source, data.labels("train")
