@@ -82,7 +82,7 @@ class Config(Section):
     probe: ProbeConfig = ProbeConfig()
     seed: Annotated[int, Field(ge=0)] = 0
     device: Annotated[str, AnyCase] = "auto"
-    precision: Annotated[Literal["float32", "float64"], AnyCase] = "float32"
+    precision: Annotated[Literal["float32", "float64", "bf16"], AnyCase] = "float32"
 
     @model_validator(mode="before")
     @classmethod

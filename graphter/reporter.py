@@ -7,11 +7,11 @@ class Reporter:
     """Hears nothing and never stops the work. Subclass it to do either."""
 
     def progress(self, stage: str, done: int, total: int) -> None:
-        """Called after each batch."""
+        """Called after each batch; while a GPU trains, after every 16."""
 
     def epoch(self, metrics: Mapping[str, float]) -> None:
         """Called with each new row of metrics.jsonl, once that epoch is saved."""
 
     def should_stop(self) -> bool:
-        """Asked at each training step. On True from any worker, all save and raise `Interrupted`."""
+        """Asked as often as training reports progress. On True from any worker, all save and raise `Interrupted`."""
         return False

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from graphter.config import TransformConfig, moved_count
-from graphter.ops.knn import knn
+from graphter.ops.functions import knn
 from graphter.randomness import BatchNoise
 
 

@@ -37,6 +37,13 @@ def summed(tensor: Tensor) -> Tensor:
     return tensor if count() == 1 else _Sum.apply(tensor)
 
 
+def any_of(device: torch.device, *flags: bool) -> list[bool]:
+    """For each flag, whether some worker raised it."""
+    if count() == 1:
+        return list(flags)
+    return summed(torch.tensor(flags, dtype=torch.int32, device=device)).bool().tolist()
+
+
 def gathered(tensor: Tensor) -> Tensor:
     """Every worker's rows, in order of rank. Workers may hold different numbers of rows."""
     if count() == 1:

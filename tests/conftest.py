@@ -2,9 +2,13 @@ import os
 from pathlib import Path
 
 import pytest
+import torch
 
 from tests.helpers import write_hdf5_set
 
+HAS_GPU = torch.cuda.is_available()
+if not HAS_GPU:
+    os.environ["TRITON_INTERPRET"] = "1"
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS", "GRAPHTER_BACKEND"):
     os.environ.pop(name, None)
@@ -30,9 +34,21 @@ def no_tracking_uri_left_behind():
     os.environ.pop("MLFLOW_TRACKING_URI", None)  # mlflow.set_tracking_uri exports it
 
 
-@pytest.fixture(params=["torch", "numba"])
+@pytest.fixture(params=["torch", "numba", "triton", pytest.param("torch on cuda", marks=pytest.mark.gpu)])
 def backend(request, monkeypatch):
-    monkeypatch.setenv("GRAPHTER_BACKEND", request.param)
+    """Runs the test on each back end, with new tensors on its device. Without a GPU, Triton is interpreted."""
+    name = request.param.split()[0]
+    if name == "triton":
+        pytest.importorskip("triton")
+    monkeypatch.setenv("GRAPHTER_BACKEND", name)
+    with torch.device("cuda" if HAS_GPU and request.param not in ("torch", "numba") else "cpu"):
+        yield name
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("gpu") and not HAS_GPU:
+            item.add_marker(pytest.mark.skip(reason="no GPU"))
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from graphter.models.layers import EdgeConv, Pointwise, TwoLayerEdgeConv
+from graphter.models.layers import EdgeConv, Pointwise, TwoLayerEdgeConv, full_precision
 from graphter.ops.functions import LEAKY_SLOPE
 
 Network = TypeVar("Network", bound=nn.Module)
@@ -46,9 +46,10 @@ def dense_copy(network: Network) -> Network:
 
 def _edges(features: Tensor, k: int) -> Tensor:
     """[x_j − x_i | x_i]: (B, N, k, 2C)."""
-    with torch.no_grad():
-        norms = features.square().sum(2)
-        distances = norms[:, :, None] - 2 * features @ features.mT + norms[:, None]
+    with torch.no_grad(), full_precision(features.device):
+        wide = features.to(torch.promote_types(features.dtype, torch.float32))
+        norms = wide.square().sum(2)
+        distances = norms[:, :, None] - 2 * wide @ wide.mT + norms[:, None]
         nearest = distances.topk(k, largest=False).indices
     clouds = torch.arange(len(features), device=features.device)[:, None, None]
     centres = features[:, :, None].expand(-1, -1, k, -1)

@@ -94,6 +94,7 @@ def bench(
     arguments: Settings = None,
     threads: Annotated[int, typer.Option(min=1, help="CPU threads.")] = 1,
     repeats: Annotated[int, typer.Option(min=1, help="Steps timed for each form; the best counts.")] = 3,
+    compiled: Annotated[bool, typer.Option("--compile", help="Also time the dense form under torch.compile.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Time a pretraining step against the dense form of EdgeConv.
@@ -105,13 +106,13 @@ def bench(
         from graphter.bench.compare import compare
 
         with terminal_reporter() as reporter:
-            result = compare(config, threads, repeats, reporter)
+            result = compare(config, threads, repeats, compiled, reporter)
 
     def for_people(output: Console) -> None:
         output.print("One pretraining step: " + ", ".join(f"{key} {value}" for key, value in result["step"].items()))
         rows = table("form", "seconds", "extra memory", "loss")
         for name, form in result["forms"].items():
-            rows.add_row(name, f"{form['seconds']:.3f}", f"{form['extra_bytes'] / 1e6:,.0f} MB", f"{form['loss']:.5f}")
+            rows.add_row(name, f"{form['seconds']:.4g}", f"{form['extra_bytes'] / 1e6:,.0f} MB", f"{form['loss']:.5f}")
         output.print(rows)
         output.print(f"{result['speedup']:.1f}× as fast, in 1/{result['memory_ratio']:.1f} of the extra memory")
 

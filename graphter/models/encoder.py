@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from graphter.config import Config
 from graphter.errors import InputError
-from graphter.models.layers import EdgeConv, TwoLayerEdgeConv, pool, scaled
+from graphter.models.layers import EdgeConv, TwoLayerEdgeConv, full_precision, pool, scaled
 from graphter.randomness import seeded
 
 _LAYERS: dict[str, list[tuple[type[EdgeConv | TwoLayerEdgeConv], int]]] = {
@@ -45,10 +45,12 @@ class Encoder(nn.Module):
     def forward(self, points: Tensor) -> Tensor:
         if points.ndim != 3 or points.shape[2] != 3:
             raise InputError(f"Clouds must have the shape (clouds, points, 3), not {tuple(points.shape)}.")
-        features = [points.to(next(self.parameters()).dtype)]
-        for layer in self.layers:
+        first, *others = self.layers
+        with full_precision(points.device):  # bfloat16 would blur the small differences between neighbours
+            features = [first(points.to(next(self.parameters()).dtype))]
+        for layer in others:
             features.append(layer(features[-1]))
-        return torch.cat(features[1:], 2)
+        return torch.cat([part.to(features[-1].dtype) for part in features], 2)
 
     def embed(self, points: Tensor) -> Tensor:
         """One vector for each cloud, max-pool then mean-pool: (B, N, 3) → (B, 2·`channels`)."""

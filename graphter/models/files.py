@@ -58,7 +58,8 @@ def load_model(path: str | PathLike[str], head: str | PathLike[str] | None = Non
 
 
 def dtype_of(config: Config) -> torch.dtype:
-    return getattr(torch, config.precision)
+    """That of the weights, which stay float32 under bf16."""
+    return torch.float64 if config.precision == "float64" else torch.float32
 
 
 def _is(kind: Format, stored: Any) -> bool:

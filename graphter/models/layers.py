@@ -10,9 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from graphter import workers
-from graphter.ops import functions
+from graphter.ops import backend_for, functions, statistics
 from graphter.ops.edge_layer import edge_layer
-from graphter.ops.knn import knn
 from graphter.randomness import BatchNoise
 
 
@@ -30,13 +29,13 @@ class EdgeConv(nn.Module):
         self.norm = nn.BatchNorm1d(out_channels)
 
     def forward(self, features: Tensor) -> Tensor:
-        neighbours, sign = knn(features, self.k), _sign(self.norm)
+        neighbours, sign = functions.knn(features, self.k), _sign(self.norm)
         projected = _project(features, self.weight * sign[:, None])
         if self.norm.training:
             top, moments = functions.edge_max_and_moments(projected, neighbours)
         else:
             top, moments = functions.edge_max(projected, neighbours), None
-        return _activate_top(self.norm, top, moments, sign, neighbours.numel())
+        return functions.activate(top, *_affine(self.norm, moments, neighbours.numel(), sign))
 
     def extra_repr(self) -> str:
         return f"{self.weight.shape[1] // 2}, {self.weight.shape[0]}, k={self.k}"
@@ -54,7 +53,11 @@ class TwoLayerEdgeConv(nn.Module):
         self.second_norm = nn.BatchNorm1d(out_channels)
 
     def forward(self, features: Tensor) -> Tensor:
-        neighbours, sign = knn(features, self.k), _sign(self.second_norm)
+        with full_precision(features.device):  # it sums its statistics in the type of its products
+            return self._forward(features.to(self.weight.dtype))
+
+    def _forward(self, features: Tensor) -> Tensor:
+        neighbours, sign = functions.knn(features, self.k), _sign(self.second_norm)
         projected, edges = _project(features, self.weight), neighbours.numel()
         moments = functions.edge_max_and_moments(projected, neighbours)[1] if self.norm.training else None
         scale, shift = _affine(self.norm, moments, edges)
@@ -63,7 +66,7 @@ class TwoLayerEdgeConv(nn.Module):
         target = torch.addcmul(shift, own, scale) - source
         weight, training = self.second_weight * sign[:, None], self.second_norm.training
         top, moments = edge_layer(source, target, neighbours, weight, training)
-        return _activate_top(self.second_norm, top, moments if training else None, sign, edges)
+        return functions.activate(top, *_affine(self.second_norm, moments if training else None, edges, sign))
 
 
 class Pointwise(nn.Linear):
@@ -96,6 +99,11 @@ def pool(features: Tensor) -> Tensor:
     return torch.cat([features.amax(1), features.mean(1)], 1)
 
 
+def full_precision(device: torch.device) -> torch.autocast:
+    """Exempts a block from `precision=bf16`."""
+    return torch.autocast(device.type, enabled=False)
+
+
 def scaled(channels: int, width: float) -> int:
     return max(1, round(channels * width))
 
@@ -107,41 +115,20 @@ def _new_weight(inputs: int, outputs: int) -> nn.Parameter:
 
 def _project(features: Tensor, weight: Tensor) -> Tensor:
     """[θ | φ] applied to each point: [P | R]."""
-    return functional.linear(features, torch.cat(weight.chunk(2, dim=1)))
+    return functional.linear(features, weight.unflatten(1, (2, -1)).transpose(0, 1).flatten(0, 1))
 
 
 def _sign(norm: nn.BatchNorm1d) -> Tensor:
     """−1 where γ < 0: the activation falls there, so the largest output comes from the smallest edge value."""
-    return 1 - 2 * (norm.weight < 0).to(norm.weight.dtype)
+    return torch.ones_like(norm.weight).masked_fill_(norm.weight < 0, -1)
 
 
-def _activate_top(norm: nn.BatchNorm1d, top: Tensor, moments: Tensor | None, sign: Tensor, edges: int) -> Tensor:
-    """BatchNorm and LeakyReLU, from the maxima and moments of edge values that were multiplied by `sign`."""
-    scale, shift = _affine(norm, None if moments is None else torch.stack([moments[0] * sign, moments[1]]), edges)
-    return functions.activate(top, scale * sign, shift)
-
-
-def _affine(norm: nn.BatchNorm1d, moments: Tensor | None, count: int) -> tuple[Tensor, Tensor]:
-    """BatchNorm's scale and shift: from the moments of this worker's `count` values, or else as in eval mode."""
+def _affine(
+    norm: nn.BatchNorm1d, moments: Tensor | None, count: int, sign: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """BatchNorm's scale and shift for values that were multiplied by `sign`: from the moments of this worker's
+    `count` values together with the other workers', or else as in eval mode."""
     if moments is None:
-        mean, variance = norm.get_buffer("running_mean"), norm.get_buffer("running_var")
-    else:
-        mean, variance = _batch_statistics(norm, moments, count)
-    scale = norm.weight * (variance + norm.eps).rsqrt()
-    return scale.to(norm.weight.dtype), (norm.bias - mean * scale).to(norm.weight.dtype)
-
-
-def _batch_statistics(norm: nn.BatchNorm1d, moments: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """The float64 mean and variance over all workers. Updates the running statistics."""
-    total, squares, counts = workers.summed(functional.pad(moments, (0, 0, 0, 1), value=count))
-    counts = counts.detach()
-    mean = total / counts
-    variance = (squares / counts - mean.square()).clamp(min=0)
-    with torch.no_grad():
-        seen = norm.get_buffer("num_batches_tracked").add_(1)
-        dtype = norm.weight.dtype
-        momentum = 1 / seen.to(dtype) if norm.momentum is None else norm.momentum
-        unbiased = variance * counts / (counts - 1).clamp(min=1)
-        norm.get_buffer("running_mean").lerp_(mean.to(dtype), momentum)
-        norm.get_buffer("running_var").lerp_(unbiased.to(dtype), momentum)
-    return mean, variance
+        return statistics.affine(norm, norm.get_buffer("running_mean"), norm.get_buffer("running_var"), sign)
+    totals = workers.summed(functional.pad(moments, (0, 0, 0, 1), value=count))
+    return backend_for(totals).batch_affine(norm, totals, sign)

@@ -17,6 +17,7 @@ class PretextNetwork(nn.Module):
         k = config.model.k
         c64, c128, c256, c512 = (scaled(channels, config.model.width) for channels in (64, 128, 256, 512))
         self.encoder = Encoder(config)
+        self.in_bf16 = config.precision == "bf16"
         with seeded(config.seed, "decoder"):
             if config.task == "segmentation":
                 self.tail = nn.Sequential(Pointwise(self.encoder.channels, c128))
@@ -29,8 +30,11 @@ class PretextNetwork(nn.Module):
             )
 
     def forward(self, original: Tensor, moved: Tensor) -> Tensor:
-        # Two passes, not one double batch: each has its own BatchNorm statistics.
-        return self.decoder(torch.cat([self.tail(self.encoder(clouds)) for clouds in (original, moved)], 2))
+        with torch.autocast(original.device.type, torch.bfloat16, self.in_bf16, cache_enabled=False):
+            # Two passes, not one double batch: each has its own BatchNorm statistics.
+            features = torch.cat([self.tail(self.encoder(clouds)) for clouds in (original, moved)], 2)
+            features = self.decoder[:-1](features)
+        return self.decoder[-1](features.to(original.dtype))
 
 
 def cloud_losses(prediction: Tensor, index: Tensor, parameters: Tensor) -> Tensor:

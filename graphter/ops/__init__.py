@@ -1,38 +1,59 @@
 """The operations that EdgeConv is made of, with one back end for each kind of device."""
 
 import os
+import shutil
+from functools import cache
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Protocol, cast
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from graphter.errors import InputError
 
-BACKENDS = ("torch", "numba")
+BACKENDS = ("torch", "numba", "triton")
 
 
 class Backend(Protocol):
-    """Edge (i, j) has the value `P_j − P_i + R_i`, where `projected` is [P | R] with shape (B, N, 2C)."""
+    """Edge (i, j) has the value `P_j − P_i + R_i`, where `projected` is [P | R] with shape (B, N, 2C).
 
-    def select_nearest(self, gram: Tensor, half_norms: Tensor, first_row: int, out: Tensor) -> None:
-        """Fill `out` (B, rows, k) with the columns that minimise `half_norms − gram`, own column included.
+    `sums` are each channel's sum and sum of squares: float64 (2, C).
+    """
 
-        `gram` (B, rows, N) holds the rows from `first_row` on, and may be overwritten.
-        """
+    def nearest(self, features: Tensor, k: int) -> Tensor:
+        """(B, N, C) → int32 (B, N, k)."""
 
     def gather_max(self, projected: Tensor, neighbours: Tensor) -> Tensor:
         """Each point's largest edge value (B, N, C). For inference: it keeps nothing for a backward pass."""
 
     def gather_reduce(self, projected: Tensor, neighbours: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The largest edge value, which neighbour gave it, and `Σ_j (P_j − P_i)`, each (B, N, C);
-        and the sum and the sum of squares over all edges (2, C), in float64."""
+        """The largest edge value and which neighbour gave it, each (B, N, C); whatever else the back end keeps
+        for its backward pass; and the sums of all edges."""
 
     def gather_reduce_backward(
-        self, projected: Tensor, neighbours: Tensor, argmax: Tensor, differences: Tensor, grad_top: Tensor, line: Tensor
+        self,
+        projected: Tensor,
+        neighbours: Tensor,
+        argmax: Tensor,
+        kept: Tensor,
+        sums: Tensor,
+        grad_top: Tensor,
+        grad_sums: Tensor,
     ) -> Tensor:
-        """The gradient of `projected`, when edge e has the gradient `grad_top·[e is the largest] +
-        offset + slope·(e − mean)` and `line` (3, C) is [offset, slope, mean]."""
+        """The gradient of `projected`."""
+
+    def moments(self, values: Tensor) -> Tensor:
+        """The sums of values of shape (rows, C)."""
+
+    def moments_backward(self, values: Tensor, sums: Tensor, grad_sums: Tensor) -> Tensor:
+        """The gradient of `values`."""
+
+    def batch_affine(self, norm: nn.BatchNorm1d, totals: Tensor, sign: Tensor | None) -> tuple[Tensor, Tensor]:
+        """BatchNorm's differentiable scale and shift, for values that have been multiplied by `sign`.
+
+        `totals` (3, C) holds their sums and their count. It updates the running statistics.
+        """
 
     def activate(self, values: Tensor, scale: Tensor, shift: Tensor, slope: float) -> Tensor:
         """`LeakyReLU(values·scale + shift)` for values of shape (rows, C)."""
@@ -43,20 +64,29 @@ class Backend(Protocol):
         """The gradients of `values`, `scale` and `shift`."""
 
 
-def backend_name(device: torch.device, dtype: torch.dtype) -> str:
-    """numba on a CPU and torch elsewhere, unless GRAPHTER_BACKEND names one."""
-    numba_fits = device.type == "cpu" and dtype in (torch.float32, torch.float64)
-    name = os.environ.get("GRAPHTER_BACKEND", "").lower() or ("numba" if numba_fits else "torch")
-    if name not in BACKENDS:
-        raise InputError(f"GRAPHTER_BACKEND={name} is not a back end. Unset it, or use torch or numba.")
-    if name == "numba" and not numba_fits:
-        raise InputError(f"GRAPHTER_BACKEND=numba cannot compute {dtype} on {device}. Unset it.")
+def backend_name(device: torch.device) -> str:
+    """The fastest back end that runs on `device`, unless GRAPHTER_BACKEND names another."""
+    usable = _usable(device)
+    name = os.environ.get("GRAPHTER_BACKEND", "").lower() or usable[0]
+    if name not in usable:
+        cause = f"cannot run on {device} here" if name in BACKENDS else "is not a back end"
+        raise InputError(f"GRAPHTER_BACKEND={name} {cause}. Unset it, or use {' or '.join(usable)}.")
     return name
 
 
 def backend_for(tensor: Tensor) -> Backend:
-    return cast(Backend, import_module(f"graphter.ops.{backend_name(tensor.device, tensor.dtype)}_backend"))
+    return cast(Backend, import_module(f"graphter.ops.{backend_name(tensor.device)}_backend"))
 
 
 def argmax_dtype(k: int) -> torch.dtype:
     return torch.uint8 if k <= 256 else torch.int32
+
+
+@cache
+def _usable(device: torch.device) -> tuple[str, ...]:
+    if device.type == "cpu":
+        return ("numba", "torch", "triton") if os.environ.get("TRITON_INTERPRET") == "1" else ("numba", "torch")
+    if device.type != "cuda" or torch.version.hip or torch.cuda.get_device_capability(device) < (8, 0):
+        return ("torch",)
+    has_compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")  # for Triton's launchers
+    return ("triton", "torch") if has_compiler and find_spec("triton") else ("torch",)

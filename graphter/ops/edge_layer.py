@@ -9,7 +9,8 @@ from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
 from graphter.ops import argmax_dtype
-from graphter.ops.functions import LEAKY_SLOPE, gradient_line
+from graphter.ops.functions import LEAKY_SLOPE
+from graphter.ops.statistics import gradient_line
 from graphter.ops.torch_backend import batch_rows, max_over_neighbours, point_blocks
 
 # Edge values held at once: what a CPU keeps in cache, and what keeps a GPU busy.
@@ -52,15 +53,14 @@ class _EdgeLayer(torch.autograd.Function):
             if with_moments:  # the input is normalised, so these need no centring
                 moments[0] += values.sum((0, 1))
                 moments[1] += values.square_().sum((0, 1))
-        ctx.save_for_backward(source, target, rows, weight, argmax)
-        ctx.mean = moments[0] / max(1, rows.numel())
+        ctx.save_for_backward(source, target, rows, weight, argmax, moments)
         return top, moments
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad_top: Tensor, grad_moments: Tensor) -> tuple[Tensor | None, ...]:
-        source, target, rows, weight, argmax = ctx.saved_tensors
-        offset, slope, mean = gradient_line(grad_moments, ctx.mean, weight.dtype)
+        source, target, rows, weight, argmax, moments = ctx.saved_tensors
+        offset, slope, mean = gradient_line(moments, grad_moments, rows.numel(), weight.dtype)
         # The line's slope folds into the weights, so recomputing the values gives their gradient at once.
         sloped, intercept = weight * slope[:, None], offset - slope * mean
         grad_source, grad_target, grad_weight = map(torch.zeros_like, (source, target, weight))

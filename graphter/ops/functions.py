@@ -1,4 +1,4 @@
-"""The back ends' operations as differentiable functions."""
+"""The back ends' operations as checked, differentiable functions."""
 
 from typing import Any
 
@@ -6,81 +6,78 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from graphter.ops import backend_for
+from graphter.errors import InputError
+from graphter.ops import backend_for, backend_name
 
 LEAKY_SLOPE = 0.2
+
+
+@torch.no_grad()
+def knn(features: Tensor, k: int) -> Tensor:
+    """(B, N, C) → int32 (B, N, k): each point and its k − 1 nearest, in no particular order.
+
+    Ties may break either way. The indices are valid even where the input holds NaN.
+    """
+    if k > features.shape[1]:
+        raise InputError(f"k={k} neighbours need clouds of at least {k} points, but these have {features.shape[1]}.")
+    return backend_for(features).nearest(_widened(features), k)
 
 
 def edge_max(projected: Tensor, neighbours: Tensor) -> Tensor:
     """The largest of each point's edge values `P_j − P_i + R_i`: [P | R] (B, N, 2C) → (B, N, C)."""
     if projected.requires_grad:
         return edge_max_and_moments(projected, neighbours)[0]
-    return backend_for(projected).gather_max(projected, neighbours)
+    return backend_for(projected).gather_max(_widened(projected), neighbours)
 
 
 def edge_max_and_moments(projected: Tensor, neighbours: Tensor) -> tuple[Tensor, Tensor]:
     """`edge_max`, and the sum and sum of squares of all edge values: float64 (2, C)."""
-    return _GatherReduce.apply(projected, neighbours)
+    return _GatherReduce.apply(_widened(projected), neighbours)
 
 
 def moments(values: Tensor) -> Tensor:
     """The sum and sum of squares of each channel: (…, C) → float64 (2, C)."""
-    return _Moments.apply(values.flatten(0, -2))
+    return _Moments.apply(_widened(values).flatten(0, -2))
 
 
 def activate(values: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
     """`LeakyReLU(values·scale + shift)`, with a scale and a shift for each channel of (…, C)."""
-    return _Activate.apply(values.flatten(0, -2), scale, shift).view(values.shape)
+    return _Activate.apply(_widened(values).flatten(0, -2), scale, shift).view(values.shape)
 
 
-def gradient_line(grad_moments: Tensor, mean: Tensor, dtype: torch.dtype) -> Tensor:
-    """A value v's gradient through the moments is offset + slope·(v − mean): return those three.
-
-    Taking the line through the mean leaves its large, cancelling terms in float64.
-    """
-    slope = 2 * grad_moments[1]
-    mean = mean.to(dtype)
-    return torch.stack([grad_moments[0] + slope * mean, slope, mean]).to(dtype)
+def _widened(values: Tensor) -> Tensor:
+    """All back ends compute in float32 at least. Only Triton's kernels widen bfloat16 as they read it."""
+    if values.element_size() > 2 or (values.dtype == torch.bfloat16 and backend_name(values.device) == "triton"):
+        return values
+    return values.float()
 
 
 class _GatherReduce(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, projected: Tensor, neighbours: Tensor) -> tuple[Tensor, Tensor]:
         ctx.backend = backend_for(projected)
-        top, argmax, differences, sums = ctx.backend.gather_reduce(projected, neighbours)
-        ctx.save_for_backward(projected, neighbours, argmax, differences)
-        ctx.mean = sums[0] / max(1, neighbours.numel())
+        top, argmax, kept, sums = ctx.backend.gather_reduce(projected, neighbours)
+        ctx.save_for_backward(projected, neighbours, argmax, kept, sums)
         return top, sums
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, grad_top: Tensor, grad_moments: Tensor) -> tuple[Tensor, None]:
-        line = gradient_line(grad_moments, ctx.mean, grad_top.dtype)
-        return ctx.backend.gather_reduce_backward(*ctx.saved_tensors, grad_top, line), None
+    def backward(ctx: Any, grad_top: Tensor, grad_sums: Tensor) -> tuple[Tensor, None]:
+        return ctx.backend.gather_reduce_backward(*ctx.saved_tensors, grad_top, grad_sums), None
 
 
 class _Moments(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, values: Tensor) -> Tensor:
-        count = len(values)
-        ctx.mean = values.sum(0) / max(1, count)
-        ctx.save_for_backward(values)
-        centred = values - ctx.mean
-        return uncentre(centred.sum(0), centred.square_().sum(0), ctx.mean, count)
+        ctx.backend = backend_for(values)
+        sums = ctx.backend.moments(values)
+        ctx.save_for_backward(values, sums)
+        return sums
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, grad_moments: Tensor) -> Tensor:
-        (values,) = ctx.saved_tensors
-        offset, slope, mean = gradient_line(grad_moments, ctx.mean, values.dtype)
-        grad = values - mean
-        return torch.addcmul(offset, grad, slope, out=grad)
-
-
-def uncentre(total: Tensor, squares: Tensor, centre: Tensor, count: int) -> Tensor:
-    """The float64 moments of `count` values, from those of the values minus `centre`."""
-    total, squares, centre = total.double(), squares.double(), centre.double()
-    return torch.stack([total + count * centre, squares + centre * (2 * total + count * centre)])
+    def backward(ctx: Any, grad_sums: Tensor) -> Tensor:
+        return ctx.backend.moments_backward(*ctx.saved_tensors, grad_sums)
 
 
 class _Activate(torch.autograd.Function):

@@ -1,18 +1,22 @@
 """`graphter.ops.Backend` for CPUs: allocates the results, and hands the tensors to compiled kernels."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numba
 import torch
 from torch import Tensor
 
-from graphter.ops import argmax_dtype, numba_edges, numba_select
+from graphter.ops import argmax_dtype, numba_edges, numba_select, statistics
+from graphter.ops.blocked_knn import nearest_in_blocks
 
 _ROWS_PER_TASK = 256
 
+moments, moments_backward, batch_affine = statistics.moments, statistics.moments_backward, statistics.batch_affine
 
-def select_nearest(gram: Tensor, half_norms: Tensor, first_row: int, out: Tensor) -> None:
-    _launch(numba_select.select_nearest, gram, half_norms, first_row, out)
+
+def nearest(features: Tensor, k: int) -> Tensor:
+    return nearest_in_blocks(features, k, partial(_launch, numba_select.select_nearest))
 
 
 def gather_max(projected: Tensor, neighbours: Tensor) -> Tensor:
@@ -30,9 +34,16 @@ def gather_reduce(projected: Tensor, neighbours: Tensor) -> tuple[Tensor, Tensor
 
 
 def gather_reduce_backward(
-    projected: Tensor, neighbours: Tensor, argmax: Tensor, differences: Tensor, grad_top: Tensor, line: Tensor
+    projected: Tensor,
+    neighbours: Tensor,
+    argmax: Tensor,
+    differences: Tensor,
+    sums: Tensor,
+    grad_top: Tensor,
+    grad_sums: Tensor,
 ) -> Tensor:
     grad = projected.new_empty(projected.shape)
+    line = statistics.gradient_line(sums, grad_sums, neighbours.numel(), projected.dtype)
     kernel = numba_edges.gather_reduce_backward
     _launch(kernel, projected, neighbours, argmax, differences, grad_top, line, grad)
     return grad

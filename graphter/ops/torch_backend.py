@@ -4,15 +4,21 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from graphter.ops import argmax_dtype
-from graphter.ops.functions import uncentre
+from graphter.ops import argmax_dtype, statistics
+from graphter.ops.blocked_knn import nearest_in_blocks
 
 # Gathered edge values held at once.
 _CPU_BLOCK = 1 << 19
 _GPU_BLOCK = 1 << 25
 
+moments, moments_backward, batch_affine = statistics.moments, statistics.moments_backward, statistics.batch_affine
 
-def select_nearest(gram: Tensor, half_norms: Tensor, first_row: int, out: Tensor) -> None:
+
+def nearest(features: Tensor, k: int) -> Tensor:
+    return nearest_in_blocks(features, k, _select_nearest)
+
+
+def _select_nearest(gram: Tensor, half_norms: Tensor, first_row: int, out: Tensor) -> None:
     closeness = gram.sub_(half_norms[:, None]).nan_to_num_(nan=-torch.inf)
     closeness.diagonal(first_row, 1, 2).fill_(torch.inf)
     out.copy_(closeness.topk(out.shape[2], sorted=False).indices)
@@ -42,18 +48,24 @@ def gather_reduce(projected: Tensor, neighbours: Tensor) -> tuple[Tensor, Tensor
     target -= centre
     edge_sums = torch.add(gathered, target, alpha=k)
     squares = (_in_degree(rows, source) * source).mul_(source).addcmul_(target, edge_sums + gathered)
-    sums = uncentre(edge_sums.sum(0), squares.sum(0), centre, rows.numel())
+    sums = statistics.uncentre(edge_sums.sum(0), squares.sum(0), centre, rows.numel())
     differences = gathered.sub_(source, alpha=k)
     return _by_cloud(top, neighbours), _by_cloud(argmax, neighbours), _by_cloud(differences, neighbours), sums
 
 
 def gather_reduce_backward(
-    projected: Tensor, neighbours: Tensor, argmax: Tensor, differences: Tensor, grad_top: Tensor, line: Tensor
+    projected: Tensor,
+    neighbours: Tensor,
+    argmax: Tensor,
+    differences: Tensor,
+    sums: Tensor,
+    grad_top: Tensor,
+    grad_sums: Tensor,
 ) -> Tensor:
     source, target = _split(projected)
     rows = batch_rows(neighbours)
     k = rows.shape[1]
-    offset, slope, mean = line
+    offset, slope, mean = statistics.gradient_line(sums, grad_sums, rows.numel(), source.dtype)
     grad_top = grad_top.flatten(0, 1)
     # What point i adds to the gradient of each of its edges.
     shared = torch.addcmul(offset, target.sub_(mean), slope)

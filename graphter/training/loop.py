@@ -8,19 +8,20 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from graphter import workers
 from graphter.errors import DivergedError, Interrupted
 from graphter.history import Row, write_history
-from graphter.randomness import BatchNoise, generator
 from graphter.reporter import Reporter
 from graphter.storage import Format
 from graphter.tensor_files import read_tensors, write_tensors
 from graphter.training.schedule import Schedule
+from graphter.training.step import Losses, Step
 
 STATE_FILE = "state.pt"
 SAVE_INTERVAL_SECONDS = 60.0
+_GPU_STEPS_AT_ONCE = 16  # looking at a loss makes the host wait for the GPU
 _STATE = Format("graphter.state", 1)
 
 
@@ -36,23 +37,23 @@ class _Position:
 class Training:
     """Fits `network`, resuming from the state in `folder`. Only the leader touches the folder.
 
-    `losses` maps this worker's shape indices and noise to a loss for each shape; there may be none.
-    `measure` adds metrics to each epoch's row.
+    `measure` adds metrics to each epoch's row. `Step` explains `losses` and `on_device`.
     """
 
     def __init__(
         self,
         network: nn.Module,
-        losses: Callable[[Tensor, BatchNoise], Tensor],
+        losses: Losses,
         measure: Callable[[], Row],
         schedule: Schedule,
         folder: Path,
         reporter: Reporter,
+        on_device: bool = False,
     ) -> None:
-        self._network, self._losses, self._measure = network, losses, measure
+        self._network, self._measure = network, measure
         self._schedule, self._folder, self._reporter = schedule, folder, reporter
-        self._parameters = list(network.parameters())
-        self._optimizer = schedule.make_optimizer(self._parameters)
+        self._step = Step(network, losses, schedule, on_device)
+        self._optimizer = self._step.optimizer
         self._position = _Position()
         self._saved_at = time.monotonic()
         if state := workers.from_leader(self._read_state):
@@ -70,17 +71,20 @@ class Training:
     def _run_epoch(self) -> None:
         schedule, position = self._schedule, self._position
         epoch = len(position.history)
-        batches = schedule.batches(epoch)
+        batches = schedule.batches(epoch, self._step.index_device)
+        steps_at_once = _GPU_STEPS_AT_ONCE if self._step.device.type == "cuda" else 1
         self._network.train()
         while position.step < len(batches):
             started = time.monotonic()
-            for group in self._optimizer.param_groups:
-                group["lr"] = schedule.learning_rate(epoch, position.step / len(batches))
-            loss_sum, stop, save = self._step(batches[position.step], epoch, position.step)
-            if not math.isfinite(loss_sum):
+            steps = range(position.step, min(len(batches), position.step + steps_at_once))
+            loss_sums = [self._step(batches[step], epoch, step, len(batches)).clone() for step in steps]
+            save_is_due = time.monotonic() - self._saved_at >= SAVE_INTERVAL_SECONDS
+            stop, save = workers.any_of(self._step.device, self._reporter.should_stop(), save_is_due)
+            for loss_sum in torch.stack(loss_sums).tolist():
+                position.loss_sum += loss_sum
+            if not math.isfinite(position.loss_sum):
                 raise self._diverged()
-            position.step += 1
-            position.loss_sum += loss_sum
+            position.step = steps.stop
             position.seconds += time.monotonic() - started
             done = epoch * len(batches) + position.step
             self._reporter.progress(schedule.stage, done, schedule.epochs * len(batches))
@@ -103,27 +107,8 @@ class Training:
         self._save()
         self._reporter.epoch(row)
 
-    def _step(self, batch: Tensor, epoch: int, step: int) -> tuple[float, bool, bool]:
-        """Returns the batch's summed loss, and whether any worker asks to stop, or to save."""
-        schedule, share = self._schedule, workers.share(len(batch))
-        stream = generator(self._parameters[0].device, schedule.seed, schedule.stage, epoch, step)
-        self._optimizer.zero_grad()
-        loss_sum = self._losses(batch[share], BatchNoise(stream, len(batch), share)).sum()
-        (loss_sum / len(batch)).backward()
-
-        save_is_due = time.monotonic() - self._saved_at >= SAVE_INTERVAL_SECONDS
-        news = torch.cat([loss_sum.detach()[None], loss_sum.new_tensor([self._reporter.should_stop(), save_is_due])])
-        if workers.count() > 1:
-            parts = [news, *(parameter.grad for parameter in self._parameters if parameter.grad is not None)]
-            totals = workers.summed(torch.cat([part.flatten() for part in parts]))
-            for part, total in zip(parts, totals.split([part.numel() for part in parts]), strict=True):
-                part.copy_(total.view_as(part))
-        self._optimizer.step()
-        total_loss, stop, save = news.tolist()
-        return total_loss, stop > 0, save > 0
-
     def _save(self) -> None:
-        if not all(weights.isfinite().all() for weights in self._network.state_dict().values()):
+        if not torch.cat([weights.flatten() for weights in self._network.state_dict().values()]).isfinite().all():
             raise self._diverged()
         workers.from_leader(self._write_state)
         self._saved_at = time.monotonic()

@@ -9,6 +9,7 @@ from torch import Tensor
 from graphter import transforms, workers
 from graphter.config import Config, ConfigLike, load_config
 from graphter.data.dataset import Dataset
+from graphter.evaluation.cache import spare_bytes
 from graphter.evaluation.features import recalibrated
 from graphter.models.encoder import Pretraining
 from graphter.models.files import ENCODER_FILE, dtype_of, load_encoder, save_encoder
@@ -18,6 +19,7 @@ from graphter.reporter import Reporter
 from graphter.training import run_folder
 from graphter.training.loop import Training
 from graphter.training.schedule import Schedule
+from graphter.training.step import Losses
 
 _PROBE_ONLY = ("probe.kind", "probe.c", "probe.epochs", "probe.batch_size", "probe.lr", "probe.label_fraction")
 
@@ -50,13 +52,11 @@ def run_pretraining(
     network = PretextNetwork(config, transforms.KINDS[config.transform.kind].parameters).to(device, dtype)
     guess_loss = transforms.guess_loss(config.transform)
 
-    def losses(indices: Tensor, noise: BatchNoise) -> Tensor:
-        original = clouds[indices].to(device, dtype)
-        moved = transforms.transform(original, config.transform, config.model.k, noise)
-        return cloud_losses(network(original, moved.points), moved.which, moved.parameters)
-
+    on_device = device.type == "cuda" and clouds.nbytes <= spare_bytes(device)
+    losses = pretext_losses(network, clouds.to(device) if on_device else clouds)
     schedule = Schedule(stage="pretrain", seed=config.seed, shapes=len(clouds), **config.pretrain.model_dump())
-    history = Training(network, losses, lambda: {"guess_loss": guess_loss}, schedule, folder, reporter).run(until)
+    measured = {"guess_loss": guess_loss}
+    history = Training(network, losses, lambda: measured, schedule, folder, reporter, on_device).run(until)
 
     path, encoder = folder / ENCODER_FILE, network.encoder
     encoder.pretraining = Pretraining(len(history), data.fingerprint, config.data.val_fraction)
@@ -64,3 +64,14 @@ def run_pretraining(
         finished = recalibrated(encoder, clouds, reporter) if config.probe.recalibrate else encoder
         workers.from_leader(lambda: save_encoder(finished, path))
     return PretrainResult(path, len(history), history[-1]["loss"], guess_loss)
+
+
+def pretext_losses(network: PretextNetwork, clouds: Tensor) -> Losses:
+    config, weights = network.encoder.config, next(network.parameters())
+
+    def losses(indices: Tensor, noise: BatchNoise) -> Tensor:
+        original = clouds[indices].to(weights)
+        moved = transforms.transform(original, config.transform, config.model.k, noise)
+        return cloud_losses(network(original, moved.points), moved.which, moved.parameters)
+
+    return losses

@@ -22,10 +22,10 @@ class Schedule:
     weight_decay: float
     allow_single: bool = True  # if not, a last batch of one shape joins the batch before it
 
-    def batches(self, epoch: int) -> list[Tensor]:
+    def batches(self, epoch: int, device: torch.device | str = "cpu") -> list[Tensor]:
         """Every shape exactly once, in batches that all workers share."""
         order = torch.randperm(self.shapes, generator=generator("cpu", self.seed, self.stage, "order", epoch))
-        batches = list(order.split(self.batch_size))
+        batches = list(order.to(device).split(self.batch_size))
         if not self.allow_single and len(batches[-1]) == 1:
             batches[-2:] = [torch.cat(batches[-2:])]
         return batches

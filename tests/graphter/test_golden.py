@@ -15,8 +15,11 @@ pytestmark = pytest.mark.usefixtures("backend", "edges_at_once")
 
 
 @pytest.fixture(params=[1 << 30, 7 * 20 * 64], ids=["whole batch", "7 points"])
-def edges_at_once(request, monkeypatch):
-    monkeypatch.setattr(edge_layer, "CPU_BLOCK", request.param)
+def edges_at_once(request, monkeypatch, backend):
+    if backend == "triton" and not torch.cuda.is_available():
+        pytest.skip("too slow for Triton's interpreter")
+    for name in ("CPU_BLOCK", "GPU_BLOCK"):
+        monkeypatch.setattr(edge_layer, name, request.param)
 
 
 @pytest.fixture(params=["classification", "segmentation"])
@@ -27,7 +30,7 @@ def task(request):
 @pytest.fixture
 def golden(reference, task):
     with np.load(reference / "golden" / f"{task}.npz") as arrays:
-        return {name: torch.from_numpy(array) for name, array in arrays.items()}
+        return {name: torch.tensor(array) for name, array in arrays.items()}
 
 
 def test_features_and_head(reference, task, golden):

@@ -1,0 +1,56 @@
+"""One optimiser step over all workers. It never waits for a GPU."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from graphter import workers
+from graphter.randomness import BatchNoise, derive_seed
+from graphter.training.replay import Outputs, Replayed
+from graphter.training.schedule import Schedule
+
+Losses = Callable[[Tensor, BatchNoise], Tensor]
+
+
+class Step:
+    """`losses` maps this worker's shape indices and noise to a loss for each shape; there may be none.
+
+    With `on_device`, its data and the indices are on the network's device, and it needs nothing from the host.
+    """
+
+    def __init__(self, network: nn.Module, losses: Losses, schedule: Schedule, on_device: bool) -> None:
+        self._losses, self._schedule = losses, schedule
+        self._parameters = list(network.parameters())
+        self.device = self._parameters[0].device
+        self.index_device = self.device if on_device else torch.device("cpu")
+        self.optimizer = schedule.make_optimizer(self._parameters)
+        self._generator = torch.Generator(self.device)
+        replays = self.index_device.type == "cuda" and workers.count() == 1
+        self._work = Replayed(self._differentiate, self._generator) if replays else self._differentiate
+
+    def __call__(self, batch: Tensor, epoch: int, step: int, steps: int) -> Tensor:
+        """Returns the batch's summed loss, which holds only until the next step."""
+        loss_sum, *gradients = self.differentiate(batch, epoch, step)
+        for parameter, gradient in zip(self._parameters, gradients, strict=True):
+            parameter.grad = gradient
+        for group in self.optimizer.param_groups:
+            group["lr"] = self._schedule.learning_rate(epoch, step / steps)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return loss_sum
+
+    def differentiate(self, batch: Tensor, epoch: int, step: int) -> Outputs:
+        """The forward and backward pass alone: the summed loss, then each parameter's gradient."""
+        self._generator.manual_seed(derive_seed(self._schedule.seed, self._schedule.stage, epoch, step))
+        return self._work(batch)
+
+    def _differentiate(self, batch: Tensor) -> Outputs:
+        share = workers.share(len(batch))
+        loss_sum = self._losses(batch[share], BatchNoise(self._generator, len(batch), share)).sum()
+        gradients = torch.autograd.grad(loss_sum / len(batch), self._parameters)
+        parts = [loss_sum.detach(), *(gradient.contiguous() for gradient in gradients)]
+        if workers.count() == 1:
+            return tuple(parts)
+        totals = workers.summed(torch.cat([part.flatten() for part in parts])).split([part.numel() for part in parts])
+        return tuple(total.view_as(part).clone() for total, part in zip(totals, parts, strict=True))

@@ -1,0 +1,89 @@
+"""Training on a real GPU, and compiling for GPUs that are not there."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import graphter
+from graphter.data.dataset import Dataset
+from graphter.errors import Interrupted
+from graphter.history import read_history
+from graphter.models.pretext import PretextNetwork
+from graphter.ops.functions import knn
+from graphter.training import pretraining
+from graphter.training.schedule import Schedule
+from graphter.training.step import Step
+from tests.graphter.test_ops import assert_nearest
+from tests.graphter.test_training import StopAfter
+from tests.helpers import TINY, assert_same_weights
+
+# 21 steps an epoch: more than the host runs ahead, with a smaller last batch.
+SMALL = {**TINY, "device": "cuda", "data.limit": 163, "data.points": 96, "model.width": 0.25, "pretrain.epochs": 3}
+
+
+@pytest.mark.slow
+def test_the_kernels_compile_for_ampere_and_hopper():
+    pytest.importorskip("triton")
+    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    subprocess.run([sys.executable, "-m", "tests.graphter.compile_kernels", "80", "90"], env=environment, check=True)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(("points", "channels", "k"), [(1024, 3, 20), (1000, 64, 40), (333, 200, 7)])
+def test_knn_at_full_size(points, channels, k, dtype):
+    with torch.device("cuda"):
+        torch.manual_seed(0)
+        cloud = torch.randn(2, points, channels).to(dtype)
+        assert_nearest(cloud, knn(cloud, k), k, tolerance=1e-5 * channels)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "changes",
+    [{}, {"precision": "bf16"}, {"transform.kind": "lowpass", "transform.sampling": "local"}],
+    ids=["float32", "bf16", "lowpass"],
+)
+def test_replayed_resumed_and_plain_steps_give_the_same_bits(tmp_path, monkeypatch, changes):
+    config = {**SMALL, **changes}
+    graphter.pretrain(config, tmp_path / "whole")
+    for looks in (1, 2):
+        with pytest.raises(Interrupted):
+            graphter.pretrain(config, tmp_path / "pieces", StopAfter(looks))
+    graphter.pretrain(config, tmp_path / "pieces")
+    monkeypatch.setattr(pretraining, "spare_bytes", lambda device: 0)  # so the data stays on the host
+    graphter.pretrain(config, tmp_path / "plain")
+    for other in ("pieces", "plain"):
+        assert_same_weights(tmp_path / "whole/state.pt", tmp_path / other / "state.pt", 0)
+        assert read_history(tmp_path / other)[-1]["loss"] == read_history(tmp_path / "whole")[-1]["loss"]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("task", ["classification", "segmentation"])
+def test_a_step_never_waits_for_the_gpu(task):
+    config = graphter.load_config(SMALL, {"task": task})
+    network = PretextNetwork(config, 6).cuda()
+    schedule = Schedule(stage="pretrain", seed=0, shapes=8, **config.pretrain.model_dump())
+    step = Step(network, pretraining.pretext_losses(network, torch.rand(8, 96, 3).cuda()), schedule, on_device=True)
+    batch = torch.arange(8).cuda()
+    first = [step(batch, 0, 0, 1).item() for _ in range(2)][0]
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        losses = [step(batch, 0, 0, 1).clone() for _ in range(20)]
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert losses[-1] < first
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("task", ["classification", "segmentation"])
+@pytest.mark.parametrize("kind", ["linear", "head", "finetune"])
+def test_a_model_from_a_gpu_answers_alike_on_the_cpu(tmp_path, task, kind):
+    encoder = graphter.pretrain({**SMALL, "task": task, "pretrain.epochs": 1}, tmp_path / "run").encoder
+    result = graphter.probe(encoder, {"probe.kind": kind, "device": "cuda"}, tmp_path / "probe", test=True)
+    model = graphter.load_model(result.model).double()
+    points, labels, _ = Dataset(model.config.data).sample("val", 10)
+    torch.testing.assert_close(model(points, labels), model.cuda()(points.cuda(), labels).cpu())
