@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from graphter import settings
 from graphter.settings import Section, Tree
+from graphter.storage import locate
 
 SYNTHETIC = "synthetic"
 OPTIMIZER_DEFAULTS = {"adamw": {"lr": 0.003, "weight_decay": 0.01}, "sgd": {"lr": 0.1, "weight_decay": 1e-4}}
@@ -30,9 +31,9 @@ class DataConfig(Section):
     @classmethod
     def _absolute(cls, source: Any) -> Any:
         """Saved settings and cluster workers are read from other folders."""
-        if not isinstance(source, str | PathLike) or "://" in str(source):
+        if not isinstance(source, str | PathLike):
             return source
-        return SYNTHETIC if str(source).lower() == SYNTHETIC else str(Path(source).expanduser().absolute())
+        return SYNTHETIC if str(source).lower() == SYNTHETIC else str(locate(source, "data.source"))
 
 
 class TransformConfig(Section):

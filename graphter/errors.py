@@ -8,6 +8,10 @@ class InputError(ValueError):
     """A setting or a file is wrong. The message names it, the cause and the fix. Commands exit with 2."""
 
 
+class UnreachableError(InputError, OSError):
+    """Storage or data cannot be reached from this machine. A sweep does not blame the trial for it."""
+
+
 class RunError(RuntimeError):
     """The input was accepted, but the work failed. Commands exit with 1."""
 
@@ -18,6 +22,14 @@ class RunError(RuntimeError):
 
 class DivergedError(RunError):
     """Training produced NaN or infinity."""
+
+
+class GpuMemoryError(RunError):
+    """The settings need more memory than the GPU has."""
+
+
+class PeerLostError(RunError):
+    """Another worker of the group went away."""
 
 
 class Interrupted(KeyboardInterrupt):

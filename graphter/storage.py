@@ -11,18 +11,54 @@ from typing import Any, NamedTuple
 from filelock import FileLock, Timeout
 
 from graphter.errors import InputError
+from graphter.s3 import S3Path
+
+Location = Path | S3Path
+_PARTIAL = ".partial"
 
 
-def write_atomically(path: Path, content: str | bytes | memoryview) -> None:
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+def locate(place: "str | os.PathLike[str] | S3Path", setting: str) -> Location:
+    """An absolute path, or an object in S3. `setting` names it in messages."""
+    if isinstance(place, S3Path):
+        return place
+    return S3Path.parse(str(place), setting) if "://" in str(place) else Path(place).expanduser().absolute()
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "graphter"
+
+
+def entries(folder: Location) -> list[Location]:
+    """What `folder` holds, by name. Nothing if it does not exist."""
+    try:
+        return sorted(folder.iterdir(), key=lambda entry: entry.name)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def write_atomically(path: Location, content: str | bytes | memoryview) -> None:
+    content = content.encode() if isinstance(content, str) else content
+    if isinstance(path, S3Path):
+        path.write_bytes(content)
+        return
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{_PARTIAL}")
     try:
         with partial.open("wb") as stream:
-            stream.write(content.encode() if isinstance(content, str) else content)
+            stream.write(content)
             stream.flush()
             os.fsync(stream.fileno())
         partial.replace(path)
+    except OSError as error:  # a failed write names no file
+        raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         partial.unlink(missing_ok=True)
+
+
+def remove_partial_files(folder: Location) -> None:
+    """Those that a killed process left. Only the folder's one writer may call this."""
+    if isinstance(folder, Path):
+        for partial in folder.glob(f".*{_PARTIAL}"):
+            partial.unlink(missing_ok=True)
 
 
 class Format(NamedTuple):
@@ -32,7 +68,7 @@ class Format(NamedTuple):
     def stamp(self, content: Mapping[str, Any]) -> dict[str, Any]:
         return {"format": self.name, "version": self.version, **content}
 
-    def check(self, stored: Any, path: Path) -> dict[str, Any]:
+    def check(self, stored: Any, path: Location) -> dict[str, Any]:
         """What `stamp` was given, once the stamp is found to be this format's."""
         if not isinstance(stored, dict) or stored.get("format") != self.name:
             raise InputError(f"{path} is not a {self.name} file. Check the path.")
@@ -43,10 +79,10 @@ class Format(NamedTuple):
             )
         return {key: value for key, value in stored.items() if key not in ("format", "version")}
 
-    def write_json(self, path: Path, content: Mapping[str, Any]) -> None:
+    def write_json(self, path: Location, content: Mapping[str, Any]) -> None:
         write_atomically(path, json.dumps(self.stamp(content), indent=2, allow_nan=False) + "\n")
 
-    def read_json(self, path: Path) -> dict[str, Any]:
+    def read_json(self, path: Location) -> dict[str, Any]:
         try:
             stored = json.loads(path.read_bytes())
         except ValueError as error:
@@ -59,22 +95,10 @@ def exclusive(folder: Path) -> Iterator[None]:
     """Create `folder` and keep other processes out of it. A dead process keeps nobody out."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        held = _lock(folder).acquire(timeout=2)
+        held = FileLock(folder / ".lock").acquire(timeout=2)
     except Timeout:
         raise InputError(f"{folder} is in use by another process. Wait for it, or use another folder.") from None
     except OSError as error:
         raise InputError(f"Cannot write to the folder {folder}: {error.strerror}. Use another.") from None
     with held:
         yield
-
-
-def in_use(folder: Path) -> bool:
-    try:
-        with _lock(folder).acquire(timeout=0):
-            return False
-    except OSError as error:  # a read-only copy cannot be locked, and is not in use
-        return isinstance(error, Timeout)
-
-
-def _lock(folder: Path) -> FileLock:
-    return FileLock(folder / ".lock")

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch import distributed as dist
 
-from graphter.errors import InputError
+from graphter.errors import InputError, PeerLostError
 
 T = TypeVar("T")
 
@@ -54,8 +54,16 @@ def gathered(tensor: Tensor) -> Tensor:
     parts[rank()] = tensor.contiguous()
     for source, part in enumerate(parts):
         if len(part):
-            dist.broadcast(part, source)
+            _together(dist.broadcast, part, source)
     return torch.cat(parts)
+
+
+def from_each(value: T) -> list[T]:
+    """Every worker's `value`, in order of rank."""
+    values = [value] * count()
+    if count() > 1:
+        _together(dist.all_gather_object, values, value)
+    return values
 
 
 def from_leader(work: Callable[[], T]) -> T:
@@ -71,7 +79,7 @@ def from_leader(work: Callable[[], T]) -> T:
             outcome[0] = work()
         except Exception as error:
             outcome[1] = error
-    dist.broadcast_object_list(outcome)
+    _together(dist.broadcast_object_list, outcome)
     if outcome[1] is not None:
         raise outcome[1]
     return outcome[0]
@@ -109,11 +117,20 @@ def torchrun_group(device: str) -> Iterator[None]:
         dist.destroy_process_group()
 
 
+def _together(collective: Callable[..., object], *arguments: object) -> None:
+    try:
+        collective(*arguments)
+    except torch.OutOfMemoryError:
+        raise
+    except RuntimeError as error:  # gloo has no class of its own for a broken connection
+        raise PeerLostError(f"Lost the connection to another worker: {error}") from error
+
+
 class _Sum(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, tensor: Tensor) -> Tensor:
         total = tensor.clone(memory_format=torch.contiguous_format)
-        dist.all_reduce(total)
+        _together(dist.all_reduce, total)
         return total
 
     @staticmethod

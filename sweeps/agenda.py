@@ -7,13 +7,16 @@ from sweeps.proposals import propose
 from sweeps.records import Sweep, Trial
 
 
-def next_trial(sweep: Sweep, under_way: Collection[str] = ()) -> Trial | None:
-    """An unfinished trial, else a new one, else the winner's baseline. `under_way` holds the keys being run."""
+def next_trial(sweep: Sweep, under_way: Collection[str] = (), in_time: bool = True) -> Trial | None:
+    """An unfinished trial, else a new one, else the winner's baseline. `under_way` holds the keys being run.
+
+    Once the sweep is no longer `in_time`, the only new trial is its very first.
+    """
     trials = sweep.trials()
     for trial in trials:
         if trial.state == "running" and trial.key not in under_way:
             return trial
-    params = propose(sweep.spec, trials)
+    params = propose(sweep.spec, trials) if in_time or not trials else None
     if params is not None:
         number = 1 + max((trial.number or 0 for trial in trials), default=-1)
         return Trial(number=number, params=params, started=time.time())

@@ -10,9 +10,11 @@ from rich.console import Console
 
 from graphter import settings
 from graphter.cli.output import AsJson, console, exit_codes, new_app, show
-from graphter.errors import InputError, RunError
-from sweeps import ray_session, ui
-from sweeps.records import Sweep
+from graphter.errors import RunError
+from graphter.storage import Location, locate
+from sweeps import mirror, ray_session, ui
+from sweeps.background import repeating
+from sweeps.records import Sweep, sweeps_in
 from sweeps.spec import DEFAULT_PRESET, load_spec, preset_names
 from sweeps.summary import print_best, print_trials, summarise
 from sweeps.tracking_store import Store
@@ -20,9 +22,11 @@ from sweeps.tracking_store import Store
 app = new_app("Hyperparameter sweeps of graphter on Ray, tracked in MLflow.")
 
 Storage = Annotated[
-    str | None, typer.Option(metavar="DIR", help="The folder that holds the sweeps.  [default: ./runs]")
+    str | None,
+    typer.Option(metavar="DIR_OR_URI", help="The folder or s3:// URI that holds the sweeps.  [default: ./runs]"),
 ]
 Name = Annotated[str | None, typer.Argument(metavar="[NAME]", help="By default, the sweep that was run last.")]
+_UI_REFRESH_SECONDS = 30.0
 _SPEC_HELP = (
     f"A YAML file or a preset ({', '.join(preset_names())}), then settings such as search.trials=32. "
     f"By default, {DEFAULT_PRESET}."
@@ -39,11 +43,7 @@ def run(
     """Run a sweep. The same command continues it, and a larger search.trials extends it."""
     with exit_codes(as_json):
         spec = load_spec(*settings.split_arguments(arguments))
-        if ray_session.in_job() and not Path(storage or "").is_absolute() and "://" not in (storage or ""):
-            raise InputError(
-                "A Ray job runs in a temporary folder, where results would be lost. "
-                "Give --storage the absolute path of a folder that every node shares."
-            )
+        ray_session.require_lasting_storage(storage)
         folder = _folder(storage)
         from sweeps.driver import run_sweep
 
@@ -86,23 +86,54 @@ def open_ui(
 
     with exit_codes(as_json):
         folder = _folder(storage)
-        sweep, store = Sweep.find(folder, name), Store.existing(folder)
+        chosen, store = Sweep.find(folder, name), Store.existing(folder)
+        if store.folder is not None:
+            ui.check_port(port)
+            console(sys.stderr).print("Starting MLflow. Ctrl-C stops it.")
+        sweeps = [Sweep.open(path) for path in sweeps_in(folder)]
+        synced = {sweep.path: mirror.sync(sweep, store) for sweep in sweeps}
+        page = ui.runs_page(synced[chosen.path]["experiment_id"])
         if store.folder is None:  # a server, which has its own UI
-            announce(store.public_uri.rstrip("/") + ui.refresh(folder, sweep, store))
+            announce(store.public_uri.rstrip("/") + page)
             return
-        ui.check_port(port)
-        console(sys.stderr).print("Starting MLflow. Ctrl-C stops it.")
-        page, log = ui.refresh(folder, sweep, store), store.folder / "mlflow.log"
-        with suppress(KeyboardInterrupt), ui.serving(store, port, log) as (address, server):
+
+        def follow_live_sweeps() -> None:
+            for sweep in sweeps:
+                if synced[sweep.path]["active"]:
+                    with suppress(RunError):
+                        synced[sweep.path] = mirror.sync(sweep, store)
+
+        log = store.folder / "mlflow.log"
+        with (
+            suppress(KeyboardInterrupt),
+            ui.serving(store, port, log) as (address, server),
+            repeating(follow_live_sweeps, _UI_REFRESH_SECONDS),
+        ):
             announce(address + page)
             server.wait()
             raise RunError(f"The MLflow server stopped. See {log}.")
 
 
-def _folder(storage: str | None) -> Path:
-    if storage and "://" in storage:
-        raise InputError("--storage is an address, and only folders can hold sweeps. Give a local or shared folder.")
-    return Path(storage or "runs").expanduser().resolve()
+@app.command()
+def sync(name: Name = None, storage: Storage = None, as_json: AsJson = False) -> None:
+    """Fill in what MLflow is missing of a sweep, without training. Doing so twice adds nothing."""
+    with exit_codes(as_json):
+        folder = _folder(storage)
+        sweep, store = Sweep.find(folder, name), Store.existing(folder)
+        result = {**mirror.sync(sweep, store), "tracking_uri": store.public_uri}
+
+    def for_people(output: Console) -> None:
+        state = "is being kept up to date by its driver" if result["left_to_driver"] else "is up to date"
+        output.print(f"Sweep {result['name']} {state} in {store.public_uri}")
+        if result["model_uri"]:
+            output.print(f"Model: {result['model_uri']}")
+
+    show(result, as_json, for_people)
+
+
+def _folder(storage: str | None) -> Location:
+    place = locate(storage or "runs", "--storage")
+    return place.resolve() if isinstance(place, Path) else place
 
 
 def _show_everything(summary: dict[str, Any], as_json: bool) -> None:

@@ -1,77 +1,91 @@
 """`graphter-sweep run`: check the spec, start or join Ray, work through the agenda, and register the winner."""
 
-import os
+import math
 import signal
-import sys
+import time
+import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import contextmanager, suppress
 
 from rich.console import Console
 
-from graphter.cli.output import console
-from graphter.storage import exclusive
+from graphter.storage import Location
 from sweeps import agenda, preflight, ray_session
-from sweeps.monitor import Tracking, following
-from sweeps.placement import place
+from sweeps.background import repeating
+from sweeps.claim import claimed
+from sweeps.mirror import Mirror
+from sweeps.monitor import following
+from sweeps.ray_log import chatter_to
 from sweeps.records import Sweep
 from sweeps.spec import Spec
 from sweeps.tracking_store import Store
 
+_TRACKING_SECONDS = _CLOCK_SECONDS = 10.0
 
-def run_sweep(spec: Spec, storage: Path, retry_failed: bool) -> Sweep:
+
+def run_sweep(spec: Spec, storage: Location, retry_failed: bool) -> Sweep:
+    _interrupt_on_signals()
     found = preflight.inspect(spec)
-    with exclusive(storage / spec.name):
+    store = Store.of(storage, local=not ray_session.joins_cluster())
+    with claimed(storage / spec.name, store.identity) as claim:
         sweep = Sweep.begin(storage / spec.name, spec, *found)
         if retry_failed:
             agenda.reopen_failed(sweep)
-        with _chatter_to(sweep.log) as output:
-            tracking = Tracking(sweep, Store.of(storage, local=not ray_session.joins_cluster()), output)
+        with chatter_to(sweep.log) as output:
+            mirror = Mirror(sweep, store, output)
             try:
-                if agenda.next_trial(sweep):
-                    _work(sweep, tracking, output)
-            except KeyboardInterrupt:
-                tracking.update(active=False)
+                if agenda.next_trial(sweep, in_time=_seconds_left(sweep) > 0):
+                    _work(sweep, claim, mirror, output)
+            except BaseException:
+                traceback.print_exc()  # into the log
+                mirror.close(register=False)
                 raise
-            tracking.update(active=False, register=True)
+            mirror.close(register=True)
+            if _seconds_left(sweep) <= 0 and (left := agenda.trials_left(sweep)):
+                output.print(f"search.time_budget is spent, with {left} trials untried. A larger one goes on.")
     return sweep
 
 
-def _work(sweep: Sweep, tracking: Tracking, output: Console) -> None:
+def _work(sweep: Sweep, claim: Location, mirror: Mirror, output: Console) -> None:
     private = not ray_session.joins_cluster()
     output.print(f"{'Starting' if private else 'Joining'} Ray. Its log is {sweep.log}")
-    with ray_session.connected() as nodes:
-        from sweeps.search import run_search
+    with ray_session.connected():
+        from sweeps import capacity, node_check, search
 
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, signal.default_int_handler)  # after ray.init, which installs its own
+        _interrupt_on_signals()  # again: ray.init installs its own
         left = agenda.trials_left(sweep)
-        placement = place(sweep.spec, nodes, left)
-        if private:
-            placement.require_fit(nodes)
-        elif not placement.fits:
-            output.print(f"No room yet for a trial ({placement}). Waiting for the cluster to grow.")
+        placement = capacity.room_for(sweep.spec, left, private, output)
+        if not private:
+            node_check.check_nodes(sweep, claim, placement, output)
         output.print(
             f"Sweep {sweep.spec.name}: {left} of {sweep.spec.trial_limit} trials to go, "
             f"{placement.concurrent_trials} at a time, each on {placement}."
         )
-        with following(sweep, tracking, output):
-            run_search(sweep, placement, private)
+        with _clocked(sweep), following(sweep, output), repeating(mirror.update, _TRACKING_SECONDS):
+            search.run_search(sweep, placement, time.monotonic() + _seconds_left(sweep))
+
+
+def _seconds_left(sweep: Sweep) -> float:
+    budget = sweep.spec.search and sweep.spec.search.time_budget
+    return budget - sweep.seconds_spent() if budget else math.inf
 
 
 @contextmanager
-def _chatter_to(log: Path) -> Iterator[Console]:
-    """Send all that this process and its children print to `log`. Yields a console on the real stderr."""
-    streams = (sys.stdout, sys.stderr)
-    originals = [os.dup(descriptor) for descriptor in (1, 2)]
-    with log.open("a") as sink, os.fdopen(os.dup(2), "w") as terminal:
-        for stream, descriptor in zip(streams, (1, 2), strict=True):
-            stream.flush()
-            os.dup2(sink.fileno(), descriptor)
-        try:
-            yield console(terminal)
-        finally:
-            for stream, descriptor, original in zip(streams, (1, 2), originals, strict=True):
-                stream.flush()
-                os.dup2(original, descriptor)
-                os.close(original)
+def _clocked(sweep: Sweep) -> Iterator[None]:
+    """Add the time in this block to the sweep's, also if the driver is killed."""
+    origin = time.monotonic() - sweep.seconds_spent()
+
+    def record() -> None:
+        sweep.write_seconds_spent(time.monotonic() - origin)
+
+    try:
+        with repeating(record, _CLOCK_SECONDS):
+            yield
+    finally:
+        with suppress(OSError):
+            record()
+
+
+def _interrupt_on_signals() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)

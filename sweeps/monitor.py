@@ -1,78 +1,58 @@
-"""Following a running sweep from its records: progress for the user, and copies for MLflow."""
+"""Following a running sweep from its records: a line for each piece of news, and bars on a terminal."""
 
-import threading
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from pathlib import Path
 
 from rich.console import Console
 from rich.progress import TaskID
 
 from graphter.cli.progress import progress_bars
 from graphter.history import read_history
+from sweeps.background import repeating
 from sweeps.records import Sweep, Trial
 from sweeps.summary import setting
-from sweeps.tracking_store import Store, without_credentials
 
-if TYPE_CHECKING:
-    from sweeps.tracking import Tracker
-
-_PROGRESS_SECONDS, _TRACKING_SECONDS = 1.0, 10.0
-
-
-class Tracking:
-    """MLflow holds only a copy, so its failures are reported and never end a sweep."""
-
-    def __init__(self, sweep: Sweep, store: Store, output: Console) -> None:
-        self._sweep, self._store, self._output = sweep, store, output
-        self._tracker: Tracker | None = None
-        self._failing = False
-
-    def update(self, active: bool = True, register: bool = False) -> None:
-        from sweeps.tracking import Tracker  # MLflow takes seconds to import
-
-        try:
-            self._tracker = self._tracker or Tracker(self._sweep, self._store)
-            self._tracker.sync(active)
-            if register:
-                self._tracker.register_best()
-            self._failing = False
-        except Exception as error:
-            if not self._failing or not active:
-                reason = without_credentials(str(error)).strip().partition("\n")[0][:200]
-                self._output.print(
-                    f"MLflow at {self._store.public_uri} is not up to date: {reason}\n"
-                    "The sweep's folder has everything, and the same command fills MLflow in later."
-                )
-            self._tracker, self._failing = None, True  # a call may have half worked, so look afresh
+_LOOK_SECONDS, _LOOK_SECONDS_IN_S3 = 1.0, 5.0
+_SIGN_OF_LIFE_SECONDS = 300.0  # in a log, which has no bars
 
 
 @contextmanager
-def following(sweep: Sweep, tracking: Tracking, output: Console) -> Iterator[None]:
-    """Print each trial's news, show bars on a terminal, and keep MLflow current, all beside the training."""
+def following(sweep: Sweep, output: Console) -> Iterator[None]:
     seen = {trial.key: trial for trial in sweep.trials() if trial.state != "running"}
     tasks: dict[str, TaskID] = {}
     epochs = sweep.probe_epochs[-1] * sweep.spec.repeats
     bars = progress_bars(output)
     overall = bars.add_task("trials", total=sweep.spec.trial_limit)
 
+    quiet_since = time.monotonic()
+
+    def epochs_done(trial: Trial) -> int:
+        return sum(len(read_history(folder)) for folder in sweep.repeat_folders(trial))
+
     def look() -> None:
+        nonlocal quiet_since
         trials = sweep.trials()
-        bars.update(overall, completed=sum(trial.state != "running" for trial in trials))
-        for trial in [*trials, sweep.baseline(sweep.best(trials))]:
-            if trial is None:
-                continue
+        for trial in filter(None, [*trials, sweep.baseline(sweep.best(trials))]):
             for line in _news(seen.get(trial.key), trial, sweep.spec.metric):
                 output.print(f"{trial.title}: {line}")
             seen[trial.key] = trial
-            if trial.state == "running" and trial.number is not None and not sweep.spec.encoder:
-                if trial.key not in tasks:
-                    tasks[trial.key] = bars.add_task(f"{trial.title}, epochs", total=epochs)
-                bars.update(tasks[trial.key], completed=sum(map(len, map(read_history, sweep.repeat_folders(trial)))))
-            elif trial.key in tasks:
-                bars.remove_task(tasks.pop(trial.key))
+        training = {trial.key: trial for trial in trials if trial.state == "running" and not sweep.spec.encoder}
+        if output.is_terminal:
+            bars.update(overall, completed=sum(trial.state != "running" for trial in trials))
+            for key in tasks.keys() - training.keys():
+                bars.remove_task(tasks.pop(key))
+            for key, trial in training.items():
+                if key not in tasks:
+                    tasks[key] = bars.add_task(f"{trial.title}, epochs", total=epochs)
+                bars.update(tasks[key], completed=epochs_done(trial))
+        elif time.monotonic() - quiet_since >= _SIGN_OF_LIFE_SECONDS:
+            quiet_since = time.monotonic()
+            for trial in training.values():
+                output.print(f"{trial.title}: {epochs_done(trial)} of {epochs} epochs")
 
-    with bars, _repeating(look, _PROGRESS_SECONDS), _repeating(tracking.update, _TRACKING_SECONDS):
+    with bars, repeating(look, _LOOK_SECONDS if isinstance(sweep.path, Path) else _LOOK_SECONDS_IN_S3):
         yield
     look()
 
@@ -85,20 +65,3 @@ def _news(before: Trial | None, trial: Trial, metric: str) -> Iterator[str]:
         yield (f"{metric} {score.metrics[metric]:.2%}" + (f" at epoch {score.epoch}" if score.epoch else "") + ending)
     if trial.state == "failed" and before != trial:
         yield f"failed. {trial.error}"
-
-
-@contextmanager
-def _repeating(work: Callable[[], None], seconds: float) -> Iterator[None]:
-    stop = threading.Event()
-
-    def repeat() -> None:
-        while not stop.wait(seconds):
-            work()
-
-    thread = threading.Thread(target=repeat, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()

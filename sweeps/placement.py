@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from graphter.errors import InputError
 from sweeps.spec import Spec
 
 Node = Mapping[str, float]  # Ray's resources of one machine, such as {"CPU": 8, "GPU": 1}
@@ -22,13 +21,10 @@ class Placement:
         each = f"{self.cpus:g} CPU" + (f" and {self.gpus:g} GPU" if self.gpus else "")
         return each if self.workers == 1 else f"{self.workers} workers of {each}"
 
-    def require_fit(self, nodes: Sequence[Node]) -> None:
-        if not self.fits:
-            cpus, gpus = (sum(node.get(kind, 0) for node in nodes) for kind in ("CPU", "GPU"))
-            raise InputError(
-                f"A trial needs {self}, and this machine has {cpus:g} CPU and {gpus:g} GPU. "
-                "Lower resources.workers, .cpus_per_worker or .gpus_per_worker, or use device=auto."
-            )
+    @property
+    def bundle(self) -> dict[str, float]:
+        """One worker's resources, as Ray names them."""
+        return {"CPU": self.cpus} | ({"GPU": self.gpus} if self.gpus else {})
 
 
 def place(spec: Spec, nodes: Sequence[Node], trials_left: int) -> Placement:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from sweeps.placement import Node
+from graphter.errors import InputError
 
 _OBJECT_STORE_BYTES = 256 << 20  # trials exchange files, not Ray objects
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
@@ -19,17 +19,30 @@ def in_job() -> bool:
     return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
 
 
+def require_lasting_storage(storage: str | None) -> None:
+    """A job's current folder is a temporary copy, which Ray deletes."""
+    if not in_job() or "://" in (storage or ""):
+        return
+    folder = Path(storage or "").expanduser()
+    if not folder.is_absolute() or "runtime_resources" in folder.resolve().parts:
+        raise InputError(
+            "A Ray job runs in a temporary folder, where results would be lost. "
+            "Give --storage the absolute path of a folder that every node shares, or s3://BUCKET/FOLDER."
+        )
+
+
 def joins_cluster() -> bool:
     return in_job() or os.environ.get("RAY_ADDRESS", "local") not in ("", "local")
 
 
 @contextmanager
-def connected() -> Iterator[list[Node]]:
-    """Yields the resources of the nodes that are up. Ray must not have been imported before."""
+def connected() -> Iterator[None]:
+    """Ray must not have been imported before."""
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     os.environ.update(
         TUNE_DISABLE_SIGINT_HANDLER="1",  # the records are always current, so there is nothing to wait for
         TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1",
+        TUNE_GLOBAL_CHECKPOINT_S="1e9",  # nothing reads Tune's own state, which grows with every trial
         RAY_CHDIR_TO_TRIAL_DIR="0",
         RAY_COLOR_PREFIX="0",
     )
@@ -47,12 +60,23 @@ def connected() -> Iterator[list[Node]]:
     with tempfile.TemporaryDirectory(prefix="graphter-ray-") as private_home:
         try:
             if joins_cluster():
-                ray.init(address=os.environ.get("RAY_ADDRESS") or "auto")
+                _join()
             else:
                 _start_private(Path(private_home))
-            yield [node["Resources"] for node in ray.nodes() if node["Alive"]]
+            yield
         finally:
             ray.shutdown()
+
+
+def _join() -> None:
+    import ray
+
+    try:
+        ray.init(address=os.environ.get("RAY_ADDRESS") or "auto")
+    except (ConnectionError, ray.exceptions.AuthenticationError) as error:
+        raise InputError(f"Cannot join the Ray cluster: {error} Check RAY_ADDRESS and its token.") from None
+    if in_job():  # a second node on this machine would unpack the job's folder anew, from under this process
+        os.chdir(tempfile.gettempdir())
 
 
 def _start_private(private_home: Path) -> None:

@@ -11,6 +11,7 @@ from graphter import settings
 from graphter.config import AnyCase, Config, Count, Positive, load_config, moved_count
 from graphter.errors import InputError
 from graphter.settings import Section, Tree
+from graphter.storage import locate
 from sweeps import space
 from sweeps.space import Params, Space
 
@@ -18,6 +19,7 @@ PRESETS = Path(__file__).parent / "presets"
 DEFAULT_PRESET = "quickstart"
 DEFAULT_TRIALS = 16
 MAX_TRIALS = 10_000
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 # What trials may be ranked by. The first is the default.
 METRICS = {
     "classification": ("val/accuracy", "val/class_accuracy"),
@@ -33,6 +35,18 @@ class Search(Section):
     grace_steps: Annotated[int, Field(ge=0)] = 500
     metric: Annotated[str, AnyCase] | None = None
     repeats: Annotated[int, Field(ge=1, le=100)] = 1
+    time_budget: Positive | None = None  # in seconds
+
+    @field_validator("time_budget", mode="before")
+    @classmethod
+    def _in_seconds(cls, given: Any) -> Any:
+        if not isinstance(given, str):
+            return given
+        term = r"(\d+(?:\.\d+)?) *([dhms]|days?|hours?|min(?:ute)?s?|sec(?:ond)?s?) *"
+        text = given.lower().strip() + ("s" if re.fullmatch(r"[\d. ]+", given) else "")
+        if not re.fullmatch(f"(?:{term})+", text):
+            raise ValueError(f"search.time_budget={given} is not a duration. Write it like 90s, 45m, 1h30m or 2d.")
+        return sum(float(number) * _SECONDS[unit[0]] for number, unit in re.findall(term, text))
 
 
 class Resources(Section):
@@ -130,7 +144,7 @@ def load_spec(source: str | None, overrides: Tree) -> Spec:
         own["search"] = {**own["search"], "space": space.read_space(own["search"].get("space"), tree)}
     sections = settings.validated(_SweepSections, own)
     if sections.encoder:
-        sections = sections.model_copy(update={"encoder": str(Path(sections.encoder).expanduser().absolute())})
+        sections = sections.model_copy(update={"encoder": str(locate(sections.encoder, "encoder"))})
     spec = Spec(**dict(sections), fixed=_fixed_settings(sections, tree))
     _check(spec)
     return spec

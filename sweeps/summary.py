@@ -11,8 +11,8 @@ from rich.console import Console
 from graphter.cli.output import table
 from graphter.history import read_history
 from graphter.settings import spelled
-from graphter.storage import in_use
 from sweeps import paper
+from sweeps.claim import live_claim
 from sweeps.records import Sweep, Trial
 from sweeps.space import Params
 
@@ -25,7 +25,7 @@ def summarise(sweep: Sweep) -> dict[str, Any]:
     summary: dict[str, Any] = {
         "name": sweep.spec.name,
         "folder": sweep.path,
-        "active": in_use(sweep.path),
+        "active": live_claim(sweep.path) is not None,
         "metric": sweep.spec.metric,
         "repeats": sweep.spec.repeats,
         "trials": [_describe(sweep, trial) for trial in trials],

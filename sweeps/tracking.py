@@ -5,6 +5,7 @@ import json
 import os
 import re
 import tempfile
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -45,10 +46,13 @@ class Tracker:
         mlflow.set_tracking_uri(store.uri)  # the registry looks models up through the global setting
         with store.writing():
             self._client = MlflowClient(store.uri, store.uri)
+            store.follow_move()
             self.experiment_id = self._experiment()
         self._runs: dict[str, str] = {}  # a trial's key, or "" for the sweep → its run's id
         self._synced: dict[str, str | None] = {}  # the same keys → a digest of what that run holds
         self._deleted: set[str] = set()
+        self._settled: dict[str, float | None] = {}  # finished trials that are up to date → when they ended
+        self._logged: dict[str, set[tuple[str, int]]] = {}  # the others → the metrics and epochs in their runs
 
     def sync(self, active: bool) -> None:
         """Bring the runs up to date. `active` tells whether a driver is working on the sweep."""
@@ -58,6 +62,8 @@ class Tracker:
                 self._find_runs()
             self._sync_parent(trials, active)
             for trial in trials:
+                if trial.ended and self._settled.get(trial.key) == trial.ended:
+                    continue
                 state = "interrupted" if trial.state == "running" and not active else trial.state
                 tags = {"mlflow.parentRunId": self._runs[""], "state": state, "folder": str(sweep.folder(trial))}
                 self._sync_run(
@@ -68,12 +74,15 @@ class Tracker:
                     points=self._curves(trial),
                     tags=tags | ({"error": trial.error} if trial.error else {}),
                 )
+                if trial.ended:
+                    self._settled[trial.key] = trial.ended
+                    self._logged.pop(trial.key, None)
 
-    def register_best(self) -> None:
+    def register_best(self) -> Registration | None:
         """Register the best encoder, unless it is already. Call it after `sync`."""
         best = self._sweep.best(self._sweep.trials())
         if best is None:
-            return
+            return None
         with self._store.writing():
             if not self._client.search_registered_models(f"name = '{self._name}'"):
                 self._client.create_registered_model(self._name)
@@ -82,7 +91,15 @@ class Tracker:
             version = versions[0] if versions else self._new_version(best, origin)
             uri = f"models:/{self._name}" + (f"@{_ALIAS}" if self._take_alias(version) else f"/{version.version}")
         registration = Registration(trial=best.number or 0, model_uri=uri, tracking_uri=self._store.public_uri)
-        self._sweep.write_registration(registration)
+        # The sweep's record names a server rather than one person's own copy. A read-only sweep keeps what it has.
+        recorded = self._sweep.registration()
+        outranked = (
+            recorded and not recorded.tracking_uri.startswith("sqlite:") and self._store.uri.startswith("sqlite:")
+        )
+        if recorded != registration and not (outranked and recorded and recorded.trial == registration.trial):
+            with suppress(OSError):
+                self._sweep.write_registration(registration)
+        return registration
 
     def _experiment(self) -> str:
         experiment = self._client.get_experiment_by_name(self._name)
@@ -101,8 +118,14 @@ class Tracker:
             found += page
             if not (token := page.token):
                 break
-        for run in found:
+        # A call that timed out may have made a second, empty run.
+        for run in sorted(found, key=lambda run: "graphter.synced" not in run.data.tags):
             key = run.data.tags.get("graphter.trial", "")
+            if key in self._runs:
+                if run.info.lifecycle_stage != "deleted":
+                    self._client.set_terminated(run.info.run_id, "KILLED")
+                    self._client.delete_run(run.info.run_id)
+                continue
             self._runs[key], self._synced[key] = run.info.run_id, run.data.tags.get("graphter.synced")
             if run.info.lifecycle_stage == "deleted":
                 self._deleted.add(key)
@@ -125,7 +148,7 @@ class Tracker:
             for name, value in trial.metrics.items()
             if name.startswith(_MEASURED)
         ]
-        search = spec.search.model_dump(exclude={"space", "trials"}) if spec.search else {}
+        search = spec.search.model_dump(exclude={"space", "trials", "time_budget"}) if spec.search else {}
         space = spec.model_dump(exclude_none=True).get("search", {}).get("space", {})
         params = {
             **spec.fixed,
@@ -170,6 +193,12 @@ class Tracker:
             self._runs[key] = client.create_run(self.experiment_id, _ms(started), identity, name).info.run_id
         run_id = self._runs[key]
         held = client.get_run(run_id).data
+        if key:  # an epoch that is repeated after a damaged checkpoint has a new time, but is not a new point
+            if key not in self._logged:
+                histories = (client.get_metric_history(run_id, metric) for metric in held.metrics)
+                self._logged[key] = {(point.key, point.step) for history in histories for point in history}
+            points = [point for point in points if (_metric_name(point[0]), point[3]) not in self._logged[key]]
+            self._logged[key] |= {(_metric_name(metric), step) for metric, _, _, step in points}
         client.log_batch(
             run_id,
             # With the record's own time, MLflow recognises a point that it has already.
@@ -192,12 +221,20 @@ class Tracker:
         client, sweep = self._client, self._sweep
         run_id = None if best.key in self._deleted else self._runs[best.key]
         score = best.metrics[sweep.spec.metric]
-        model = client.create_logged_model(self.experiment_id, "encoder", run_id)
+        # An upload that was cut off is finished, not begun again.
+        earlier = client.search_logged_models([self.experiment_id], f"tags.origin = '{origin}'")
+        model = (
+            earlier[0]
+            if earlier
+            else client.create_logged_model(self.experiment_id, "encoder", run_id, {"origin": origin})
+        )
         with tempfile.TemporaryDirectory() as folder:
-            _save_model(sweep.folder(best) / ENCODER_FILE, Path(folder, "model"))
+            Path(folder, ENCODER_FILE).write_bytes((sweep.folder(best) / ENCODER_FILE).read_bytes())
+            _save_model(Path(folder, ENCODER_FILE), Path(folder, "model"))
             client.log_model_artifacts(model.model_id, str(Path(folder, "model")))
         client.finalize_logged_model(model.model_id, LoggedModelStatus.READY)
-        if run_id:
+        outputs = run_id and client.get_run(run_id).outputs
+        if run_id and not (outputs and outputs.model_outputs):
             client.log_outputs(run_id, [LoggedModelOutput(model.model_id, best.scores[-1].epoch)])
         return client.create_model_version(
             self._name,

@@ -1,9 +1,14 @@
 """One trial, as each of its workers runs it: pretrain to a rung, probe, and go on unless pruned."""
 
+import gc
+import os
+import socket
 import statistics
 import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import lru_cache, partial
-from pathlib import Path
+from typing import Any
 
 import torch
 from scipy.special import stdtrit
@@ -11,35 +16,60 @@ from scipy.special import stdtrit
 from graphter import workers
 from graphter.config import Config, DataConfig
 from graphter.data.dataset import Dataset
-from graphter.errors import RunError
+from graphter.errors import GpuMemoryError, InputError, UnreachableError
 from graphter.models.files import ENCODER_FILE, load_encoder, save_encoder
 from graphter.reporter import Reporter
+from graphter.storage import Location
+from graphter.training.checkpoints import drop_previous_state
 from graphter.training.pretraining import run_pretraining
 from graphter.training.probing import ProbeResult, run_probe
 from sweeps.pruning import should_prune
 from sweeps.records import Score, Sweep, Trial
 
 Metrics = dict[str, float]
+_CUDA_CONTEXT_BYTES = 1 << 30  # what a process takes beside its tensors
 
 
-def run_trial(sweep: Sweep, key: str, cpus: float, has_gpu: bool) -> None:
-    """Take the trial from wherever it stands to its end. Only the leader writes its record."""
+def run_trial(sweep: Sweep, key: str, cpus: float, gpus: float, seat: Mapping[str, Any] | None = None) -> None:
+    """Take the trial from wherever it stands to its end. Only the leader writes its record.
+
+    `cpus` and `gpus` are this worker's share, and `seat` says where it runs.
+    """
     torch.set_num_threads(max(1, int(cpus)))
     trial = workers.from_leader(lambda: sweep.read(key))
     config = sweep.spec.config(trial.params)
-    if not has_gpu:  # it may see GPUs that Ray gave to others
+    if not gpus:  # it may see GPUs that Ray gave to others
         config = config.model_copy(update={"device": "cpu"})
-    data = _dataset(config.data)
-    if data.fingerprint != sweep.inputs["data"]:
-        raise RunError(f"{config.data.source} is not the data that this sweep began with. Restore it.")
+    device = workers.pick_device(config.device)
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu"
+    seats = workers.from_each({**(seat or {}), "pid": os.getpid(), "threads": torch.get_num_threads(), "device": name})
+    workers.from_leader(lambda: sweep.record_start(trial, seats))
+    data = _dataset(config.data, sweep.inputs["data"])
 
-    while trial.state == "running":
-        epoch = 0 if trial.number is None else sweep.probe_epochs[len(trial.scores)]
-        repeats = [
-            _measure(sweep, trial, config.model_copy(update={"seed": config.seed + repeat}), data, folder, epoch)
-            for repeat, folder in enumerate(sweep.repeat_folders(trial))
-        ]
-        trial = workers.from_leader(partial(_record, sweep, trial, mean_score(epoch, repeats)))
+    with _share_of_gpu(device, gpus):
+        while trial.state == "running":
+            epoch = 0 if trial.number is None else sweep.probe_epochs[len(trial.scores)]
+            repeats = [
+                _measure(sweep, trial, config.model_copy(update={"seed": config.seed + repeat}), data, folder, epoch)
+                for repeat, folder in enumerate(sweep.repeat_folders(trial))
+            ]
+            trial = workers.from_leader(partial(_record, sweep, trial, mean_score(epoch, repeats)))
+
+
+@contextmanager
+def _share_of_gpu(device: torch.device, share: float) -> Iterator[None]:
+    """Ray only counts shares. Holding a trial to its own keeps it from making its neighbours fail."""
+    if device.type == "cuda":
+        gc.collect()  # a failed trial's tensors may live on in its traceback
+        torch.cuda.empty_cache()
+        total = torch.cuda.get_device_properties(device).total_memory
+        overhead = _CUDA_CONTEXT_BYTES / total if share < 1 else 0
+        torch.cuda.set_per_process_memory_fraction(max(share / 2, share - overhead), device)
+    try:
+        yield
+    except GpuMemoryError as error:
+        more = "resources.gpus_per_worker" if share < 1 else "resources.workers"
+        raise GpuMemoryError(f"{error} Or raise {more}, and add --retry-failed.") from error
 
 
 def mean_score(epoch: int, repeats: list[Metrics]) -> Score:
@@ -58,15 +88,21 @@ def mean_score(epoch: int, repeats: list[Metrics]) -> Score:
 
 
 @lru_cache(maxsize=1)
-def _dataset(config: DataConfig) -> Dataset:
-    """A reused actor reads the data once."""
-    return Dataset(config)
+def _dataset(config: DataConfig, fingerprint: str) -> Dataset:
+    """A reused actor reads the data once. The driver has read it too, so a fault here is this node's."""
+    try:
+        data = Dataset(config)
+        if data.fingerprint != fingerprint:
+            raise InputError(f"{config.source} is not the data that this sweep began with. Restore it.")
+    except InputError as error:
+        raise UnreachableError(f"On {socket.gethostname()}: {error}") from None
+    return data
 
 
-def _measure(sweep: Sweep, trial: Trial, config: Config, data: Dataset, folder: Path, epoch: int) -> Metrics:
+def _measure(sweep: Sweep, trial: Trial, config: Config, data: Dataset, folder: Location, epoch: int) -> Metrics:
     """One seed's metrics after `epoch` epochs of pretraining."""
 
-    def probe(path: Path | None, out: Path) -> ProbeResult:
+    def probe(path: Location | str | None, out: Location) -> ProbeResult:
         encoder = workers.from_leader(lambda: load_encoder(path, config.model.k)) if path else None
         test = sweep.spec.paper is not None and sweep.is_last(trial, epoch)
         return run_probe(encoder, config, data, out, Reporter(), test)
@@ -74,7 +110,7 @@ def _measure(sweep: Sweep, trial: Trial, config: Config, data: Dataset, folder: 
     if trial.number is None:
         return probe(None, folder).metrics
     if sweep.spec.encoder:
-        probed = probe(Path(sweep.spec.encoder), folder)
+        probed = probe(sweep.spec.encoder, folder)
         # The copy that was scored becomes the trial's encoder.
         workers.from_leader(lambda: save_encoder(load_encoder(probed.model), folder / ENCODER_FILE))
         return probed.metrics
@@ -85,9 +121,13 @@ def _measure(sweep: Sweep, trial: Trial, config: Config, data: Dataset, folder: 
 
 def _record(sweep: Sweep, trial: Trial, score: Score) -> Trial:
     """The score and the decision go in one write, so that a resumed trial never skips a decision."""
+    if (stored := sweep.read(trial.key)) != trial:  # this worker was cut off, and its successor got here first
+        return stored
     trial = trial.model_copy(update={"scores": (*trial.scores, score)})
     if sweep.is_last(trial, score.epoch):
         trial = trial.finished("complete")
     elif should_prune(trial, sweep.trials(), sweep.spec.metric):
         trial = trial.finished("pruned")
+        for folder in sweep.repeat_folders(trial):
+            drop_previous_state(folder)
     return sweep.write(trial)

@@ -11,28 +11,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from graphter.errors import InputError, RunError
-from graphter.storage import in_use
-from sweeps.records import Sweep, sweeps_in
-from sweeps.tracking_store import Store, without_credentials
+from sweeps.tracking_store import Store
 
 _HOST = "127.0.0.1"
 
 
-def refresh(storage: Path, chosen: Sweep, store: Store) -> str:
-    """Rebuild MLflow from the sweeps that no driver is looking after. Returns the page of the chosen one."""
-    from sweeps.tracking import Tracker
-
-    try:
-        for path in sweeps_in(storage):
-            if not in_use(path):
-                tracker = Tracker(Sweep.open(path), store)
-                tracker.sync(active=False)
-                tracker.register_best()
-        return f"/#/experiments/{Tracker(chosen, store).experiment_id}/runs?workflowType=machine_learning"
-    except InputError:
-        raise
-    except Exception as error:
-        raise RunError(f"MLflow at {store.public_uri} failed: {without_credentials(str(error))[:300]}") from None
+def runs_page(experiment_id: str) -> str:
+    return f"/#/experiments/{experiment_id}/runs?workflowType=machine_learning"
 
 
 def check_port(port: int) -> None:

@@ -9,8 +9,8 @@ from tests.helpers import write_hdf5_set
 HAS_GPU = torch.cuda.is_available()
 if not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"
-os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
-for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS", "GRAPHTER_BACKEND"):
+os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", AWS_EC2_METADATA_DISABLED="true")
+for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS", "GRAPHTER_BACKEND", "AWS_PROFILE", "AWS_ENDPOINT_URL_S3"):
     os.environ.pop(name, None)
 
 
@@ -45,8 +45,14 @@ def backend(request, monkeypatch):
         yield name
 
 
-def pytest_collection_modifyitems(items):
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="also run the exhaustive tests")
+
+
+def pytest_collection_modifyitems(config, items):
     for item in items:
+        if item.get_closest_marker("exhaustive") and not config.getoption("--all"):
+            item.add_marker(pytest.mark.skip(reason="needs --all"))
         if item.get_closest_marker("gpu") and not HAS_GPU:
             item.add_marker(pytest.mark.skip(reason="no GPU"))
 

@@ -25,8 +25,8 @@ def arguments(settings):
     return [f"{key}={value}" for key, value in settings.items()]
 
 
-def start(module, *words, **options):
-    command = [sys.executable, "-m", module, *map(str, words)]
+def start(module, *words, prefix=(), **options):
+    command = [*prefix, sys.executable, "-m", module, *map(str, words)]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
 
 

@@ -40,5 +40,5 @@ def test_a_sweep_continues_from_the_middle_of_an_epoch(stored, tmp_path):
     spec = make_spec(tmp_path, {"model.k": {"low": 3, "high": 5}}, overrides, trials=2)
     sweep = Sweep.begin(folder / "tiny", spec, *preflight.inspect(spec))
     key = agenda.next_trial(sweep).key
-    run_trial(sweep, key, torch.get_num_threads(), has_gpu=False)
+    run_trial(sweep, key, torch.get_num_threads(), gpus=0)
     assert sweep.read(key).metrics == pytest.approx(expected["resumed_trial"], rel=1e-5)

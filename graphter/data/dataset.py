@@ -9,12 +9,14 @@ import torch
 from torch import Tensor
 
 from graphter.config import SYNTHETIC, DataConfig
+from graphter.data.download import local_copy
 from graphter.data.hdf5 import Hdf5Source
 from graphter.data.source import SPLITS, Source
 from graphter.data.splits import hold_out, share_of_each_class, stratified
 from graphter.data.synthetic import SyntheticSource
 from graphter.errors import InputError
 from graphter.randomness import derive_seed
+from graphter.storage import locate
 
 MAX_POINTS_IN_A_SPLIT = 1_000_000_000
 
@@ -34,11 +36,12 @@ def open_source(name: str) -> Source:
     if name == SYNTHETIC:
         return SyntheticSource()
     fix = "Give a folder in the HDF5 layout of ModelNet40 or ShapeNet-Part, or `synthetic`."
-    if "://" in name:  # not repeated in the message: an address may hold a password
-        raise InputError(f"data.source is an address, and only local folders can be read. {fix}")
-    if not Path(name).is_dir():
-        raise InputError(f"data.source: {name} {'is a file' if Path(name).exists() else 'does not exist'}. {fix}")
-    return Hdf5Source(Path(name))
+    folder = locate(name, "data.source")
+    if not isinstance(folder, Path):
+        return Hdf5Source(local_copy(folder))
+    if not folder.is_dir():
+        raise InputError(f"data.source: {name} {'is a file' if folder.exists() else 'does not exist'}. {fix}")
+    return Hdf5Source(folder)
 
 
 def describe(source: Source) -> dict[str, Any]:

@@ -36,7 +36,9 @@ def feature_source(encoder: Encoder, clouds: Tensor, keep: bool, reporter: Repor
 def spare_bytes(device: torch.device) -> int:
     """What a cache may take. Other trials may be asking at the same moment, so it is a cautious share."""
     if device.type == "cuda":
-        return torch.cuda.mem_get_info(device)[0] // 5
+        free, total = torch.cuda.mem_get_info(device)
+        allowed = total * torch.cuda.get_per_process_memory_fraction(device) - torch.cuda.memory_allocated(device)
+        return int(min(free, allowed)) // 5
     limits = [text for path in _CONTAINER_LIMITS if path.exists() and (text := path.read_text().strip()).isdigit()]
     memory = min([psutil.virtual_memory().available, *map(int, limits)])
     return int(0.4 * memory * min(1, torch.get_num_threads() / (os.cpu_count() or 1)))

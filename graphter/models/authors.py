@@ -1,7 +1,6 @@
 """Reading the checkpoints of the paper's authors (github.com/gyshgx868/graph-ter)."""
 
 import re
-from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
@@ -11,6 +10,7 @@ from graphter.errors import InputError
 from graphter.models.encoder import Encoder
 from graphter.models.predictor import Predictor
 from graphter.shapenet import CATEGORY_PARTS
+from graphter.storage import Location
 
 # Their name for a layer → ours. The first pattern that matches counts.
 _BACKBONE = [
@@ -54,7 +54,7 @@ def backbone_weights(checkpoint: dict[str, Any]) -> dict[str, Tensor]:
     return {backbone_key(key): value for key, value in _weights(checkpoint).items()}
 
 
-def encoder_from(file: Path, checkpoint: dict[str, Any], k: int | None) -> Encoder:
+def encoder_from(file: Location, checkpoint: dict[str, Any], k: int | None) -> Encoder:
     if k is None:
         raise InputError(f"{file} is in the authors' format, which does not store k. Set k (model.k); theirs is 20.")
     weights = backbone_weights(checkpoint).items()
@@ -65,7 +65,7 @@ def encoder_from(file: Path, checkpoint: dict[str, Any], k: int | None) -> Encod
     return encoder
 
 
-def model_from(encoder: Encoder, file: Path, checkpoint: Any) -> Predictor:
+def model_from(encoder: Encoder, file: Location, checkpoint: Any) -> Predictor:
     """Their files hold no names: classes are named by their numbers, and categories are ShapeNet-Part's."""
     task = encoder.config.task
     layers = {linear: ours for linear, _, ours in _HEADS[task]}

@@ -1,7 +1,6 @@
 """encoder.pt and model.pt: weights together with all that is needed to rebuild their network."""
 
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,7 +12,7 @@ from graphter.errors import InputError
 from graphter.models import authors
 from graphter.models.encoder import Encoder, Pretraining
 from graphter.models.predictor import Predictor
-from graphter.storage import Format
+from graphter.storage import Format, Location, locate
 from graphter.tensor_files import read_tensors, write_tensors
 
 ENCODER_FILE, MODEL_FILE = "encoder.pt", "model.pt"
@@ -21,36 +20,38 @@ _ENCODER = Format("graphter.encoder", 1)
 _MODEL = Format("graphter.model", 1)
 
 
-def save_encoder(encoder: Encoder, path: Path) -> None:
+def save_encoder(encoder: Encoder, path: Location) -> None:
     write_tensors(path, _ENCODER.stamp(_describe(encoder)))
 
 
-def save_model(model: Predictor, path: Path) -> None:
+def save_model(model: Predictor, path: Location) -> None:
     content = {**_describe(model.encoder), "classes": model.classes, "parts": model.parts, "head": _weights(model.head)}
     write_tensors(path, _MODEL.stamp(content))
 
 
-def load_encoder(path: str | PathLike[str], k: int | None = None) -> Encoder:
+def load_encoder(path: str | PathLike[str] | Location, k: int | None = None) -> Encoder:
     """The encoder in a run folder, an encoder or model file, or the authors' backbone file.
 
     It is on the CPU, in eval mode and frozen. `k` replaces the stored number of neighbours.
     """
-    return _encoder_in(*_read(Path(path), ENCODER_FILE, MODEL_FILE), k)
+    return _encoder_in(*_read(locate(path, "The model's path"), ENCODER_FILE, MODEL_FILE), k)
 
 
-def load_model(path: str | PathLike[str], head: str | PathLike[str] | None = None, k: int | None = None) -> Predictor:
+def load_model(
+    path: str | PathLike[str] | Location, head: str | PathLike[str] | None = None, k: int | None = None
+) -> Predictor:
     """The encoder and head in a probe's folder or a model file, or in the authors' backbone and `head` files.
 
     It is on the CPU, in eval mode and frozen.
     """
-    file, stored = _read(Path(path), MODEL_FILE, ENCODER_FILE)
+    file, stored = _read(locate(path, "The model's path"), MODEL_FILE, ENCODER_FILE)
     if authors.is_checkpoint(stored) != (head is not None):
         raise InputError(f"{file}: give head= with the authors' backbone file, and with no other.")
     if _is(_ENCODER, stored):
         raise InputError(f"{file} is an encoder without a head. Use load_encoder, or `graphter probe` it first.")
     encoder = _encoder_in(file, stored, k)
     if head is not None:
-        model = authors.model_from(encoder, *_read(Path(head), MODEL_FILE))
+        model = authors.model_from(encoder, *_read(locate(head, "head"), MODEL_FILE))
     else:
         model = Predictor(encoder, stored["classes"], stored["parts"])
         model.head.load_state_dict(stored["head"])
@@ -66,7 +67,7 @@ def _is(kind: Format, stored: Any) -> bool:
     return isinstance(stored, dict) and stored.get("format") == kind.name
 
 
-def _read(path: Path, *names: str) -> tuple[Path, Any]:
+def _read(path: Location, *names: str) -> tuple[Location, Any]:
     file = next((file for file in [path, *(path / name for name in names)] if file.is_file()), None)
     if file is None:
         cause = f"holds no {names[0]}" if path.is_dir() else "does not exist"
@@ -82,7 +83,7 @@ def _describe(encoder: Encoder) -> dict[str, Any]:
     }
 
 
-def _encoder_in(file: Path, stored: Any, k: int | None) -> Encoder:
+def _encoder_in(file: Location, stored: Any, k: int | None) -> Encoder:
     if authors.is_checkpoint(stored):
         return authors.encoder_from(file, stored, k).freeze()
     stored = (_MODEL if _is(_MODEL, stored) else _ENCODER).check(stored, file)

@@ -1,7 +1,6 @@
 """Fitting a model's head to the labelled training shapes. Each way leaves its validation scores in metrics.jsonl."""
 
 import time
-from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -19,13 +18,14 @@ from graphter.models.heads import LinearHead
 from graphter.models.predictor import Predictor
 from graphter.randomness import BatchNoise, generator
 from graphter.reporter import Reporter
+from graphter.storage import Location
 from graphter.training.loop import Training
 from graphter.training.schedule import Schedule
 
 POINT_SAMPLE = 1 << 16  # the linear probe of parts is fitted on about this many points, whatever the data's size
 
 
-def fit_linear_head(model: Predictor, train: Split, val: Split, folder: Path, reporter: Reporter) -> None:
+def fit_linear_head(model: Predictor, train: Split, val: Split, folder: Location, reporter: Reporter) -> None:
     shapes, points = train.points.shape[:2]
     sample = torch.randperm(points, generator=generator("cpu", "point sample"))[: max(1, POINT_SAMPLE // shapes)]
 
@@ -44,7 +44,7 @@ def fit_linear_head(model: Predictor, train: Split, val: Split, folder: Path, re
     workers.from_leader(lambda: write_history(folder, [row]))
 
 
-def train_head(model: Predictor, train: Split, val: Split, folder: Path, reporter: Reporter) -> None:
+def train_head(model: Predictor, train: Split, val: Split, folder: Location, reporter: Reporter) -> None:
     """With the paper's SGD. Under `finetune`, the encoder is trained along with the head."""
     probe, targets = model.config.probe, _targets(model, train)
     keep = not model.finetunes and probe.epochs > workers.count()  # every worker fills a whole cache

@@ -14,15 +14,14 @@ from graphter import workers
 from graphter.errors import DivergedError, Interrupted
 from graphter.history import Row, write_history
 from graphter.reporter import Reporter
-from graphter.storage import Format
-from graphter.tensor_files import read_tensors, write_tensors
+from graphter.storage import Location
+from graphter.training import checkpoints
 from graphter.training.schedule import Schedule
 from graphter.training.step import Losses, Step
 
-STATE_FILE = "state.pt"
 SAVE_INTERVAL_SECONDS = 60.0
 _GPU_STEPS_AT_ONCE = 16  # looking at a loss makes the host wait for the GPU
-_STATE = Format("graphter.state", 1)
+_UPLOAD_SHARE = 0.05  # of the time, for saving whole epochs to S3
 
 
 @dataclass
@@ -46,7 +45,7 @@ class Training:
         losses: Losses,
         measure: Callable[[], Row],
         schedule: Schedule,
-        folder: Path,
+        folder: Location,
         reporter: Reporter,
         on_device: bool = False,
     ) -> None:
@@ -55,7 +54,7 @@ class Training:
         self._step = Step(network, losses, schedule, on_device)
         self._optimizer = self._step.optimizer
         self._position = _Position()
-        self._saved_at = time.monotonic()
+        self._saved_at, self._save_seconds = time.monotonic(), 0.0
         if state := workers.from_leader(self._read_state):
             network.load_state_dict(state["network"])
             self._optimizer.load_state_dict(state["optimizer"])
@@ -63,12 +62,14 @@ class Training:
 
     def run(self, until: int | None = None) -> list[Row]:
         """Train to the end of epoch `until`, or of the schedule. Returns every epoch's row."""
-        history = self._position.history
-        while len(history) < (until or self._schedule.epochs):
-            self._run_epoch()
+        history, until = self._position.history, until or self._schedule.epochs
+        while len(history) < until:
+            self._run_epoch(is_last=len(history) + 1 == until)
+        if len(history) == self._schedule.epochs:
+            workers.from_leader(lambda: checkpoints.drop_previous_state(self._folder))
         return history
 
-    def _run_epoch(self) -> None:
+    def _run_epoch(self, is_last: bool) -> None:
         schedule, position = self._schedule, self._position
         epoch = len(position.history)
         batches = schedule.batches(epoch, self._step.index_device)
@@ -104,14 +105,21 @@ class Training:
         }
         position.history.append(row)
         self._position = _Position(position.history)
-        self._save()
+        if is_last or isinstance(self._folder, Path) or workers.from_leader(self._upload_is_cheap):
+            self._save()
         self._reporter.epoch(row)
+
+    def _upload_is_cheap(self) -> bool:
+        """A GPU can finish an epoch sooner than S3 takes its state."""
+        return self._save_seconds <= _UPLOAD_SHARE * (time.monotonic() - self._saved_at)
 
     def _save(self) -> None:
         if not torch.cat([weights.flatten() for weights in self._network.state_dict().values()]).isfinite().all():
             raise self._diverged()
+        started = time.monotonic()
         workers.from_leader(self._write_state)
         self._saved_at = time.monotonic()
+        self._save_seconds = self._saved_at - started
 
     def _write_state(self) -> None:
         state = {
@@ -119,15 +127,13 @@ class Training:
             "optimizer": self._optimizer.state_dict(),
             "position": asdict(self._position),
         }
-        write_tensors(self._folder / STATE_FILE, _STATE.stamp(state))
+        checkpoints.write_state(self._folder, state)
         write_history(self._folder, self._position.history)
 
     def _read_state(self) -> dict[str, Any] | None:
-        path = self._folder / STATE_FILE
-        if not path.exists():
-            return None
-        state = _STATE.check(read_tensors(path, "Restore it from a copy, or delete it to start again."), path)
-        write_history(self._folder, state["position"]["history"])  # the last save may have ended between the two
+        state = checkpoints.read_state(self._folder)
+        if state:  # the last save may have ended between the two files
+            write_history(self._folder, state["position"]["history"])
         return state
 
     def _diverged(self) -> DivergedError:

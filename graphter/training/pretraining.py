@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from os import PathLike
-from pathlib import Path
 
 from torch import Tensor
 
@@ -16,7 +15,9 @@ from graphter.models.files import ENCODER_FILE, dtype_of, load_encoder, save_enc
 from graphter.models.pretext import PretextNetwork, cloud_losses
 from graphter.randomness import BatchNoise
 from graphter.reporter import Reporter
+from graphter.storage import Location
 from graphter.training import run_folder
+from graphter.training.gpu_memory import memory_advice
 from graphter.training.loop import Training
 from graphter.training.schedule import Schedule
 from graphter.training.step import Losses
@@ -26,7 +27,7 @@ _PROBE_ONLY = ("probe.kind", "probe.c", "probe.epochs", "probe.batch_size", "pro
 
 @dataclass(frozen=True)
 class PretrainResult:
-    encoder: Path
+    encoder: Location
     epochs: int
     loss: float  # the mean over the last epoch
     guess_loss: float  # what the best constant answer would score
@@ -34,7 +35,7 @@ class PretrainResult:
 
 def pretrain(config: ConfigLike, out: str | PathLike[str], reporter: Reporter | None = None) -> PretrainResult:
     """Pretrain into the folder `out`, or resume the run that is there."""
-    config, folder = load_config(config), Path(out).absolute()
+    config, folder = load_config(config), run_folder.local(out)
     workers.pick_device(config.device)
     data = Dataset(config.data)
     data.load("train")
@@ -42,8 +43,9 @@ def pretrain(config: ConfigLike, out: str | PathLike[str], reporter: Reporter | 
         return run_pretraining(config, data, folder, reporter or Reporter())
 
 
+@memory_advice("pretrain.batch_size")
 def run_pretraining(
-    config: Config, data: Dataset, folder: Path, reporter: Reporter, until: int | None = None
+    config: Config, data: Dataset, folder: Location, reporter: Reporter, until: int | None = None
 ) -> PretrainResult:
     """Train to the end of epoch `until` of the whole schedule, and save the encoder as it then is."""
     device, dtype = workers.pick_device(config.device), dtype_of(config)

@@ -3,7 +3,6 @@
 import hashlib
 from dataclasses import dataclass
 from os import PathLike
-from pathlib import Path
 
 from graphter import settings, workers
 from graphter.config import Config, ConfigLike, given_settings, load_config
@@ -16,7 +15,9 @@ from graphter.models.encoder import Encoder, Pretraining
 from graphter.models.files import MODEL_FILE, dtype_of, load_encoder, load_model, save_model
 from graphter.models.predictor import Predictor
 from graphter.reporter import Reporter
+from graphter.storage import Location
 from graphter.training import run_folder
+from graphter.training.gpu_memory import memory_advice
 from graphter.training.head_fitting import fit_linear_head, train_head
 
 RANDOM = "random"
@@ -25,7 +26,7 @@ _FREE_AFTER_PRETRAINING = ("data", "probe", "model.k", "seed", "device", "precis
 
 @dataclass(frozen=True)
 class ProbeResult:
-    model: Path
+    model: Location
     metrics: dict[str, float]
 
 
@@ -42,7 +43,7 @@ def probe(
     `config` changes the settings that the encoder was saved with. The test split is read only with `test`.
     """
     trained = None if encoder == RANDOM else open_encoder(encoder, config)
-    config, folder = probe_config(trained, config), Path(out).absolute()
+    config, folder = probe_config(trained, config), run_folder.local(out)
     workers.pick_device(config.device)
     data = load_probe_data(trained, config, test)
     with run_folder.locked(folder):
@@ -95,8 +96,9 @@ def _check_data(trained: Encoder | None, config: Config, data: Dataset) -> None:
         )
 
 
+@memory_advice("probe.batch_size")
 def run_probe(
-    trained: Encoder | None, config: Config, data: Dataset, folder: Path, reporter: Reporter, test: bool = False
+    trained: Encoder | None, config: Config, data: Dataset, folder: Location, reporter: Reporter, test: bool = False
 ) -> ProbeResult:
     """Fit the probe unless `folder` holds it already. Without `trained`, the encoder is an untrained one."""
     device, path = workers.pick_device(config.device), folder / MODEL_FILE
@@ -122,7 +124,7 @@ def run_probe(
     return ProbeResult(path, metrics)
 
 
-def _fit(encoder: Encoder, data: Dataset, folder: Path, reporter: Reporter) -> Predictor:
+def _fit(encoder: Encoder, data: Dataset, folder: Location, reporter: Reporter) -> Predictor:
     config = encoder.config
     model = Predictor(encoder, data.classes, data.parts if config.task == "segmentation" else None).eval()
     train = data.load("train").subset(data.labelled(config.probe.label_fraction, config.seed))

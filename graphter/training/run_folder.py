@@ -1,7 +1,9 @@
 """A run's folder belongs to the settings and data that it was started with."""
 
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from os import PathLike
 from pathlib import Path
 
 import yaml
@@ -11,12 +13,18 @@ from graphter.config import Config, load_config
 from graphter.errors import InputError
 from graphter.history import METRICS_FILE
 from graphter.models.files import ENCODER_FILE, MODEL_FILE
-from graphter.storage import Format, exclusive, write_atomically
-from graphter.training.loop import STATE_FILE
+from graphter.storage import Format, Location, exclusive, remove_partial_files, write_atomically
+from graphter.training.checkpoints import STATE_FILE
 
 _RUN = Format("graphter.run", 1)
 _RUN_FILE, _CONFIG_FILE = "run.json", "config.yaml"
 _OWN_FILES = (_CONFIG_FILE, METRICS_FILE, STATE_FILE, ENCODER_FILE, MODEL_FILE)
+
+
+def local(out: str | PathLike[str]) -> Path:
+    if re.match(r"\w\w+:/", str(out)):  # a Path has already dropped the second slash
+        raise InputError("--out is an address, and only sweeps can be kept in S3. Give a folder.")
+    return Path(out).absolute()
 
 
 @contextmanager
@@ -27,7 +35,7 @@ def locked(folder: Path) -> Iterator[None]:
         yield
 
 
-def claim(folder: Path, command: str, config: Config, inputs: dict[str, str], ignore: tuple[str, ...]) -> None:
+def claim(folder: Location, command: str, config: Config, inputs: dict[str, str], ignore: tuple[str, ...]) -> None:
     """Start a run in `folder`, or confirm that the run there is this one.
 
     `inputs` holds fingerprints of what the run reads. The keys in `ignore` do not affect its result.
@@ -47,6 +55,7 @@ def claim(folder: Path, command: str, config: Config, inputs: dict[str, str], ig
                 f"{folder} holds a run with other settings: {changes}. "
                 "Repeat its settings to resume it, or choose another --out."
             )
+        remove_partial_files(folder)
     else:
         for name in _OWN_FILES:
             if (folder / name).exists():

@@ -18,7 +18,7 @@ from graphter.training.schedule import Schedule
 from graphter.training.step import Step
 from tests.graphter.test_ops import assert_nearest
 from tests.graphter.test_training import StopAfter
-from tests.helpers import TINY, assert_same_weights
+from tests.helpers import TINY, arguments, assert_same_weights, finish, free_port, start
 
 # 21 steps an epoch: more than the host runs ahead, with a smaller last batch.
 SMALL = {**TINY, "device": "cuda", "data.limit": 163, "data.points": 96, "model.width": 0.25, "pretrain.epochs": 3}
@@ -69,7 +69,7 @@ def test_a_step_never_waits_for_the_gpu(task):
     schedule = Schedule(stage="pretrain", seed=0, shapes=8, **config.pretrain.model_dump())
     step = Step(network, pretraining.pretext_losses(network, torch.rand(8, 96, 3).cuda()), schedule, on_device=True)
     batch = torch.arange(8).cuda()
-    first = [step(batch, 0, 0, 1).item() for _ in range(2)][0]
+    first, _ = (step(batch, 0, 0, 1).item() for _ in range(2))
     torch.cuda.set_sync_debug_mode("error")
     try:
         losses = [step(batch, 0, 0, 1).clone() for _ in range(20)]
@@ -87,3 +87,19 @@ def test_a_model_from_a_gpu_answers_alike_on_the_cpu(tmp_path, task, kind):
     model = graphter.load_model(result.model).double()
     points, labels, _ = Dataset(model.config.data).sample("val", 10)
     torch.testing.assert_close(model(points, labels), model.cuda()(points.cuda(), labels).cpu())
+
+
+@pytest.mark.gpu
+def test_two_workers_over_nccl_give_the_weights_of_one(tmp_path):
+    settings = {**SMALL, "precision": "float64", "data.limit": 17, "pretrain.epochs": 2}
+    graphter.pretrain(settings, tmp_path / "one")
+    group = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "NCCL_SOCKET_IFNAME": "lo"}
+    words, pair = ("pretrain", *arguments(settings), "--out", tmp_path / "two"), []
+    for rank in range(2):
+        own = {"RANK": str(rank), "LOCAL_RANK": str(rank % torch.cuda.device_count())}
+        if torch.cuda.device_count() == 1:  # NCCL lets two workers share a GPU only if it takes them for two machines
+            own["NCCL_HOSTID"] = f"worker-{rank}"
+        pair.append(start("graphter", *words, env=os.environ | group | own))
+    for worker in pair:
+        finish(worker)
+    assert_same_weights(tmp_path / "one/state.pt", tmp_path / "two/state.pt")

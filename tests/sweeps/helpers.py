@@ -1,3 +1,7 @@
+from contextlib import suppress
+from ipaddress import ip_address
+
+import psutil
 import yaml
 
 from graphter import settings
@@ -36,3 +40,26 @@ def trial(number, accuracies, state="complete", params=None):
     ]
     ended = None if state == "running" else 2000.0
     return Trial(number=number, params=params or {}, started=1000.0, state=state, scores=scores, ended=ended)
+
+
+def family(process):
+    return [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
+
+
+def title(process):
+    with suppress(psutil.NoSuchProcess):
+        return " ".join(process.cmdline()).strip()
+    return ""
+
+
+def listening(processes):
+    addresses = set()
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            addresses |= {link.laddr.ip for link in process.net_connections() if link.status == "LISTEN"}
+    return {ip_address(address.removeprefix("::ffff:")) for address in addresses}
+
+
+def assert_gone(processes):
+    _, alive = psutil.wait_procs(processes, timeout=20)
+    assert not [process.cmdline() for process in alive if process.status() != psutil.STATUS_ZOMBIE]

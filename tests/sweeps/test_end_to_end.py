@@ -8,21 +8,19 @@ import signal
 import subprocess
 import sys
 import urllib.request
-from contextlib import suppress
 from ipaddress import ip_address
 from pathlib import Path
 
 import mlflow
 import numpy as np
-import psutil
 import pytest
 import torch
 
 import graphter
 from graphter.history import read_history
 from sweeps.records import Sweep
-from tests.helpers import TINY, assert_same_weights, finish, free_port, run_json, start, wait_until
-from tests.sweeps.helpers import FIVE_DIMENSIONS, write_spec
+from tests.helpers import assert_same_weights, finish, free_port, run_json, start, wait_until
+from tests.sweeps.helpers import FIVE_DIMENSIONS, assert_gone, family, listening, title, write_spec
 
 pytestmark = pytest.mark.slow
 
@@ -115,29 +113,6 @@ np.save("embeddings.npy", [model.predict(clouds), model.predict(clouds.astype(np
     np.testing.assert_allclose(np.load(tmp_path / "embeddings.npy"), [expected, expected], atol=1e-5)
 
 
-def family(process):
-    return [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
-
-
-def title(process):
-    with suppress(psutil.NoSuchProcess):
-        return " ".join(process.cmdline()).strip()
-    return ""
-
-
-def listening(processes):
-    addresses = set()
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            addresses |= {link.laddr.ip for link in process.net_connections() if link.status == "LISTEN"}
-    return {ip_address(address.removeprefix("::ffff:")) for address in addresses}
-
-
-def assert_gone(processes):
-    _, alive = psutil.wait_procs(processes, timeout=20)
-    assert not [process.cmdline() for process in alive if process.status() != psutil.STATUS_ZOMBIE]
-
-
 def test_the_ui_is_rebuilt_from_a_copy_of_the_folder(finished, tmp_path):
     shutil.copytree(finished[0] / "runs/tiny", tmp_path / "tiny")
     server = start("sweeps", "ui", "--storage", tmp_path, "--port", port := free_port(), "--json")
@@ -207,34 +182,3 @@ def test_when_every_trial_fails_the_first_error_is_shown(tmp_path):
     assert [trial["state"] for trial in json.loads(out)["trials"]] == ["failed", "failed"]
     assert "is not up to date" in err
     assert "secret" not in out + err + (tmp_path / "runs/tiny/ray.log").read_text()
-
-
-CLUSTER = """
-import sys
-from ray.cluster_utils import Cluster
-cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 2, "num_gpus": 2, "include_dashboard": False})
-print("address", cluster.address, flush=True)
-sys.stdin.read()
-cluster.shutdown()
-"""
-
-
-def test_probing_on_a_joined_cluster_with_gpus(tmp_path):
-    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")  # or the head asks which cloud it is in
-    environment = os.environ | {
-        "HOME": str(tmp_path),
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_USAGE_STATS_REPORT_URL": "off",
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-        "GLOO_SOCKET_IFNAME": "lo",
-    }
-    encoder = graphter.pretrain({**TINY, "precision": "float64"}, tmp_path / "run").encoder
-    (tmp_path / "only.yaml").write_text(f"encoder: {encoder}\nresources: {{workers: 2}}")
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", CLUSTER], env=environment, **pipes) as cluster:
-        environment["RAY_ADDRESS"] = next(line for line in cluster.stdout if line.startswith("address")).split()[1]
-        out, err = finish(start("sweeps", "run", "only.yaml", "--json", cwd=tmp_path, env=environment))
-    assert "Joining Ray" in err and "2 workers of 1 CPU and 1 GPU" in err
-    best = json.loads(out)["best"]
-    assert best["metrics"] == graphter.probe(encoder, {}, tmp_path / "probe").metrics
-    assert best["model_uri"] == "models:/only@best" and ".cache/graphter" in best["tracking_uri"]

@@ -1,0 +1,28 @@
+# The image of Ray's nodes and of the MLflow server. From the repository's root:
+#   docker build -f cluster/Dockerfile -t graphter .
+FROM python:3.12-slim
+
+# Triton compiles its launchers with gcc. KubeRay's probes use wget, and the cluster launcher rsync.
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends gcc libc6-dev rsync wget \
+    && rm -rf /var/lib/apt/lists/*
+
+# PyPI's torch brings the CUDA libraries with it. The driver comes from the host.
+ARG TORCH="torch>=2.11"
+RUN pip install --no-cache-dir "$TORCH"
+COPY pyproject.toml README.md /src/
+COPY graphter /src/graphter
+COPY sweeps /src/sweeps
+RUN pip install --no-cache-dir "/src[server]" && rm -r /src
+COPY cluster/mlflow/serve.sh /usr/local/bin/serve-mlflow
+
+RUN useradd --create-home --uid 1000 ray
+USER 1000
+WORKDIR /home/ray
+# Without this file, Ray's head asks the clouds' metadata addresses where it runs.
+RUN echo '{}' > ray_bootstrap_config.yaml
+ENV RAY_AUTH_MODE=token \
+    RAY_USAGE_STATS_ENABLED=0 \
+    RAY_USAGE_STATS_REPORT_URL=off \
+    MLFLOW_DISABLE_TELEMETRY=true \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility

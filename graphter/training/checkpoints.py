@@ -1,0 +1,44 @@
+"""The state that a run resumes from. The one before it is kept until the run ends, in case the newest is damaged."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from graphter.errors import InputError
+from graphter.history import read_history
+from graphter.storage import Format, Location
+from graphter.tensor_files import read_tensors, write_tensors
+
+STATE_FILE = "state.pt"
+_PREVIOUS_FILE = "state.previous.pt"
+_STATE = Format("graphter.state", 1)
+
+
+def write_state(folder: Location, state: Mapping[str, Any]) -> None:
+    newest = folder / STATE_FILE
+    if newest.is_file():
+        newest.replace(folder / _PREVIOUS_FILE)  # type: ignore[arg-type]
+    write_tensors(newest, _STATE.stamp(state))
+
+
+def read_state(folder: Location) -> dict[str, Any] | None:
+    """The newest whole state, or None to start from the beginning."""
+    damaged: dict[Location, InputError] = {}
+    state = None
+    for path in (folder / STATE_FILE, folder / _PREVIOUS_FILE):
+        if state is None and path.is_file():
+            try:
+                stored = read_tensors(path, "Restore it from a copy, or delete it to start again.", verify=True)
+            except InputError as error:
+                damaged[path] = error
+            else:
+                state = _STATE.check(stored, path)
+    if state is None and damaged and len(read_history(folder)) > 1:  # too much to repeat without asking
+        raise next(iter(damaged.values()))
+    for path in damaged:  # or the next save would keep it in place of the whole one
+        path.unlink()
+    return state
+
+
+def drop_previous_state(folder: Location) -> None:
+    if (folder / STATE_FILE).is_file():
+        (folder / _PREVIOUS_FILE).unlink(missing_ok=True)

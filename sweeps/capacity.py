@@ -1,0 +1,78 @@
+"""Whether the cluster has room for a trial, will have, or never can."""
+
+import json
+
+import ray
+from ray._private.ray_constants import DEBUG_AUTOSCALING_STATUS
+from ray.autoscaler.v2.utils import is_autoscaler_v2
+from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply
+from ray.experimental.internal_kv import _internal_kv_get, internal_kv_get_gcs_client
+from ray.util import placement_group, remove_placement_group
+from rich.console import Console
+
+from graphter.errors import InputError
+from sweeps.placement import Node, Placement, place
+from sweeps.spec import Spec
+
+_LOOK_SECONDS = 5
+_JOINING_LOOKS = 3  # the nodes of a cluster that has only just started may still be joining
+
+
+def room_for(spec: Spec, trials_left: int, private: bool, output: Console) -> Placement:
+    """The placement on the nodes that are up, once they can hold one trial."""
+    placement = place(spec, _nodes(), trials_left)
+    if placement.fits:
+        return placement
+    if private:
+        raise _never_fits(placement, f"this machine has {_totals()}")
+    output.print(f"No room yet for a trial ({placement}). Waiting for the cluster to grow.")
+    request, looks = placement_group([placement.bundle] * placement.workers), 0
+    try:
+        # A node with room that others are using will do too.
+        while not request.wait(_LOOK_SECONDS) and not place(spec, _nodes(), trials_left).fits:
+            looks += 1
+            if looks >= _JOINING_LOOKS and not _autoscales():
+                raise _never_fits(placement, f"the cluster does not autoscale, and has {_totals()}")
+            if _autoscales() and _beyond_the_autoscaler(placement):
+                raise _never_fits(placement, "the autoscaler may add no nodes that hold it")
+    finally:
+        remove_placement_group(request)
+    return place(spec, _nodes(), trials_left)
+
+
+def _nodes() -> list[Node]:
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+
+
+def _totals() -> str:
+    nodes = _nodes()
+    cpus, gpus = (sum(node.get(kind, 0) for node in nodes) for kind in ("CPU", "GPU"))
+    largest = max(node.get("CPU", 0) for node in nodes)
+    spread = f" on {len(nodes)} nodes, with at most {largest:g} CPU on one" if len(nodes) > 1 else ""
+    return f"{cpus:g} CPU and {gpus:g} GPU{spread}"
+
+
+def _never_fits(placement: Placement, cause: str) -> InputError:
+    return InputError(
+        f"A trial needs {placement}, and {cause}. "
+        "Lower resources.workers, .cpus_per_worker or .gpus_per_worker, or use device=auto."
+    )
+
+
+def _autoscales() -> bool:
+    """Nodes that an autoscaler or KubeRay looks after have a type. Ray calls the others node_<id>."""
+    if any(node["Labels"].get("ray.io/node-group") for node in ray.nodes()):
+        return True
+    report = json.loads(_internal_kv_get(DEBUG_AUTOSCALING_STATUS) or "{}").get("autoscaler_report", {})
+    unmanaged = {f"node_{node['NodeID']}" for node in ray.nodes()}
+    return bool(report.get("active_nodes", {}).keys() - unmanaged)
+
+
+def _beyond_the_autoscaler(placement: Placement) -> bool:
+    """Only the second version of Ray's autoscaler says so."""
+    if not is_autoscaler_v2():
+        return False
+    reply = GetClusterStatusReply.FromString(internal_kv_get_gcs_client().get_cluster_status())
+    refused = reply.autoscaling_state.infeasible_gang_resource_requests
+    wanted = [placement.bundle] * placement.workers
+    return any([dict(bundle.resources_bundle) for bundle in gang.requests] == wanted for gang in refused)

@@ -1,0 +1,272 @@
+"""Each fault strikes in the second trial of a grid. Afterwards the sweep must be the one that met no fault."""
+
+import errno
+import json
+import os
+import shutil
+import signal
+import subprocess
+import uuid
+from contextlib import suppress
+
+import psutil
+import pytest
+import torch
+
+import graphter
+from graphter.history import read_history
+from graphter.tensor_files import read_tensors
+from sweeps import agenda, preflight
+from sweeps.records import Sweep
+from sweeps.spec import load_spec
+from sweeps.trial import run_trial
+from tests.cluster.checks import assert_mirrored, assert_nothing_left, seats
+from tests.cluster.services import private_disk
+from tests.helpers import assert_same_weights, finish, run_json, start, wait_until
+from tests.sweeps.helpers import assert_gone, family, title, write_spec
+
+pytestmark = pytest.mark.slow
+exhaustive = pytest.mark.exhaustive
+
+# A worker takes a node's one GPU, so two workers span both nodes. Their steps are slower.
+SHAPES = {1: {"pretrain.epochs": 60}, 2: {"pretrain.epochs": 12, "resources.workers": 2, "device": "auto"}}
+
+
+def write_grid(folder, workers):
+    changes = {"resources.cpus_per_worker": 1, "resources.concurrent_trials": 1, **SHAPES[workers]}
+    return write_spec(folder, {"model.k": [3, 4]}, changes, sampler="grid", pruner="none")
+
+
+def results(sweep):
+    trials = sweep.trials()
+    curves = [[row["loss"] for row in read_history(sweep.folder(trial))] for trial in trials]
+    return [(trial.state, trial.metrics) for trial in [*trials, sweep.baseline(sweep.best(trials))]], curves
+
+
+@pytest.fixture(scope="module")
+def undisturbed(cluster, tmp_path_factory):
+    known = {}
+
+    def results_for(workers):
+        if workers not in known:
+            folder = tmp_path_factory.mktemp("undisturbed")
+            spec = write_grid(folder, workers)
+            if workers == 1:
+                run_here(load_spec(str(spec), {}), folder / "tiny")
+            else:
+                finish(start("sweeps", "run", spec, "--storage", folder, env=cluster.environment))
+            known[workers] = results(Sweep.open(folder / "tiny"))
+        return known[workers]
+
+    return results_for
+
+
+def run_here(spec, folder):
+    folder.mkdir()
+    sweep, threads = Sweep.begin(folder, spec, *preflight.inspect(spec)), torch.get_num_threads()
+    while trial := agenda.next_trial(sweep):
+        run_trial(sweep, sweep.write(trial).key, cpus=1, gpus=0)
+    torch.set_num_threads(threads)
+
+
+class Scene:
+    """A sweep on the cluster, in S3, tracked on the server."""
+
+    def __init__(self, cluster, storage, tracking, folder, workers):
+        self.cluster, self.storage, self.tracking = cluster, storage, tracking
+        self.name = f"sweep-{uuid.uuid4().hex[:6]}"
+        self.words = "run", write_grid(folder, workers), f"name={self.name}", "--storage", storage
+        self.environment = cluster.environment | {"MLFLOW_TRACKING_URI": tracking.uri}
+        self.folder = storage / self.name / "trials/0001"
+
+    def start(self, as_job=False):
+        if as_job:
+            command = "env", f"MLFLOW_TRACKING_URI={self.tracking.uri}", "python", "-m", "sweeps", *self.words
+            self.driver = self.cluster.job("submit", "--submission-id", self.name, "--", *command)
+        else:
+            self.driver = start("sweeps", *self.words, env=self.environment)
+
+    def await_epochs(self, more):
+        wanted = len(read_history(self.folder)) + more
+        wait_until(lambda: len(read_history(self.folder)) >= wanted, self.driver)
+        self.sweep = Sweep.open(self.storage / self.name)
+        self.saved = read_history(self.folder)
+
+    def workers(self):
+        return [psutil.Process(seat["pid"]) for seat in seats(self.sweep, self.sweep.read("trials/0001"))]
+
+    def start_again(self):
+        assert_nothing_left(self.cluster)
+        self.saved = read_history(self.folder)
+        self.start()
+
+
+def kill_a_worker(scene):
+    scene.workers()[-1].kill()
+
+
+def kill_workers_again_and_again(scene):
+    for _ in range(3):
+        kill_a_worker(scene)
+        wanted = len(scene.sweep.starts(scene.sweep.read("trials/0001"))) + 1
+        wait_until(lambda n=wanted: len(scene.sweep.starts(scene.sweep.read("trials/0001"))) == n, scene.driver)
+        scene.await_epochs(1)
+    kill_a_worker(scene)
+
+
+def kill_the_launcher(scene):
+    (launcher,) = (process for process in scene.cluster.processes() if title(process).endswith(".train"))
+    launcher.kill()
+
+
+def kill_a_node(scene):
+    raylets = [process for process in scene.cluster.processes() if "raylet/raylet" in title(process)]
+    second = max(raylets, key=lambda raylet: raylet.create_time())
+    victims = [second, *second.children(recursive=True)]
+    assert set(victims) & set(scene.workers())
+    for process in victims:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
+def kill_the_driver(scene):
+    scene.driver.kill()
+    finish(scene.driver, -signal.SIGKILL)
+    scene.start_again()
+
+
+def press_ctrl_c(scene):
+    scene.driver.send_signal(signal.SIGINT)
+    assert "Traceback" not in finish(scene.driver, 130)[1]
+    assert_mirrored(scene.sweep, scene.tracking.uri)
+    scene.start_again()
+
+
+def stop_the_job(scene):
+    assert "in use by another process" in finish(start("sweeps", *scene.words, env=scene.environment), 2)[1]
+    finish(scene.cluster.job("stop", scene.name))
+    scene.driver.communicate(timeout=60)
+    assert "STOPPED" in finish(scene.cluster.job("list"))[0]
+    scene.start_again()
+
+
+def truncate_the_newest_checkpoint(scene):
+    """After a SIGKILL of the driver, which `sync` has to clear up after."""
+    scene.await_epochs(1)
+    scene.driver.kill()
+    finish(scene.driver, -signal.SIGKILL)
+    assert_nothing_left(scene.cluster)
+    assert not run_json("sweeps", "sync", "--storage", scene.storage, env=scene.environment)["active"]
+    assert_mirrored(scene.sweep, scene.tracking.uri)
+    whole = scene.folder / "state.previous.pt"
+    (scene.folder / "state.pt").write_bytes(whole.read_bytes()[:-1000])
+    scene.saved = read_tensors(whole, "")["position"]["history"]
+    assert scene.saved
+    scene.start()
+
+
+def take_the_tracking_server_down_and_back(scene):
+    scene.tracking.stop()
+    try:
+        out, err = finish(scene.driver)
+        assert "is not up to date" in err and "Best:" in out
+        finish(start("sweeps", "sync", "--storage", scene.storage, env=scene.environment), 1)
+    finally:
+        scene.tracking.start()
+    finish(start("sweeps", "sync", "--storage", scene.storage, env=scene.environment))
+    scene.driver = start("sweeps", "sync", "--storage", scene.storage, env=scene.environment)
+
+
+@pytest.mark.parametrize(
+    ("fault", "workers"),
+    [
+        (truncate_the_newest_checkpoint, 1),
+        *(
+            pytest.param(*case, marks=exhaustive)
+            for case in [
+                (kill_workers_again_and_again, 1),
+                (press_ctrl_c, 1),
+                (stop_the_job, 1),
+                (take_the_tracking_server_down_and_back, 1),
+                (kill_a_worker, 2),
+                (kill_the_launcher, 2),
+                (kill_a_node, 2),
+                (kill_the_driver, 2),
+            ]
+        ),
+    ],
+)
+def test_on_a_cluster(cluster, bucket, tracking, tmp_path, undisturbed, fault, workers):
+    expected, scene = undisturbed(workers), Scene(cluster, bucket, tracking, tmp_path, workers)
+    scene.start(as_job=fault is stop_the_job)
+    try:
+        scene.await_epochs(2)
+        first = scene.sweep.read("trials/0000")
+        fault(scene)
+        finish(scene.driver)
+    finally:
+        scene.driver.kill()
+    sweep = Sweep.open(scene.sweep.path)
+    assert results(sweep) == expected
+    assert sweep.read(first.key) == first and len(sweep.starts(first)) == 1
+    assert read_history(scene.folder)[: len(scene.saved)] == scene.saved  # the times too, so none was trained again
+    if fault is not take_the_tracking_server_down_and_back:
+        assert len(sweep.starts(sweep.read("trials/0001"))) > 1
+    assert not list(sweep.path.rglob("state.previous.pt"))
+    client = assert_mirrored(sweep, tracking.uri)
+    assert len(client.search_model_versions(f"name = '{scene.name}'")) == 1
+    assert_nothing_left(cluster)
+
+
+def fill(path):
+    with path.open("wb", buffering=0) as ballast, pytest.raises(OSError, match=os.strerror(errno.ENOSPC)):
+        while True:
+            ballast.write(bytes(4096))
+
+
+def test_a_full_disk_ends_the_run_and_fails_no_trial(tmp_path, undisturbed):
+    with private_disk(tmp_path / "runs", "24m") as (prefix, disk):
+        words, folder = ("run", write_grid(tmp_path, 1), "--storage", tmp_path / "runs"), disk / "tiny/trials/0001"
+        driver = start("sweeps", *words, prefix=prefix)
+        wait_until(lambda: len(read_history(folder)) > 2, driver)
+        processes, sweep = family(driver), Sweep.open(disk / "tiny")
+        first = sweep.read("trials/0000")
+        for round in range(10_000):  # each save frees the checkpoint before the last
+            with suppress(OSError):
+                fill(disk / f"ballast-{round}")
+            with suppress(subprocess.TimeoutExpired):
+                driver.wait(0.01)
+                break
+        err = finish(driver, 1)[1]
+        assert "No space left on device" in err and "the same command continues" in err and "Traceback" not in err
+        assert_gone(processes)
+        assert [trial.state for trial in sweep.trials()] == ["complete", "running"]
+        saved = read_history(folder)
+
+        for ballast in disk.glob("ballast-*"):
+            ballast.unlink()
+        finish(start("sweeps", *words, prefix=prefix))
+        assert results(sweep) == undisturbed(1)
+        assert len(sweep.starts(first)) == 1 and read_history(folder)[: len(saved)] == saved
+        shutil.copy(disk / "mlflow.db", tmp_path)
+        assert_mirrored(sweep, f"sqlite:///{tmp_path}/mlflow.db")
+
+
+@exhaustive
+def test_a_trial_that_keeps_killing_its_worker_fails_and_can_be_retried_on_more_workers(tmp_path):
+    words = "run", write_spec(tmp_path, {"model.k": [4]}, {"precision": "float64", "data.limit": 400}), "--json"
+    driver, record = start("sweeps", *words, cwd=tmp_path), tmp_path / "runs/tiny/trials/0000/workers.json"
+    for attempt in range(1, 4):
+        wait_until(lambda n=attempt: record.exists() and len(json.loads(record.read_text())["starts"]) == n, driver)
+        os.kill(json.loads(record.read_text())["starts"][-1]["workers"][0]["pid"], signal.SIGKILL)
+    assert "died 3 times" in json.loads(finish(driver, 1)[0])["trials"][0]["error"]
+
+    driver = start("sweeps", *words, "--retry-failed", cwd=tmp_path)
+    wait_until(lambda: read_history(record.parent), driver)
+    driver.send_signal(signal.SIGINT)
+    finish(driver, 130)
+    assert len(saved := read_history(record.parent)) == 1
+    finish(start("sweeps", *words, "resources.workers=2", cwd=tmp_path))
+    assert read_history(record.parent)[:1] == saved
+    graphter.pretrain(record.parent / "config.yaml", tmp_path / "whole")
+    assert_same_weights(tmp_path / "whole/state.pt", record.parent / "state.pt")

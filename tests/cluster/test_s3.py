@@ -1,0 +1,88 @@
+"""Records, data and claims in a real S3 server."""
+
+import os
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import graphter
+from graphter import InputError
+from graphter.data.dataset import Dataset
+from graphter.data.download import local_copy
+from graphter.storage import entries
+from sweeps import claim
+from sweeps.claim import claimed, live_claim
+from tests.cluster.services import SECRET
+from tests.helpers import TINY, finish, free_port, start, write_hdf5_set
+
+pytestmark = pytest.mark.slow
+
+
+def upload(folder, target):
+    for file in folder.iterdir():
+        (target / file.name).write_bytes(file.read_bytes())
+
+
+def test_a_machine_downloads_data_once_and_again_when_it_changes(bucket, hdf5_set, tmp_path):
+    source = bucket / "my shapes é"
+    upload(hdf5_set, source)
+    with ThreadPoolExecutor(4) as threads:
+        (copy,) = set(threads.map(local_copy, [source] * 4))
+    stamps = [file.stat().st_mtime_ns for file in sorted(copy.glob("*.h5"))]
+    remote, local = (Dataset(graphter.load_config(TINY, {"data.source": at}).data) for at in (f"{source}/", hdf5_set))
+    assert remote.fingerprint == local.fingerprint and remote.classes == local.classes
+    assert [file.stat().st_mtime_ns for file in sorted(copy.glob("*.h5"))] == stamps
+
+    upload(write_hdf5_set(tmp_path / "other", points=40), source)
+    assert Dataset(remote.config).source.points == 40
+    with pytest.raises(InputError, match="holds no HDF5 files"):
+        local_copy(bucket / "nothing")
+
+
+@pytest.mark.parametrize(
+    ("storage", "changes", "message"),
+    [
+        ("s3://elsewhere/runs", {}, "s3://elsewhere cannot be read"),
+        ("s3://bucket/runs", {"AWS_SECRET_ACCESS_KEY": f"not-{SECRET}"}, "the AWS credentials"),
+        ("s3://bucket/runs", {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{free_port()}"}, "AWS_ENDPOINT_URL"),
+        (f"s3://me:{SECRET}@bucket/runs", {}, "with credentials"),
+        (f"s3://me:half/{SECRET}@bucket/runs", {}, "with credentials"),
+        (f"s3://bucket/runs?secret_key={SECRET}", {}, "with credentials"),
+        (f"gs://{SECRET}", {}, "s3://BUCKET/FOLDER"),
+        ("s3://bucket/empty", {}, "holds no sweep"),
+    ],
+)
+def test_a_wrong_address_is_bad_input_and_shows_no_secret(s3, storage, changes, message):
+    out, err = finish(start("sweeps", "status", "--storage", storage, "--json", env=os.environ | changes), 2)
+    assert message in err and len(err.splitlines()) == 1 and SECRET not in out + err
+
+
+@pytest.mark.parametrize("where", ["folder", "S3"])
+def test_a_driver_on_another_machine_blocks_only_while_it_renews_its_claim(bucket, tmp_path, monkeypatch, where):
+    folder = tmp_path if where == "folder" else bucket
+    monkeypatch.setattr(claim, "RENEWAL_SECONDS", 0.1)
+    monkeypatch.setattr(claim, "LEASE_SECONDS", 2)
+    with claimed(folder, "store") as path:
+        left_by_a_dead_driver = path.read_bytes()
+        monkeypatch.setattr(claim, "_scope", lambda folder: "another machine")
+        with pytest.raises(InputError, match=f"in use by another process .{os.getpid()} on"), claimed(folder, ""):
+            pass
+        assert live_claim(folder).tracking == "store"
+    assert live_claim(folder) is None
+
+    path.write_bytes(left_by_a_dead_driver)
+    with claimed(folder, "") as own:
+        assert entries(path.parent) == [own]
+
+
+def test_a_driver_that_was_replaced_stops(tmp_path, monkeypatch):
+    monkeypatch.setattr(claim, "RENEWAL_SECONDS", 0.1)
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with pytest.raises(graphter.RunError, match="taken over"), claimed(tmp_path, "") as path:
+            path.unlink()
+            time.sleep(60)
+    finally:
+        signal.signal(signal.SIGTERM, before)
