@@ -18,7 +18,7 @@ trap 'jobs -p | xargs -r kill 2> /dev/null; wait; rm -rf "$private"' EXIT
 RAY_AUTH_TOKEN="$(python -c 'import secrets; print(secrets.token_hex(32))')"
 export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=off
 export RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S=0 RAY_TMPDIR="/tmp/ray-$SLURM_JOB_ID"
-host="$(python -c 'import os, socket; print(socket.gethostbyname(os.environ["SLURMD_NODENAME"]))')"
+host="$(python -c 'import ray; print(ray.util.get_node_ip_address())')"
 port=$((20000 + SLURM_JOB_ID % 10000))
 node=(--block --num-cpus="$SLURM_CPUS_PER_TASK" --num-gpus="${SLURM_GPUS_ON_NODE:-0}")
 step=(srun --ntasks-per-node=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" --output=/dev/null)

@@ -30,9 +30,8 @@ def assert_nothing_left(cluster):
 
 
 def is_ours(name):
-    return (
-        name.startswith(("ray::_", "ray::RayTrain", "ray::Train", "ray::Sync", "ray::Implicit")) or "-m sweeps" in name
-    )
+    actors = ("ray::_Launcher", "ray::RayTrain", "ray::Train", "ray::Sync", "ray::Placement", "ray::_check")
+    return name.startswith(actors) or "-m sweeps" in name
 
 
 def seats(sweep, trial):

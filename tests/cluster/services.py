@@ -128,9 +128,10 @@ def mlflow_server(folder, database):
 LEFT_BEHIND = """
 import json, ray
 ray.init(logging_level="ERROR")
+its_own = ("JobSupervisor", "_AutoscalingCoordinatorActor")  # Ray keeps one of the latter for the whole cluster
 groups = [group for group in ray.util.placement_group_table().values() if group["state"] != "REMOVED"]
 actors = [actor["ActorClassName"] for actor in ray._private.state.actors().values() if actor["State"] != "DEAD"]
-print(json.dumps(groups + [name for name in actors if name != "JobSupervisor"]))
+print(json.dumps(groups + [name for name in actors if name not in its_own]))
 """
 
 

@@ -87,6 +87,49 @@ def test_a_crash_loses_only_what_came_after_the_last_save(pretrained, tmp_path, 
     assert_same_weights(pretrained / "state.pt", tmp_path / "state.pt", 0)
 
 
+@pytest.mark.parametrize(
+    "damage",
+    [lambda whole: whole[:-100], lambda whole: b"", lambda whole: whole[:60_000] + bytes(4096) + whole[64_096:], None],
+    ids=["truncated", "empty", "a block of zeros", "gone"],
+)
+def test_a_damaged_checkpoint_costs_only_the_work_since_the_one_before(pretrained, tmp_path, monkeypatch, damage):
+    monkeypatch.setattr(loop, "SAVE_INTERVAL_SECONDS", 0)
+    with pytest.raises(ZeroDivisionError):
+        graphter.pretrain(EXACT, tmp_path, CrashAt(7))
+    newest = tmp_path / "state.pt"
+    newest.write_bytes(damage(newest.read_bytes())) if damage else newest.unlink()
+    (tmp_path / ".state.pt.0123abcd.partial").write_text("left by a killed process")
+    graphter.pretrain(EXACT, tmp_path, second := CrashAt(None))
+    assert second.seen[0] == 6
+    assert_same_weights(pretrained / "state.pt", newest, 0)
+    assert contents(tmp_path).keys() == contents(pretrained).keys()
+
+
+def test_without_a_whole_checkpoint_only_a_first_epoch_is_repeated_unasked(pretrained, tmp_path):
+    with pytest.raises(ZeroDivisionError):
+        graphter.pretrain(EXACT, tmp_path, CrashAt(5))
+    (tmp_path / "state.pt").write_text("torn")
+    graphter.pretrain(EXACT, tmp_path)
+    assert_same_weights(pretrained / "state.pt", tmp_path / "state.pt", 0)
+    (tmp_path / "state.pt").write_text("torn")
+    before = contents(tmp_path)
+    with pytest.raises(InputError, match=r"state\.pt is damaged"):
+        graphter.pretrain(EXACT, tmp_path)
+    assert contents(tmp_path) == before
+
+
+def test_a_run_is_not_kept_in_a_folder_named_after_an_address(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match="only sweeps"):
+        graphter.pretrain(TINY, "s3://bucket/run")
+
+
+def test_bf16_changes_only_the_products_of_pretraining(tmp_path):
+    exact, rough = (graphter.pretrain({**TINY, "precision": name}, tmp_path / name) for name in ("float32", "bf16"))
+    assert rough.loss != exact.loss and rough.loss == pytest.approx(exact.loss, rel=0.1)
+    assert graphter.load_encoder(rough.encoder)(torch.randn(1, 24, 3)).dtype == torch.float32
+
+
 def test_an_interrupted_head_gives_the_same_weights(pretrained, tmp_path):
     whole = graphter.probe(pretrained, {"probe.kind": "head"}, tmp_path / "whole")
     with pytest.raises(Interrupted):

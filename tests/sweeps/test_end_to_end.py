@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 import signal
 import subprocess
@@ -19,7 +18,7 @@ import torch
 import graphter
 from graphter.history import read_history
 from sweeps.records import Sweep
-from tests.helpers import assert_same_weights, finish, free_port, run_json, start, wait_until
+from tests.helpers import finish, free_port, run_json, start, wait_until
 from tests.sweeps.helpers import FIVE_DIMENSIONS, assert_gone, family, listening, title, write_spec
 
 pytestmark = pytest.mark.slow
@@ -133,30 +132,23 @@ def test_the_ui_is_rebuilt_from_a_copy_of_the_folder(finished, tmp_path):
     assert_gone(processes)
 
 
-def test_an_interrupted_sweep_continues_and_survives_a_dead_worker(tmp_path):
-    changes = {"pretrain.epochs": 150, "precision": "float64", "resources.concurrent_trials": 1}
-    words = "run", write_spec(tmp_path, {"model.k": [3, 4]}, changes, sampler="grid", pruner="none")
-    trials = tmp_path / "runs/tiny/trials"
-    first = start("sweeps", *words, cwd=tmp_path)
-    wait_until(lambda: len(read_history(trials / "0001")) > 2, first)
-    processes = family(first)
-    first.send_signal(signal.SIGINT)
-    assert "Traceback" not in finish(first, 130)[1]
-    assert_gone(processes)
-    assert [run.info.status for run in children(tmp_path / "runs")[2]] == ["FINISHED", "KILLED"]
-    record, saved = (trials / "0000/trial.json").read_text(), read_history(trials / "0001")
+def test_a_time_budget_ends_a_sweep_cleanly_and_ctrl_c_leaves_no_process(tmp_path):
+    words = "run", write_spec(tmp_path, FIVE_DIMENSIONS, trials=5000, time_budget="1s"), "--json"
+    out, err = finish(start("sweeps", *words, cwd=tmp_path))
+    result = json.loads(out)
+    assert "time_budget is spent" in err and {trial["state"] for trial in result["trials"]} == {"complete"}
+    assert result["baseline"]["state"] == "complete" and result["best"]["model_uri"] == "models:/tiny@best"
+    assert run_json("sweeps", *words[:-1], cwd=tmp_path) == result
 
-    second = start("sweeps", *words, cwd=tmp_path)
-    wait_until(lambda: len(read_history(trials / "0001")) > len(saved) + 2, second)
-    (worker,) = (process for process in family(second) if re.fullmatch(r"ray::\w+\.train", title(process)))
-    worker.kill()
+    longer = start("sweeps", *words, "search.time_budget=1h", cwd=tmp_path)
+    wait_until(lambda: read_history(tmp_path / f"runs/tiny/trials/{len(result['trials']) + 1:04d}"), longer)
+    processes = family(longer)
     assert "in use by another process" in finish(start("sweeps", *words, cwd=tmp_path), 2)[1]
-    finish(second)
-    assert (trials / "0000/trial.json").read_text() == record
-    assert read_history(trials / "0001")[: len(saved)] == saved
-    assert [run.info.status for run in children(tmp_path / "runs")[2]] == ["FINISHED", "FINISHED"]
-    graphter.pretrain(trials / "0001/config.yaml", tmp_path / "whole")
-    assert_same_weights(tmp_path / "whole/state.pt", trials / "0001/state.pt")
+    assert run_json("sweeps", "sync", cwd=tmp_path)["left_to_driver"]
+    longer.send_signal(signal.SIGINT)
+    assert "Traceback" not in finish(longer, 130)[1]
+    assert_gone(processes)
+    assert "RUNNING" not in {run.info.status for run in children(tmp_path / "runs")[2]}
 
 
 def test_under_ray_train_a_diverged_trial_fails_alone_and_a_lost_worker_does_not(tmp_path):

@@ -1,5 +1,7 @@
 """The decisions of a sweep, which are all functions of its records."""
 
+import os
+
 import pytest
 
 from graphter import InputError
@@ -8,6 +10,7 @@ from sweeps.placement import place
 from sweeps.proposals import propose
 from sweeps.pruning import probe_epochs, should_prune
 from sweeps.records import Sweep
+from sweeps.setbacks import Setbacks
 from tests.sweeps.helpers import FIVE_DIMENSIONS, begin, make_spec, trial
 
 
@@ -93,6 +96,47 @@ def test_the_agenda(tmp_path):
     assert agenda.next_trial(sweep) is None
     agenda.reopen_failed(sweep)
     assert agenda.next_trial(sweep) == unfinished
+
+
+def test_out_of_time_a_sweep_finishes_what_it_began(tmp_path):
+    sweep = begin(tmp_path, make_spec(tmp_path, FIVE_DIMENSIONS))
+    first = sweep.write(agenda.next_trial(sweep, in_time=False))
+    assert agenda.next_trial(sweep, in_time=False) == first
+    assert agenda.next_trial(sweep, [first.key], in_time=False) is None
+    sweep.write(trial(0, [0.5, 0.6], params=first.params))
+    assert agenda.next_trial(sweep, in_time=False).title == "untrained baseline"
+
+
+@pytest.mark.parametrize(("written", "seconds"), [("90", 90), ("1.5H", 5400), ("1h 30m", 5400), ("2 days", 172_800)])
+def test_time_budgets_as_people_write_them(tmp_path, written, seconds):
+    assert make_spec(tmp_path, FIVE_DIMENSIONS, time_budget=written).search.time_budget == seconds
+
+
+@pytest.mark.parametrize("written", ["1:30", "0", "-5", "soon", "1h30", "5ms", "3 months"])
+def test_unclear_time_budgets(tmp_path, written):
+    with pytest.raises(InputError, match=r"search\.time_budget"):
+        make_spec(tmp_path, FIVE_DIMENSIONS, time_budget=written)
+
+
+def test_only_setbacks_without_progress_or_a_dead_node_are_hopeless(tmp_path):
+    sweep = begin(tmp_path, make_spec(tmp_path, FIVE_DIMENSIONS))
+    setbacks, running = Setbacks(sweep), sweep.write(trial(0, [], "running"))
+    assert not any(setbacks.is_hopeless(running, dead_nodes) for dead_nodes in range(10))
+    (state := sweep.folder(running) / "state.pt").touch()
+    for moment in range(10):
+        os.utime(state, (moment, moment))
+        assert not setbacks.is_hopeless(running, 9)
+    assert [setbacks.is_hopeless(running, 9) for _ in range(2)] == [False, True]
+
+
+def test_a_finished_record_is_read_once(tmp_path):
+    sweep = begin(tmp_path, make_spec(tmp_path, FIVE_DIMENSIONS))
+    written = [sweep.write(trial(0, [0.5, 0.6])), sweep.write(trial(1, [], "running"))]
+    (sweep.path / "trials/.DS_Store").touch()
+    assert sweep.trials() == written
+    (sweep.folder(written[0]) / "trial.json").write_text("not read again")
+    finished = Sweep.open(sweep.path).write(trial(1, [0.5, 0.7]))
+    assert sweep.trials() == [written[0], finished]
 
 
 def test_a_sweep_continues_only_with_comparable_settings(tmp_path):

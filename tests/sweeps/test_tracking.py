@@ -1,9 +1,12 @@
 import mlflow
+import numpy as np
 import pytest
 
 from graphter import load_config
 from graphter.models.encoder import Encoder
 from graphter.models.files import save_encoder
+from sweeps import mirror
+from sweeps.records import Sweep
 from sweeps.tracking import Tracker
 from sweeps.tracking_store import Store, without_credentials
 from tests.helpers import TINY
@@ -16,8 +19,7 @@ def publish(sweep, store, *trials):
         save_encoder(Encoder(load_config(TINY)), sweep.folder(each) / "encoder.pt")
     tracker = Tracker(sweep, store)
     tracker.sync(active=False)
-    tracker.register_best()
-    return sweep.registration().model_uri
+    return tracker.register_best() and sweep.registration().model_uri
 
 
 @pytest.mark.slow
@@ -48,3 +50,27 @@ def test_where_runs_are_kept(tmp_path, monkeypatch):
     store = Store.of(tmp_path, local=True)
     assert (store.public_uri, store.artifact_uri("tiny")) == ("https://127.0.0.1:1/x", None)
     assert "secret" not in without_credentials("at postgresql://127.0.0.1/db?password=secret&ssl=1")
+
+
+@pytest.mark.slow
+def test_a_storage_that_was_moved_with_its_database_still_serves_its_models(tmp_path):
+    spec = make_spec(tmp_path, FIVE_DIMENSIONS)
+    publish(begin(tmp_path / "old place", spec), Store.of(tmp_path / "old place", local=True), trial(0, [0.5, 0.6]))
+    moved = (tmp_path / "old place").rename(tmp_path / "new")
+    result = mirror.sync(Sweep.find(moved, None), store := Store.existing(moved))
+    assert store.folder == moved and not (tmp_path / "old place").exists()
+    assert mlflow.pyfunc.load_model(result["model_uri"]).predict(np.zeros((1, 24, 3))).shape == (1, 128)
+    assert len(mlflow.MlflowClient(store.uri).search_model_versions()) == 1
+
+
+@pytest.mark.slow
+def test_what_a_cut_off_call_left_in_mlflow_is_not_doubled(tmp_path):
+    sweep, store = begin(tmp_path, make_spec(tmp_path, FIVE_DIMENSIONS)), Store.of(tmp_path, local=True)
+    publish(sweep, store, trial(0, [0.5], "running"))
+    client = mlflow.MlflowClient(store.uri)
+    experiment = client.get_experiment_by_name("tiny").experiment_id
+    client.create_run(experiment, tags={"graphter.sweep": sweep.id, "graphter.trial": "trials/0000"})
+    client.create_logged_model(experiment, "encoder", tags={"origin": f"{sweep.id}/trials/0000"})
+    publish(sweep, store, trial(0, [0.5, 0.6]))
+    assert [run.info.status for run in client.search_runs([experiment], "tags.`graphter.trial` != ''")] == ["FINISHED"]
+    assert [model.status for model in client.search_logged_models([experiment])] == ["READY"]
