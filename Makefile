@@ -3,13 +3,23 @@ PYTHON ?= python3
 VENV ?= .venv
 TORCH ?= torch>=2.11
 
-.PHONY: quickstart test lint install
+.PHONY: quickstart test test-all gpu-check lint install
 
 quickstart: install
 	$(VENV)/bin/graphter-sweep run quickstart
 
 test: install
 	$(VENV)/bin/pytest $(ARGS)
+
+test-all: install
+	$(VENV)/bin/pytest --all $(ARGS)
+
+gpu-check: install
+	$(VENV)/bin/python -c 'import torch; torch.cuda.init()'
+	$(VENV)/bin/pytest tests/graphter/test_ops.py tests/graphter/test_golden.py tests/graphter/test_gpu.py tests/sweeps/test_gpu_share.py
+	GRAPHTER_BACKEND=torch $(VENV)/bin/graphter bench pretrain.batch_size=32 --repeats 20 --compile
+	GRAPHTER_BACKEND=triton $(VENV)/bin/graphter bench pretrain.batch_size=32 --repeats 20
+	GRAPHTER_BACKEND=triton $(VENV)/bin/graphter bench pretrain.batch_size=32 --repeats 20 precision=bf16
 
 lint: install
 	$(VENV)/bin/ruff check .

@@ -1,10 +1,10 @@
 """Whether the cluster has room for a trial, will have, or never can."""
 
 import json
+from typing import Any
 
 import ray
 from ray._private.ray_constants import DEBUG_AUTOSCALING_STATUS
-from ray.autoscaler.v2.utils import is_autoscaler_v2
 from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply
 from ray.experimental.internal_kv import _internal_kv_get, internal_kv_get_gcs_client
 from ray.util import placement_group, remove_placement_group
@@ -60,19 +60,21 @@ def _never_fits(placement: Placement, cause: str) -> InputError:
 
 
 def _autoscales() -> bool:
-    """Nodes that an autoscaler or KubeRay looks after have a type. Ray calls the others node_<id>."""
-    if any(node["Labels"].get("ray.io/node-group") for node in ray.nodes()):
+    """Whether an autoscaler or KubeRay looks after the nodes. Ray tells that only through their names."""
+    if any(node.instance_id or node.ray_node_type_name for node in _status().cluster_resource_state.node_states):
         return True
-    report = json.loads(_internal_kv_get(DEBUG_AUTOSCALING_STATUS) or "{}").get("autoscaler_report", {})
-    unmanaged = {f"node_{node['NodeID']}" for node in ray.nodes()}
-    return bool(report.get("active_nodes", {}).keys() - unmanaged)
+    report = json.loads(_internal_kv_get(DEBUG_AUTOSCALING_STATUS) or "{}").get("autoscaler_report", {})  # version 1
+    return bool(report.get("active_nodes", {}).keys() - {f"node_{node['NodeID']}" for node in ray.nodes()})
 
 
 def _beyond_the_autoscaler(placement: Placement) -> bool:
-    """Only the second version of Ray's autoscaler says so."""
-    if not is_autoscaler_v2():
-        return False
-    reply = GetClusterStatusReply.FromString(internal_kv_get_gcs_client().get_cluster_status())
-    refused = reply.autoscaling_state.infeasible_gang_resource_requests
-    wanted = [placement.bundle] * placement.workers
+    """Only version 2 of Ray's autoscaler says so."""
+    refused, wanted = (
+        _status().autoscaling_state.infeasible_gang_resource_requests,
+        [placement.bundle] * placement.workers,
+    )
     return any([dict(bundle.resources_bundle) for bundle in gang.requests] == wanted for gang in refused)
+
+
+def _status() -> Any:
+    return GetClusterStatusReply.FromString(internal_kv_get_gcs_client().get_cluster_status())

@@ -21,6 +21,7 @@ _SIGN_OF_LIFE_SECONDS = 300.0  # in a log, which has no bars
 @contextmanager
 def following(sweep: Sweep, output: Console) -> Iterator[None]:
     seen = {trial.key: trial for trial in sweep.trials() if trial.state != "running"}
+    unfinished = {trial.key for trial in sweep.trials() if trial.state == "running"}
     tasks: dict[str, TaskID] = {}
     epochs = sweep.probe_epochs[-1] * sweep.spec.repeats
     bars = progress_bars(output)
@@ -35,6 +36,9 @@ def following(sweep: Sweep, output: Console) -> Iterator[None]:
         nonlocal quiet_since
         trials = sweep.trials()
         for trial in filter(None, [*trials, sweep.baseline(sweep.best(trials))]):
+            if trial.key not in seen and trial.number is not None:
+                verb = "resumed" if trial.key in unfinished else "started"
+                output.print(f"{trial.title}: {verb} {setting(trial.params)}".strip())
             for line in _news(seen.get(trial.key), trial, sweep.spec.metric):
                 output.print(f"{trial.title}: {line}")
             seen[trial.key] = trial
@@ -58,8 +62,6 @@ def following(sweep: Sweep, output: Console) -> Iterator[None]:
 
 
 def _news(before: Trial | None, trial: Trial, metric: str) -> Iterator[str]:
-    if before is None and trial.number is not None:
-        yield f"{'resumed' if trial.scores else 'started'} {setting(trial.params)}".strip()
     for score in trial.scores[len(before.scores) if before else 0 :]:
         ending = f", {trial.state}" if score is trial.scores[-1] and trial.state in ("complete", "pruned") else ""
         yield (f"{metric} {score.metrics[metric]:.2%}" + (f" at epoch {score.epoch}" if score.epoch else "") + ending)

@@ -12,6 +12,7 @@ from rich.console import Console
 from graphter.cli.output import console
 from graphter.storage import Location, write_atomically
 from sweeps.background import repeating
+from sweeps.tracking_store import without_credentials
 
 _COPY_SECONDS = 5.0
 MAX_LOG_BYTES = 8 << 20
@@ -32,7 +33,8 @@ def chatter_to(log: Location) -> Iterator[Console]:
             nonlocal copied
             size = Path(sink.name).stat().st_size
             if size != copied:
-                write_atomically(log, os.pread(reader.fileno(), MAX_LOG_BYTES, max(0, size - MAX_LOG_BYTES)))
+                tail = os.pread(reader.fileno(), MAX_LOG_BYTES, max(0, size - MAX_LOG_BYTES))
+                write_atomically(log, without_credentials(tail.decode(errors="replace")))
                 copied = size
 
         originals = [os.dup(descriptor) for descriptor in (1, 2)]

@@ -221,5 +221,8 @@ class Sweep:
 
 def sweeps_in(storage: Location) -> list[Location]:
     """The sweeps' folders, in the order in which they were last run."""
-    files = (file for entry in entries(storage) if (file := entry / _SWEEP_FILE).is_file())
-    return [file.parent for file in sorted(files, key=lambda file: file.stat().st_mtime)]
+    last_run = {}
+    for folder in entries(storage):
+        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):  # such as lost+found
+            last_run[folder] = (folder / _SWEEP_FILE).stat().st_mtime
+    return sorted(last_run, key=last_run.__getitem__)

@@ -99,4 +99,4 @@ def _sqlite_uri(folder: Path) -> str:
 
 
 def without_credentials(text: str) -> str:
-    return re.sub(r"(?i)(?<=://)[^/\s]*@|(?<=[?&])(password|token)=[^&\s]*", "", text)
+    return re.sub(r"(?i)(?<=://)[^/\s]\S*@|(?<=[?&])(password|token)=[^&\s]*", "", text)

@@ -12,7 +12,7 @@ from graphter.ops import argmax_dtype, torch_backend, triton_edges, triton_knn, 
 MAX_FUSED_K = 128  # a row's best so far must fit in registers
 _CENTRE_SAMPLE = 32
 
-# Tile sizes, from timing the paper's step on an H100.
+# Tile sizes. They compile without spilling registers, but have not been timed.
 _KNN = {"ROWS": 64, "COLUMNS": 64, "num_warps": 4, "num_stages": 3}
 _KNN_CHANNELS = 32
 _FORWARD = {"ROWS": 32, "CHANNELS": 32, "UNROLL": 4, "num_warps": 8}

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from graphter import workers
+from graphter.ops import backend_name
 from graphter.randomness import BatchNoise, derive_seed
 from graphter.training.replay import Outputs, Replayed
 from graphter.training.schedule import Schedule
@@ -26,7 +27,8 @@ class Step:
         self.index_device = self.device if on_device else torch.device("cpu")
         self.optimizer = schedule.make_optimizer(self._parameters)
         self._generator = torch.Generator(self.device)
-        replays = self.index_device.type == "cuda" and workers.count() == 1
+        alone_on_a_gpu = self.index_device.type == "cuda" and workers.count() == 1
+        replays = alone_on_a_gpu and backend_name(self.device) == "triton"
         self._work = Replayed(self._differentiate, self._generator) if replays else self._differentiate
 
     def __call__(self, batch: Tensor, epoch: int, step: int, steps: int) -> Tensor:

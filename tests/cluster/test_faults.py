@@ -177,6 +177,19 @@ def take_the_tracking_server_down_and_back(scene):
     scene.driver = start("sweeps", "sync", "--storage", scene.storage, env=scene.environment)
 
 
+def freeze_the_tracking_server_for_a_while(scene):
+    """It takes calls and answers none, which is worse than being down."""
+    server = family(scene.tracking.process)
+    for process in server:
+        process.suspend()
+    try:
+        scene.await_epochs(5)
+        assert any("is not up to date" in line for line in scene.driver.stderr)
+    finally:
+        for process in server:
+            process.resume()
+
+
 @pytest.mark.parametrize(
     ("fault", "workers"),
     [
@@ -188,6 +201,7 @@ def take_the_tracking_server_down_and_back(scene):
                 (press_ctrl_c, 1),
                 (stop_the_job, 1),
                 (take_the_tracking_server_down_and_back, 1),
+                (freeze_the_tracking_server_for_a_while, 2),
                 (kill_a_worker, 2),
                 (kill_the_launcher, 2),
                 (kill_a_node, 2),
@@ -210,7 +224,7 @@ def test_on_a_cluster(cluster, bucket, tracking, tmp_path, undisturbed, fault, w
     assert results(sweep) == expected
     assert sweep.read(first.key) == first and len(sweep.starts(first)) == 1
     assert read_history(scene.folder)[: len(scene.saved)] == scene.saved  # the times too, so none was trained again
-    if fault is not take_the_tracking_server_down_and_back:
+    if fault not in (take_the_tracking_server_down_and_back, freeze_the_tracking_server_for_a_while):
         assert len(sweep.starts(sweep.read("trials/0001"))) > 1
     assert not list(sweep.path.rglob("state.previous.pt"))
     client = assert_mirrored(sweep, tracking.uri)
@@ -250,6 +264,20 @@ def test_a_full_disk_ends_the_run_and_fails_no_trial(tmp_path, undisturbed):
         assert len(sweep.starts(first)) == 1 and read_history(folder)[: len(saved)] == saved
         shutil.copy(disk / "mlflow.db", tmp_path)
         assert_mirrored(sweep, f"sqlite:///{tmp_path}/mlflow.db")
+
+
+@exhaustive
+def test_a_private_ray_dies_with_its_driver(tmp_path, undisturbed):
+    words, folder = ("run", write_grid(tmp_path, 1)), tmp_path / "runs/tiny/trials/0001"
+    driver = start("sweeps", *words, cwd=tmp_path)
+    wait_until(lambda: len(read_history(folder)) > 2, driver)
+    processes, saved = family(driver), read_history(folder)
+    driver.kill()
+    finish(start("sweeps", *words, cwd=tmp_path))  # while the dead cluster's address is still on file
+    sweep = Sweep.open(tmp_path / "runs/tiny")
+    assert results(sweep) == undisturbed(1) and read_history(folder)[: len(saved)] == saved
+    assert_mirrored(sweep, f"sqlite:///{tmp_path}/runs/mlflow.db")
+    assert_gone(processes, patience=120)  # Ray's agents are slow to notice
 
 
 @exhaustive

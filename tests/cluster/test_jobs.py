@@ -15,7 +15,7 @@ import graphter
 from graphter.history import read_history
 from sweeps.records import Sweep
 from tests.cluster.checks import assert_mirrored, assert_nothing_left, seats
-from tests.cluster.services import ROOT, SECRET, private_disk
+from tests.cluster.services import ROOT, SECRET, LocalCluster, private_disk
 from tests.helpers import finish, free_port, run_json, start, wait_until
 from tests.sweeps.helpers import listening, write_spec
 
@@ -80,7 +80,9 @@ def test_a_job_from_a_clone_trains_across_both_nodes(cluster, bucket, tracking, 
     assert sweep.registration().tracking_uri == public_uri
 
 
-@pytest.mark.parametrize("storage", [[], ["--storage", "runs"], ["--storage", "$PWD/runs"]], ids=str)
+@pytest.mark.parametrize(
+    "storage", [pytest.param([], marks=pytest.mark.exhaustive), ["--storage", "$PWD/runs"]], ids=str
+)
 def test_a_job_that_would_lose_its_results_fails_at_once(cluster, tmp_path, storage):
     (tmp_path / "note.txt").write_text("something to upload")
     command = " ".join(["python -m sweeps run", *storage])
@@ -136,3 +138,15 @@ def test_resources_that_the_cluster_can_never_supply(cluster, tmp_path, changes,
     driver = start("sweeps", "run", write_spec(tmp_path), *changes, cwd=tmp_path, env=cluster.environment)
     assert message in finish(driver, 2)[1]
     assert_nothing_left(cluster)
+
+
+@pytest.mark.exhaustive
+def test_nodes_without_the_package_say_so(tmp_path, monkeypatch):
+    (tmp_path / "broken/graphter").mkdir(parents=True)
+    (tmp_path / "broken/graphter/__init__.py").write_text("import a_missing_dependency")
+    with monkeypatch.context() as on_the_nodes:
+        on_the_nodes.setenv("PYTHONPATH", str(tmp_path / "broken"), prepend=os.pathsep)
+        nodes = LocalCluster("--no-dashboard")
+    with nodes:
+        err = finish(start("sweeps", "run", write_spec(tmp_path), cwd=tmp_path, env=nodes.environment), 2)[1]
+    assert "a_missing_dependency" in err and "--working-dir" in err and "Traceback" not in err

@@ -77,12 +77,13 @@ def autoscaling_cluster(folder, version):
         "gpu": {"resources": {"CPU": 2, "GPU": 1}, "node_config": {}, "min_workers": 0, "max_workers": 1},
     }
     provider = {
-        "type": "fake_multinode",
+        "type": "external",  # under its own type it needs a file that Ray's wheel lacks
+        "module": "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider",
         "use_node_id_as_ip": True,
         "head_node_id": head,
         "launch_multiple": version == 2,
     }
-    provider |= {"disable_node_updaters": True, "disable_launch_config_check": True}
+    provider |= {"gcs_address": f"127.0.0.1:{port}", "disable_node_updaters": True, "disable_launch_config_check": True}
     config = {"cluster_name": "test", "max_workers": 1, "provider": provider, "available_node_types": types}
     config |= {
         "head_node_type": "ray.head.default",

@@ -24,6 +24,11 @@ from tests.helpers import TINY, arguments, assert_same_weights, finish, free_por
 SMALL = {**TINY, "device": "cuda", "data.limit": 163, "data.points": 96, "model.width": 0.25, "pretrain.epochs": 3}
 
 
+@pytest.fixture(autouse=True)
+def on_triton(monkeypatch):
+    monkeypatch.setenv("GRAPHTER_BACKEND", "triton")
+
+
 @pytest.mark.slow
 def test_the_kernels_compile_for_ampere_and_hopper():
     pytest.importorskip("triton")
@@ -81,9 +86,12 @@ def test_a_step_never_waits_for_the_gpu(task):
 @pytest.mark.gpu
 @pytest.mark.parametrize("task", ["classification", "segmentation"])
 @pytest.mark.parametrize("kind", ["linear", "head", "finetune"])
-def test_a_model_from_a_gpu_answers_alike_on_the_cpu(tmp_path, task, kind):
+@pytest.mark.parametrize("name", ["torch", "triton"])
+def test_a_model_from_a_gpu_answers_alike_on_the_cpu(tmp_path, monkeypatch, task, kind, name):
+    monkeypatch.setenv("GRAPHTER_BACKEND", name)
     encoder = graphter.pretrain({**SMALL, "task": task, "pretrain.epochs": 1}, tmp_path / "run").encoder
     result = graphter.probe(encoder, {"probe.kind": kind, "device": "cuda"}, tmp_path / "probe", test=True)
+    monkeypatch.delenv("GRAPHTER_BACKEND")
     model = graphter.load_model(result.model).double()
     points, labels, _ = Dataset(model.config.data).sample("val", 10)
     torch.testing.assert_close(model(points, labels), model.cuda()(points.cuda(), labels).cpu())

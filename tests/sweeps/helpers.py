@@ -60,6 +60,6 @@ def listening(processes):
     return {ip_address(address.removeprefix("::ffff:")) for address in addresses}
 
 
-def assert_gone(processes):
-    _, alive = psutil.wait_procs(processes, timeout=20)
+def assert_gone(processes, patience=20):
+    _, alive = psutil.wait_procs(processes, timeout=patience)
     assert not [process.cmdline() for process in alive if process.status() != psutil.STATUS_ZOMBIE]

@@ -49,6 +49,8 @@ def test_where_runs_are_kept(tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "https://me:p@ss@127.0.0.1:1/x")
     store = Store.of(tmp_path, local=True)
     assert (store.public_uri, store.artifact_uri("tiny")) == ("https://127.0.0.1:1/x", None)
+    assert without_credentials("at postgresql://me:a/b@127.0.0.1/db") == "at postgresql://127.0.0.1/db"
+    assert without_credentials("sqlite:////home/me@work/mlflow.db") == "sqlite:////home/me@work/mlflow.db"
     assert "secret" not in without_credentials("at postgresql://127.0.0.1/db?password=secret&ssl=1")
 
 
