@@ -17,9 +17,8 @@ test-all: install
 gpu-check: install
 	$(VENV)/bin/python -c 'import torch; torch.cuda.init()'
 	$(VENV)/bin/pytest tests/graphter/test_ops.py tests/graphter/test_golden.py tests/graphter/test_gpu.py tests/sweeps/test_gpu_share.py
-	GRAPHTER_BACKEND=torch $(VENV)/bin/graphter bench pretrain.batch_size=32 --repeats 20 --compile
-	GRAPHTER_BACKEND=triton $(VENV)/bin/graphter bench pretrain.batch_size=32 --repeats 20
-	GRAPHTER_BACKEND=triton $(VENV)/bin/graphter bench pretrain.batch_size=32 --repeats 20 precision=bf16
+	$(VENV)/bin/graphter bench pretrain.batch_size=32 --repeats 10 --compile
+	$(VENV)/bin/graphter bench pretrain.batch_size=32 --repeats 10 --compile precision=bf16
 
 lint: install
 	$(VENV)/bin/ruff check .

@@ -5,6 +5,7 @@ from pathlib import Path
 import torch
 from matplotlib.figure import Figure
 from sklearn.manifold import TSNE
+from torch import Tensor
 
 from graphter import plots, workers
 from graphter.config import SYNTHETIC, Config, ConfigLike
@@ -14,6 +15,7 @@ from graphter.evaluation.features import in_batches, recalibrated
 from graphter.evaluation.metrics import segmentation_metrics
 from graphter.models.encoder import Encoder
 from graphter.models.files import load_model
+from graphter.models.predictor import Predictor
 from graphter.plots import Up
 from graphter.randomness import BatchNoise, generator
 from graphter.reporter import Reporter
@@ -55,15 +57,29 @@ def parts(path: Path, head: Path | None, changes: ConfigLike, split: str, count:
     if truth is None or any(names[label : label + 1] != known[label : label + 1] for label in labels.tolist()):
         raise InputError(f"{config.data.source} lacks this model's categories and parts. Set data.source to its data.")
     model.to(workers.pick_device(config.device))
+    return _true_and_predicted(model, clouds, labels, truth, split, up or _usual_up(config))
+
+
+def mistakes(model: Predictor, data: Dataset) -> Figure:
+    """On validation: a confusion matrix, or a few shapes' parts. All workers must ask for it together."""
+    if model.parts is not None:
+        clouds, labels, truth = data.sample("val", 5)
+        assert truth is not None
+        return _true_and_predicted(model, clouds, labels, truth, "val", _usual_up(model.config))
+    clouds, labels, _ = data.load("val")
+    logits = in_batches(lambda rows: model(clouds[rows].to(model.device)), clouds, model.device, Reporter(), "scoring")
+    return plots.confusion(labels.numpy(), logits.argmax(1).cpu().numpy(), model.classes, "Validation shapes")
+
+
+@torch.no_grad()
+def _true_and_predicted(model: Predictor, clouds: Tensor, labels: Tensor, truth: Tensor, split: str, up: Up) -> Figure:
     predicted = model.best_parts(model(clouds.to(model.device), labels), labels).cpu()
     captions = []
     for ours, true, label in zip(predicted.split(1), truth.split(1), labels.split(1), strict=True):
-        miou = segmentation_metrics(ours, ours, true, label, model.classes, model.parts)["miou"]
+        miou = segmentation_metrics(ours, ours, true, label, model.classes, model.parts or [])["miou"]
         captions.append(f"{model.classes[label]}, mIoU {miou:.0%}")
     title = f"Parts of {split} shapes"
-    return plots.segmentations(
-        clouds.numpy(), truth.numpy(), predicted.numpy(), captions, title, up or _usual_up(config)
-    )
+    return plots.segmentations(clouds.numpy(), truth.numpy(), predicted.numpy(), captions, title, up)
 
 
 def embeddings(source: str, changes: ConfigLike, split: str, reporter: Reporter) -> Figure:

@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -12,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from numpy.typing import NDArray
 
-from graphter.storage import write_atomically
+from graphter.storage import Location, write_atomically
 
 Array = NDArray[Any]
 Up = Literal["y", "z"]
@@ -22,9 +21,9 @@ _PANEL_INCHES = 2.4
 _TURN, _ELEVATION = np.radians(35), np.radians(22)
 
 
-def save(figure: Figure, path: Path) -> None:
+def save(figure: Figure, path: Location) -> None:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format=path.suffix[1:].lower(), dpi=150)
+    figure.savefig(buffer, format=path.name.rpartition(".")[2].lower(), dpi=150)
     path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, buffer.getbuffer())
 
@@ -56,6 +55,24 @@ def segmentations(clouds: Array, truth: Array, predicted: Array, captions: Seque
         grid[0, column].set_title(captions[column], parse_math=False)
     grid[0, 0].set_ylabel("true", fontsize=12)
     grid[1, 0].set_ylabel("predicted", fontsize=12)
+    return figure
+
+
+def confusion(truth: Array, predicted: Array, classes: Sequence[str], title: str) -> Figure:
+    """For each true class, the shares of its shapes that were given each class."""
+    present, places = np.unique([truth, predicted], return_inverse=True)
+    counts = np.zeros((len(present), len(present)))
+    np.add.at(counts, tuple(places.reshape(2, -1)), 1)
+    inches = np.clip(3.5 + 0.17 * len(present), 5, 12)
+    figure = Figure(figsize=(inches + 1, inches), layout="constrained")
+    axes = figure.subplots()
+    image = axes.imshow(counts / counts.sum(1, keepdims=True).clip(min=1), cmap="Blues", vmin=0, vmax=1)
+    figure.colorbar(image, shrink=0.7, label="share of the true class")
+    if len(present) <= 60:
+        names = [classes[label][:30] for label in present]
+        axes.set_xticks(range(len(names)), names, rotation=90, fontsize=8, parse_math=False)
+        axes.set_yticks(range(len(names)), names, fontsize=8, parse_math=False)
+    axes.set(xlabel="predicted", ylabel="true", title=title)
     return figure
 
 

@@ -3,14 +3,16 @@
 import time
 from collections.abc import Collection
 
-from sweeps.proposals import propose
+from sweeps import space
+from sweeps.finals import finals_of
+from sweeps.proposals import own_trials, propose
 from sweeps.records import Sweep, Trial
 
 
 def next_trial(sweep: Sweep, under_way: Collection[str] = (), in_time: bool = True) -> Trial | None:
-    """An unfinished trial, else a new one, else the winner's baseline. `under_way` holds the keys being run.
+    """An unfinished trial, else a new one, else what follows the search. `under_way` holds the keys being run.
 
-    Once the sweep is no longer `in_time`, the only new trial is its very first.
+    Once the sweep is no longer `in_time`, the search's only new trial is its very first.
     """
     trials = sweep.trials()
     for trial in trials:
@@ -20,21 +22,32 @@ def next_trial(sweep: Sweep, under_way: Collection[str] = (), in_time: bool = Tr
     if params is not None:
         number = 1 + max((trial.number or 0 for trial in trials), default=-1)
         return Trial(number=number, params=params, started=time.time())
-    best = sweep.best(trials)
-    if under_way or best is None:
+    if any(trial.state == "running" for trial in trials):
         return None
-    baseline = sweep.baseline(best) or sweep.new_baseline(best)
-    return baseline if baseline.state == "running" else None
+    return next((run for run in afterwards(sweep, trials) if run.state == "running" and run.key not in under_way), None)
+
+
+def afterwards(sweep: Sweep, trials: list[Trial]) -> list[Trial]:
+    """The finals and the best trial's baseline, started or not."""
+    best = sweep.best(trials)
+    return [*finals_of(sweep, trials).runs, sweep.baseline(best) or sweep.new_baseline(best)] if best else []
 
 
 def trials_left(sweep: Sweep) -> int:
     """At most this many trials of the search remain."""
     trials = sweep.trials()
-    return sum(trial.state == "running" for trial in trials) + max(0, sweep.spec.trial_limit - len(trials))
+    untried = min(sweep.spec.trial_limit - own_trials(trials), space.size(sweep.spec.space) - len(trials))
+    return sum(trial.state == "running" for trial in trials) + max(0, int(untried))
+
+
+def most_at_once(sweep: Sweep) -> int:
+    """How many runs could still be under way together."""
+    plan, left = sweep.spec.finalists, trials_left(sweep)
+    return max(left, min(plan.top, sweep.spec.trial_limit) * plan.seeds) if plan else left
 
 
 def reopen_failed(sweep: Sweep) -> None:
     trials = sweep.trials()
-    for trial in [*trials, sweep.baseline(sweep.best(trials))]:
-        if trial and trial.state == "failed":
+    for trial in [*trials, *afterwards(sweep, trials)]:
+        if trial.state == "failed":
             sweep.write(trial.model_copy(update={"state": "running", "ended": None, "error": None}))

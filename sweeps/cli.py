@@ -15,7 +15,7 @@ from graphter.storage import Location, locate
 from sweeps import mirror, ray_session, ui
 from sweeps.background import repeating
 from sweeps.records import Sweep, sweeps_in
-from sweeps.spec import DEFAULT_PRESET, load_spec, preset_names
+from sweeps.spec import DEFAULT_PRESET, checked_name, load_spec, preset_names
 from sweeps.summary import print_best, print_trials, summarise
 from sweeps.tracking_store import Store
 
@@ -86,13 +86,15 @@ def open_ui(
 
     with exit_codes(as_json):
         folder = _folder(storage)
-        chosen, store = Sweep.find(folder, name), Store.existing(folder)
+        store = Store.existing(folder)
+        only_promoted = name is None and not sweeps_in(folder) and store.is_in(folder)
+        chosen = None if only_promoted else Sweep.find(folder, name)
         if store.folder is not None:
             ui.check_port(port)
             console(sys.stderr).print("Starting MLflow. Ctrl-C stops it.")
         sweeps = [Sweep.open(path) for path in sweeps_in(folder)]
         synced = {sweep.path: mirror.sync(sweep, store) for sweep in sweeps}
-        page = ui.runs_page(synced[chosen.path]["experiment_id"])
+        page = ui.runs_page(synced[chosen.path]["experiment_id"], chosen.id) if chosen else "/#/models"
         if store.folder is None:  # a server, which has its own UI
             announce(store.public_uri.rstrip("/") + page)
             return
@@ -131,8 +133,68 @@ def sync(name: Name = None, storage: Storage = None, as_json: AsJson = False) ->
     show(result, as_json, for_people)
 
 
-def _folder(storage: str | None) -> Location:
-    place = locate(storage or "runs", "--storage")
+@app.command()
+def report(
+    name: Name = None,
+    storage: Storage = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="By default, the sweep's folder.")] = None,
+    figures: Annotated[Path | None, typer.Option(metavar="DIR", help="Also write the plots here, as PDF.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a sweep's report.html and trials.csv, while it runs or afterwards."""
+    with exit_codes(as_json):
+        folder = _folder(storage)
+        sweep = Sweep.find(folder, name)
+        from sweeps.report import write_report
+
+        result = write_report(sweep, out.absolute() if out else sweep.path, figures and figures.absolute())
+        if out is None:
+            try:
+                mirror.sync(sweep, Store.existing(folder))
+            except RunError as error:
+                console(sys.stderr).print(f"The report is not in MLflow yet. {error}")
+
+    def for_people(output: Console) -> None:
+        for path in (result["report"], result["csv"], *result["figures"]):
+            output.print(str(path))
+
+    show(result, as_json, for_people)
+
+
+@app.command()
+def promote(
+    run_folder: Annotated[str, typer.Argument(metavar="RUN_FOLDER", help="That of a trial, a pretraining or a probe.")],
+    name: Annotated[str, typer.Option("--name", metavar="NAME", help="The registered model's name.")],
+    storage: Annotated[
+        str | None, typer.Option(metavar="DIR_OR_URI", help="Whose MLflow to use.  [default: the trial's, or ./runs]")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Log and register the encoder of any trial or local run, and its predictor if it has a probe."""
+    with exit_codes(as_json):
+        name, folder = checked_name(name, "--name"), _folder(run_folder, "RUN_FOLDER")
+        from sweeps.promote import promote_run, promote_trial
+
+        if held := Sweep.holding(folder):
+            result = promote_trial(*held, name, Store.existing(_folder(storage) if storage else held[0].path.parent))
+        else:
+            home = _folder(storage)
+            result = promote_run(folder, name, Store.existing(home) if sweeps_in(home) else Store.of(home, local=True))
+
+    def for_people(output: Console) -> None:
+        output.print(f"Model:      {result['model_uri']}  with MLFLOW_TRACKING_URI={result['tracking_uri']}")
+        if result["predictor_uri"]:
+            output.print(f"Predictor:  {result['predictor_uri']}")
+        if not result["model_uri"].endswith("@best"):
+            output.print(
+                "@best stays where it is: a person set it, or this model is not better on the same data and measure."
+            )
+
+    show(result, as_json, for_people)
+
+
+def _folder(storage: str | None, argument: str = "--storage") -> Location:
+    place = locate(storage or "runs", argument)
     return place.resolve() if isinstance(place, Path) else place
 
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from rich.console import Console
 
 from graphter.storage import Location
-from sweeps import agenda, preflight, ray_session
+from sweeps import agenda, inheritance, preflight, ray_session
 from sweeps.background import repeating
 from sweeps.claim import claimed
 from sweeps.mirror import Mirror
@@ -26,9 +26,11 @@ _TRACKING_SECONDS = _CLOCK_SECONDS = 10.0
 def run_sweep(spec: Spec, storage: Location, retry_failed: bool) -> Sweep:
     _interrupt_on_signals()
     found = preflight.inspect(spec)
+    heirlooms = inheritance.find(spec, found[0], storage)
     store = Store.of(storage, local=not ray_session.joins_cluster())
     with claimed(storage / spec.name, store.identity) as claim:
         sweep = Sweep.begin(storage / spec.name, spec, *found)
+        inheritance.take_over(sweep, heirlooms)
         if retry_failed:
             agenda.reopen_failed(sweep)
         with chatter_to(sweep.log) as output:
@@ -40,7 +42,12 @@ def run_sweep(spec: Spec, storage: Location, retry_failed: bool) -> Sweep:
                 traceback.print_exc()  # into the log
                 mirror.close(register=False)
                 raise
-            mirror.close(register=True)
+            registered = mirror.close(register=True)
+            from sweeps.report import write_report  # only now does it know the line that loads the winner
+
+            write_report(sweep, sweep.path, active=False)
+            if registered:
+                mirror.close(register=False)
             if _seconds_left(sweep) <= 0 and (left := agenda.trials_left(sweep)):
                 output.print(f"search.time_budget is spent, with {left} trials untried. A larger one goes on.")
     return sweep
@@ -54,7 +61,7 @@ def _work(sweep: Sweep, claim: Location, mirror: Mirror, output: Console) -> Non
 
         _interrupt_on_signals()  # again: ray.init installs its own
         left = agenda.trials_left(sweep)
-        placement = capacity.room_for(sweep.spec, left, private, output)
+        placement = capacity.room_for(sweep.spec, agenda.most_at_once(sweep), private, output)
         if not private:
             node_check.check_nodes(sweep, claim, placement, output)
         output.print(

@@ -8,7 +8,7 @@ import ray
 from ray import tune
 
 from graphter.errors import InputError, RunError
-from sweeps import ray_train
+from sweeps import provenance, ray_train
 from sweeps.placement import Placement
 from sweeps.records import Sweep
 from sweeps.trial import run_trial
@@ -18,7 +18,9 @@ def launcher_for(sweep: Sweep, placement: Placement) -> Any:
     under_train = placement.workers > 1 or not sweep.spec.space
     # An actor that only waits for Train's workers must leave the CPUs to them, but has to ask for something.
     bundle = {"CPU": 0.0, "memory": 2**20} if under_train else placement.bundle
-    launcher = tune.with_parameters(_Launcher, sweep=sweep, placement=placement, under_train=under_train)
+    launcher = tune.with_parameters(
+        _Launcher, sweep=sweep, placement=placement, under_train=under_train, commit=provenance.commit()
+    )
     return tune.with_resources(launcher, tune.PlacementGroupFactory([bundle]))
 
 
@@ -33,6 +35,7 @@ class _Launcher(tune.Trainable):
         self._sweep: Sweep = shared["sweep"]
         self._placement: Placement = shared["placement"]
         self._under_train: bool = shared["under_train"]
+        self._commit: str | None = shared["commit"]
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         return True
@@ -45,7 +48,7 @@ class _Launcher(tune.Trainable):
         return {"done": True}
 
     def _run(self, key: str) -> None:
-        work = partial(_work, self._sweep, key, self._placement)
+        work = partial(_work, self._sweep, key, self._placement, self._commit)
         try:
             if self._under_train:
                 ray_train.fit(work, self._placement)
@@ -59,7 +62,7 @@ class _Launcher(tune.Trainable):
                 raise  # Tune then replaces this actor: after a CUDA error, all its later trials would fail too
 
 
-def _work(sweep: Sweep, key: str, placement: Placement) -> None:
+def _work(sweep: Sweep, key: str, placement: Placement, commit: str | None) -> None:
     context = ray.get_runtime_context()
     seat = {"host": socket.gethostname(), "node": context.get_node_id(), "gpus": context.get_accelerator_ids()["GPU"]}
-    run_trial(sweep, key, placement.cpus, placement.gpus, seat)
+    run_trial(sweep, key, placement.cpus, placement.gpus, seat | {"versions": provenance.versions(), "commit": commit})

@@ -1,5 +1,7 @@
 """When MLflow's copy of a sweep is brought up to date, and what happens when that fails."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
@@ -10,7 +12,7 @@ from sweeps.records import Sweep
 from sweeps.tracking_store import Store, without_credentials
 
 if TYPE_CHECKING:
-    from sweeps.tracking import Tracker
+    from sweeps.tracking.sweep import Tracker
 
 
 class Mirror:
@@ -24,11 +26,13 @@ class Mirror:
     def update(self) -> None:
         self._copy(active=True, register=False)
 
-    def close(self, register: bool) -> None:
+    def close(self, register: bool) -> bool:
+        """Whether it worked."""
         self._copy(active=False, register=register)
+        return not self._failing
 
     def _copy(self, active: bool, register: bool) -> None:
-        from sweeps.tracking import Tracker  # MLflow takes seconds to import
+        from sweeps.tracking.sweep import Tracker  # MLflow takes seconds to import
 
         try:
             self._tracker = self._tracker or Tracker(self._sweep, self._store)
@@ -50,26 +54,32 @@ class Mirror:
 
 def sync(sweep: Sweep, store: Store) -> dict[str, Any]:
     """Fill in `store` from outside the driver. A live driver that writes to the same store is left to do it."""
-    from sweeps.tracking import Tracker
+    from sweeps.tracking.sweep import Tracker
 
     claim, registration = live_claim(sweep.path), None
     left_to_driver = claim is not None and claim.tracking == store.identity
-    try:
+    with plain_errors(store):
         tracker = Tracker(sweep, store)
         if not left_to_driver:
             tracker.sync(active=claim is not None)
             registration = tracker.register_best()
-    except InputError:
-        raise
-    except Exception as error:
-        raise RunError(f"MLflow at {store.public_uri} failed: {_reason(error)}") from None
     return {
         "name": sweep.spec.name,
-        "experiment_id": tracker.experiment_id,
+        "experiment_id": tracker.runs.experiment_id,
         "active": claim is not None,
         "left_to_driver": left_to_driver,
         "model_uri": registration and registration.model_uri,
     }
+
+
+@contextmanager
+def plain_errors(store: Store) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise RunError(f"MLflow at {store.public_uri} failed: {_reason(error)}") from None
 
 
 def _reason(error: Exception) -> str:

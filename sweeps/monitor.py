@@ -10,9 +10,10 @@ from rich.progress import TaskID
 
 from graphter.cli.progress import progress_bars
 from graphter.history import read_history
+from sweeps.agenda import afterwards
 from sweeps.background import repeating
 from sweeps.records import Sweep, Trial
-from sweeps.summary import setting
+from sweeps.space import setting
 
 _LOOK_SECONDS, _LOOK_SECONDS_IN_S3 = 1.0, 5.0
 _SIGN_OF_LIFE_SECONDS = 300.0  # in a log, which has no bars
@@ -20,48 +21,65 @@ _SIGN_OF_LIFE_SECONDS = 300.0  # in a log, which has no bars
 
 @contextmanager
 def following(sweep: Sweep, output: Console) -> Iterator[None]:
-    seen = {trial.key: trial for trial in sweep.trials() if trial.state != "running"}
-    unfinished = {trial.key for trial in sweep.trials() if trial.state == "running"}
+    seen = {trial.key: trial for trial in _started(sweep) if trial.state != "running"}
+    unfinished = {trial.key for trial in _started(sweep) if trial.state == "running"}
     tasks: dict[str, TaskID] = {}
-    epochs = sweep.probe_epochs[-1] * sweep.spec.repeats
     bars = progress_bars(output)
     overall = bars.add_task("trials", total=sweep.spec.trial_limit)
 
     quiet_since = time.monotonic()
+
+    def epochs_in_all(trial: Trial) -> int:
+        return sweep.probe_epochs[-1] * len(sweep.repeat_folders(trial))
 
     def epochs_done(trial: Trial) -> int:
         return sum(len(read_history(folder)) for folder in sweep.repeat_folders(trial))
 
     def look() -> None:
         nonlocal quiet_since
-        trials = sweep.trials()
-        for trial in filter(None, [*trials, sweep.baseline(sweep.best(trials))]):
-            if trial.key not in seen and trial.number is not None:
+        trials = _started(sweep)
+        for trial in trials:
+            if trial.key not in seen and _pretrains(trial):
                 verb = "resumed" if trial.key in unfinished else "started"
                 output.print(f"{trial.title}: {verb} {setting(trial.params)}".strip())
             for line in _news(seen.get(trial.key), trial, sweep.spec.metric):
                 output.print(f"{trial.title}: {line}")
             seen[trial.key] = trial
-        training = {trial.key: trial for trial in trials if trial.state == "running" and not sweep.spec.encoder}
+        training = {
+            trial.key: trial
+            for trial in trials
+            if trial.state == "running" and _pretrains(trial) and not sweep.spec.encoder
+        }
         if output.is_terminal:
-            bars.update(overall, completed=sum(trial.state != "running" for trial in trials))
+            bars.update(overall, completed=sum(trial.state != "running" for trial in sweep.trials()))
             for key in tasks.keys() - training.keys():
                 bars.remove_task(tasks.pop(key))
             for key, trial in training.items():
                 if key not in tasks:
-                    tasks[key] = bars.add_task(f"{trial.title}, epochs", total=epochs)
+                    tasks[key] = bars.add_task(f"{trial.title}, epochs", total=epochs_in_all(trial))
                 bars.update(tasks[key], completed=epochs_done(trial))
         elif time.monotonic() - quiet_since >= _SIGN_OF_LIFE_SECONDS:
             quiet_since = time.monotonic()
             for trial in training.values():
-                output.print(f"{trial.title}: {epochs_done(trial)} of {epochs} epochs")
+                output.print(f"{trial.title}: {epochs_done(trial)} of {epochs_in_all(trial)} epochs")
 
     with bars, repeating(look, _LOOK_SECONDS if isinstance(sweep.path, Path) else _LOOK_SECONDS_IN_S3):
         yield
     look()
 
 
+def _started(sweep: Sweep) -> list[Trial]:
+    trials = sweep.trials()
+    searching = any(trial.state == "running" for trial in trials)
+    return trials if searching else [*trials, *filter(None, map(sweep.stored, afterwards(sweep, trials)))]
+
+
+def _pretrains(trial: Trial) -> bool:
+    return trial.number is not None and trial.role != "test"
+
+
 def _news(before: Trial | None, trial: Trial, metric: str) -> Iterator[str]:
+    metric = metric.replace("val/", "test/") if trial.role == "test" else metric
     for score in trial.scores[len(before.scores) if before else 0 :]:
         ending = f", {trial.state}" if score is trial.scores[-1] and trial.state in ("complete", "pruned") else ""
         yield (f"{metric} {score.metrics[metric]:.2%}" + (f" at epoch {score.epoch}" if score.epoch else "") + ending)

@@ -25,19 +25,29 @@ _STATES = {
 
 def propose(spec: Spec, trials: list[Trial]) -> Params | None:
     """A setting that no trial has had, or None when the search is over. The same trials give the same answer."""
-    if len(trials) >= spec.trial_limit:
+    if own_trials(trials) >= spec.trial_limit:
         return None
     tried = {spec.experiment(trial.params) for trial in trials}
     return next((params for params in _candidates(spec, trials) if spec.experiment(params) not in tried), None)
 
 
+def own_trials(trials: list[Trial]) -> int:
+    """How many count against `search.trials`."""
+    return sum(trial.imported_from is None for trial in trials)
+
+
+def distributions_of(spec: Spec) -> dict[str, BaseDistribution]:
+    return {key: _distribution(dimension) for key, dimension in spec.space.items()}
+
+
 def _candidates(spec: Spec, trials: list[Trial]) -> Iterator[Params]:
+    yield from spec.queued
     if spec.search is None or spec.search.sampler == "grid":
         yield from space.grid(spec.space)
         return
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     seed = derive_seed(spec.fixed["seed"], "search", len(trials))  # a restart must not repeat the first draws
-    distributions = {key: _distribution(dimension) for key, dimension in spec.space.items()}
+    distributions = distributions_of(spec)
 
     def draws(study: optuna.Study, attempts: int) -> Iterator[Params]:
         for _ in range(attempts):

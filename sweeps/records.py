@@ -6,6 +6,7 @@ import traceback
 import uuid
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any, Literal
 
 from pydantic import Field
@@ -22,13 +23,26 @@ _TRIAL = Format("graphter.trial", 1)
 _REGISTRATION = Format("graphter.registration", 1)
 _CLOCK = Format("graphter.clock", 1)
 _WORKERS = Format("graphter.workers", 1)
-_CLOCK_FILE, _WORKERS_FILE = "clock.json", "workers.json"
+_SHAPES = Format("graphter.shapes", 1)
+_CLOCK_FILE, _WORKERS_FILE, _SHAPES_FILE = "clock.json", "workers.json", "shapes.json"
 _SWEEP_FILE, _TRIAL_FILE, _REGISTRATION_FILE = "sweep.json", "trial.json", "registration.json"
+PICTURE_FILE = "picture.png"
+REPORT_FILES = ("report.html", "trials.csv")
 
 # A moved source or encoder is recognised by its fingerprint.
-_MAY_CHANGE = ("search.trials", "search.time_budget", "resources", "device", "data.source", "encoder")
+_MAY_CHANGE = (
+    "search.trials",
+    "search.time_budget",
+    "search.start_from",
+    "registry",
+    "resources",
+    "device",
+    "data.source",
+    "encoder",
+)
 
 State = Literal["running", "complete", "pruned", "failed"]
+Role = Literal["finalist", "test", "untrained"]
 
 
 class Score(Section):
@@ -40,26 +54,38 @@ class Score(Section):
 
 
 class Trial(Section):
-    """A trial of the search, or the probe of an untrained encoder (a baseline, which has no number)."""
+    """A trial of the search, or the probe of an untrained encoder (a baseline, which has no number).
+
+    With a `role`, it is one `seed` of the finals: that trial retrained, its model on test, or that baseline.
+    """
 
     number: int | None
     params: Params
+    role: Role | None = None
+    seed: int | None = None
     started: float
     state: State = "running"
     scores: tuple[Score, ...] = ()
     ended: float | None = None
     error: str | None = None
+    imported_from: str | None = None  # the earlier sweep's name, and the key there
 
     @property
     def key(self) -> str:
         """Its folder within the sweep."""
-        if self.number is not None:
+        if self.number is None:
+            network = (f"{key}={value}" for key, value in sorted(self.params.items()))
+            return "-".join(["baselines/untrained", *network, *([f"seed={self.seed}"] if self.role else [])])
+        if self.role is None:
             return f"trials/{self.number:04d}"
-        return "-".join(["baselines/untrained", *(f"{key}={value}" for key, value in sorted(self.params.items()))])
+        return f"finalists/{self.number:04d}/seed-{self.seed}" + ("/test" if self.role == "test" else "")
 
     @property
     def title(self) -> str:
-        return "untrained baseline" if self.number is None else f"trial {self.number}"
+        if self.role is None:
+            return "untrained baseline" if self.number is None else f"trial {self.number}"
+        name = "untrained" if self.number is None else f"finalist {self.number}"
+        return f"{name}, seed {self.seed}" + (", on test" if self.role == "test" else "")
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -77,7 +103,9 @@ class Registration(Section):
     """Where the best encoder was last registered."""
 
     trial: int
+    seed: int | None = None  # if it is a finalist's
     model_uri: str
+    predictor_uri: str | None = None
     tracking_uri: str  # without credentials
 
 
@@ -98,9 +126,10 @@ class Sweep:
         cls, path: Location, spec: Spec, inputs: dict[str, str], data: dict[str, Any], probe_epochs: list[int]
     ) -> "Sweep":
         """Start the sweep at `path`, or continue the one that is there if its trials compare with new ones."""
-        if (path / _SWEEP_FILE).exists():
+        if cls.is_at(path):
             saved = cls.open(path)
-            changes = settings.differences(saved.spec.as_written(), spec.as_written(), _MAY_CHANGE)
+            free = (*_MAY_CHANGE, *saved._free_finalist_keys(spec))
+            changes = settings.differences(saved.spec.as_written(), spec.as_written(), free)
             changes = changes or settings.changed_inputs(saved.inputs, inputs)
             if changes:
                 raise InputError(
@@ -115,6 +144,27 @@ class Sweep:
         content = {key: value for key, value in vars(sweep).items() if key not in ("path", "_finished")}
         _SWEEP.write_json(path / _SWEEP_FILE, {**content, "spec": spec.model_dump()})
         return sweep
+
+    def _free_finalist_keys(self, spec: Spec) -> tuple[str, ...]:
+        """Finals may be added at any time. Once begun they may only grow, or results could be picked afterwards."""
+        if not self.finalist_numbers() or not self.spec.finalists:
+            return ("finalists",)
+        grows = spec.finalists and spec.finalists.seeds >= self.spec.finalists.seeds
+        return ("finalists.top", "finalists.seeds") if grows else ("finalists.top",)
+
+    @staticmethod
+    def is_at(path: Location) -> bool:
+        return (path / _SWEEP_FILE).is_file()
+
+    @classmethod
+    def holding(cls, folder: Location) -> "tuple[Sweep, Trial] | None":
+        """The sweep and the trial whose folder this is, if it is one."""
+        if (folder / _TRIAL_FILE).is_file():
+            for depth in (2, 3, 4):
+                path = reduce(lambda inner, _: inner.parent, range(depth), folder)
+                if cls.is_at(path):
+                    return cls.open(path), Trial.model_validate(_TRIAL.read_json(folder / _TRIAL_FILE))
+        return None
 
     @classmethod
     def open(cls, path: Location) -> "Sweep":
@@ -139,9 +189,14 @@ class Sweep:
     def folder(self, trial: Trial) -> Location:
         return self.path / trial.key
 
+    def probe_folder(self, trial: Trial, epoch: int) -> Location:
+        """That of the first seed's probe after `epoch` epochs."""
+        return self.folder(trial) if self.spec.encoder else self.folder(trial) / f"probe-{epoch}"
+
     def repeat_folders(self, trial: Trial) -> list[Location]:
         """A run's folder for each seed. The first is the trial's own, and its encoder stands for the trial."""
-        return [self.folder(trial), *(self.folder(trial) / f"repeat-{n}" for n in range(1, self.spec.repeats))]
+        repeats = 1 if trial.role else self.spec.repeats
+        return [self.folder(trial), *(self.folder(trial) / f"repeat-{n}" for n in range(1, repeats))]
 
     def is_last(self, trial: Trial, epoch: int) -> bool:
         return trial.number is None or epoch == self.probe_epochs[-1]
@@ -195,7 +250,7 @@ class Sweep:
 
         def standing(trial: Trial) -> tuple[int, int, float]:
             group = ("complete", "running", "pruned", "failed").index(trial.state)
-            return group, -len(trial.scores), -trial.metrics.get(self.spec.metric, 0)
+            return group, -trial.scores[-1].epoch if trial.scores else 1, -trial.metrics.get(self.spec.metric, 0)
 
         return sorted(trials, key=standing)
 
@@ -208,8 +263,22 @@ class Sweep:
 
     def baseline(self, best: Trial | None) -> Trial | None:
         """The probe of an untrained encoder with the network of `best`, once it has been started."""
-        key = best and self.new_baseline(best).key
-        return self.read(key) if key and (self.path / key / _TRIAL_FILE).exists() else None
+        return self.stored(self.new_baseline(best)) if best else None
+
+    def stored(self, planned: Trial) -> Trial | None:
+        with suppress(FileNotFoundError):
+            return self.read(planned.key)
+        return None
+
+    def finalist_numbers(self) -> set[int]:
+        return {int(folder.name) for folder in entries(self.path / "finalists") if folder.name.isdecimal()}
+
+    def shape_scores(self, trial: Trial) -> dict[str, list[float]]:
+        """For a run of the finals: each shape's score, by split."""
+        return _SHAPES.read_json(self.folder(trial) / _SHAPES_FILE)
+
+    def write_shape_scores(self, trial: Trial, scores: dict[str, list[float]]) -> None:
+        _SHAPES.write_json(self.folder(trial) / _SHAPES_FILE, scores)
 
     def registration(self) -> Registration | None:
         path = self.path / _REGISTRATION_FILE

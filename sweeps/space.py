@@ -72,6 +72,27 @@ def first_values(space: Space) -> Params:
     return {key: values[0] if isinstance(values, list) else values.low for key, values in space.items()}
 
 
+def setting(params: Params) -> str:
+    """As arguments that `graphter pretrain` accepts."""
+    return " ".join(f"{key}={settings.spelled(value)}" for key, value in params.items())
+
+
+def short_setting(params: Params) -> str:
+    return setting({key.rpartition(".")[2]: value for key, value in params.items()})
+
+
+def outside(space: Space, params: Params) -> str:
+    """Those of `params` that the space does not hold, as arguments. Empty if it holds all."""
+    return setting({key: value for key, value in params.items() if not _holds(space[key], value)})
+
+
+def _holds(dimension: Dimension, value: Value) -> bool:
+    if isinstance(dimension, list):
+        return value in dimension
+    steps = (float(value) - dimension.low) / dimension.step if dimension.step else 0
+    return dimension.low <= float(value) <= dimension.high and abs(steps - round(steps)) < 1e-9
+
+
 def tidy(value: Value, dimension: Dimension) -> Value:
     """Round a drawn number, so that the figure in a table is exactly the one that was run."""
     if isinstance(dimension, list) or not isinstance(value, float):

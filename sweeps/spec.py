@@ -1,14 +1,15 @@
 """What the user asked for: graphter's settings, and the sections that only a sweep has."""
 
 import re
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import AfterValidator, Field, field_validator
 
 from graphter import settings
-from graphter.config import AnyCase, Config, Count, Positive, load_config, moved_count
+from graphter.config import AnyCase, Config, Count, Positive, ProbeConfig, load_config, moved_count
 from graphter.errors import InputError
 from graphter.settings import Section, Tree
 from graphter.storage import locate
@@ -36,6 +37,18 @@ class Search(Section):
     metric: Annotated[str, AnyCase] | None = None
     repeats: Annotated[int, Field(ge=1, le=100)] = 1
     time_budget: Positive | None = None  # in seconds
+    start_from: list[str | dict[str, Any]] = Field(default_factory=list)  # earlier sweeps, and settings to try first
+
+    @field_validator("start_from", mode="before")
+    @classmethod
+    def _as_list(cls, given: Any) -> Any:
+        entries = given if isinstance(given, list) else [given] if given else []
+        if not all(isinstance(entry, str | Mapping) for entry in entries):
+            raise ValueError("search.start_from must list sweeps' names, or settings such as {model.k: 20}.")
+        places = [
+            str(locate(one, "search.start_from")) if isinstance(one, str) and "/" in one else one for one in entries
+        ]
+        return [settings.flat(place) if isinstance(place, Mapping) else place for place in places]
 
     @field_validator("time_budget", mode="before")
     @classmethod
@@ -49,6 +62,18 @@ class Search(Section):
         return sum(float(number) * _SECONDS[unit[0]] for number, unit in re.findall(term, text))
 
 
+class Finalists(Section):
+    top: Annotated[int, Field(ge=1, le=100)] = 3
+    seeds: Annotated[int, Field(ge=2, le=100)] = 3  # one seed could not show how much seeds matter
+    probe: dict[str, Any] = Field(default_factory=dict)  # the `probe.*` settings that differ from the search's
+
+    @field_validator("probe", mode="before")
+    @classmethod
+    def _checked(cls, given: Any) -> Any:
+        written = given if isinstance(given, Mapping) else {"kind": given} if given else {}
+        return settings.validated(ProbeConfig, written, "finalists.probe.").model_dump(exclude_unset=True)
+
+
 class Resources(Section):
     workers: Count = 1
     gpus_per_worker: Annotated[float, Field(ge=0, le=1)] | None = None
@@ -56,23 +81,28 @@ class Resources(Section):
     concurrent_trials: Count | None = None
 
 
+def checked_name(name: str, key: str = "name") -> str:
+    """It names a folder, an MLflow experiment or a registered model, and appears in filters and commands."""
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", name) or name.startswith("mlflow."):
+        raise InputError(
+            f"{key}={name!r} is not allowed. Set {key}= to at most 100 letters, digits, '-', '_' and '.', "
+            "starting with a letter or digit, and not with 'mlflow.'."
+        )
+    return name
+
+
+class Registry(Section):
+    name: Annotated[str, AfterValidator(lambda name: checked_name(name, "registry.name"))] | None = None
+
+
 class _SweepSections(Section):
-    name: str
+    name: Annotated[str, AfterValidator(lambda name: checked_name(name))]
     encoder: str | None = None
     paper: Literal["table2", "table3", "table5", "classification", "segmentation"] | None = None
     search: Search | None = None
+    finalists: Finalists | None = None
+    registry: Registry = Registry()
     resources: Resources = Resources()
-
-    @field_validator("name")
-    @classmethod
-    def _safe_everywhere(cls, name: str) -> str:
-        """It names a folder, an MLflow experiment and a registered model, and appears in commands."""
-        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", name) or name.startswith("mlflow."):
-            raise ValueError(
-                f"name={name!r} is not allowed. Set name= to at most 100 letters, digits, '-', '_' and '.', "
-                "starting with a letter or digit, and not with 'mlflow.'."
-            )
-        return name
 
 
 class Spec(_SweepSections):
@@ -81,6 +111,29 @@ class Spec(_SweepSections):
     @property
     def metric(self) -> str:
         return (self.search and self.search.metric) or METRICS[self.fixed["task"]][0]
+
+    @property
+    def model_name(self) -> str:
+        return self.registry.name or self.name
+
+    @cached_property
+    def queued(self) -> list[Params]:
+        """The settings in `search.start_from`. A searched key that one leaves out has its default."""
+        queued = []
+        for given in self.search.start_from if self.search else []:
+            if isinstance(given, dict):
+                if unsearched := sorted(given.keys() - self.space.keys()):
+                    raise InputError(
+                        f"search.start_from: {unsearched[0]} is not in search.space. Add it there, or remove it."
+                    )
+                resolved = settings.flat(load_config(self.fixed, given).model_dump())
+                queued.append({key: resolved[key] for key in self.space})
+        return queued
+
+    @property
+    def measure(self) -> str:
+        """The metric without its split."""
+        return self.metric.removeprefix("val/")
 
     @property
     def space(self) -> Space:
@@ -114,9 +167,13 @@ class Spec(_SweepSections):
             tree["search"]["metric"] = self.metric
         return {**tree.pop("fixed"), **tree}
 
-    def config(self, params: Params | None = None) -> Config:
-        """A trial's settings. Searched keys that `params` lacks take their first value."""
-        return load_config(self.fixed, space.first_values(self.space), params)
+    def config(self, params: Params | None = None, final_seed: int | None = None) -> Config:
+        """A trial's settings, or with `final_seed` a finalist's. Keys that `params` lacks take their first value."""
+        final = {"seed": final_seed, "probe": self.finalists.probe} if self.finalists and final_seed is not None else {}
+        return load_config(self.fixed, space.first_values(self.space), params, final)
+
+    def flat_config(self, params: Params, final_seed: int | None = None) -> Tree:
+        return settings.flat(self.config(params, final_seed).model_dump())
 
 
 def preset_names() -> list[str]:
@@ -139,7 +196,8 @@ def load_spec(source: str | None, overrides: Tree) -> Spec:
     for key in settings.flat(tree):
         if key.partition(".")[0] not in {**Config.model_fields, **_SweepSections.model_fields}:
             raise InputError(settings.unknown_key(key, known))
-    own: dict[str, Any] = {key: value for key in _SweepSections.model_fields if (value := tree.pop(key, None))}
+    given = {key: tree.pop(key, None) for key in _SweepSections.model_fields}
+    own: dict[str, Any] = {key: value for key, value in given.items() if value or (key, value) == ("finalists", {})}
     if isinstance(own.get("search"), dict):
         own["search"] = {**own["search"], "space": space.read_space(own["search"].get("space"), tree)}
     sections = settings.validated(_SweepSections, own)
@@ -176,6 +234,11 @@ def _fixed_settings(sections: _SweepSections, given: Tree) -> Tree:
 def _check(spec: Spec) -> None:
     if spec.search and not spec.space and spec.search.repeats == 1:
         raise InputError("search.space is empty. Give it a key, such as `model.k: [10, 20]`, or set search=null.")
+    for params in spec.queued:
+        if outside := space.outside(spec.space, params):
+            raise InputError(
+                f"search.start_from: {outside} is outside search.space. Give a value within it, or widen it."
+            )
     task = spec.fixed["task"]
     if spec.metric not in METRICS[task]:
         raise InputError(

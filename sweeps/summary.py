@@ -13,15 +13,18 @@ from graphter.history import read_history
 from graphter.settings import spelled
 from sweeps import paper
 from sweeps.claim import live_claim
-from sweeps.records import Sweep, Trial
-from sweeps.space import Params
+from sweeps.finals import finals_of
+from sweeps.outcome import outcome_of, sentences, with_interval
+from sweeps.records import REPORT_FILES, Sweep, Trial
+from sweeps.space import setting
 
 
 def summarise(sweep: Sweep) -> dict[str, Any]:
     """`trials` are in the order of their numbers, and `ranking` lists those numbers from best to worst."""
     trials = sweep.trials()
     best, registration = sweep.best(trials), sweep.registration()
-    baseline = sweep.baseline(best)
+    baseline, finals = sweep.baseline(best), finals_of(sweep, trials)
+    outcome = outcome_of(sweep, finals)
     summary: dict[str, Any] = {
         "name": sweep.spec.name,
         "folder": sweep.path,
@@ -32,23 +35,53 @@ def summarise(sweep: Sweep) -> dict[str, Any]:
         "ranking": [trial.number for trial in sweep.ranked(trials)],
         "best": None,
         "baseline": _describe(sweep, baseline) if baseline else None,
+        "finalists": outcome["finalists"],
+        "verdicts": outcome["verdicts"],
     }
+    if finals.winner:
+        best = finals.winner.runs[0]
+        states = {run.state for run in finals.untrained}
+        state = next(state for state in ("running", "failed", "complete") if state in states)
+        summary["baseline"] = {**_describe(sweep, finals.untrained[0]), **outcome["untrained"], "state": state}
     if sweep.spec.paper:
         summary["paper"] = paper.compare(sweep, trials)
     if best:
-        registered = registration if registration and registration.trial == best.number else None
+        registered = (
+            registration
+            if registration and (registration.trial, registration.seed) == (best.number, best.seed)
+            else None
+        )
         summary["best"] = {
             **_describe(sweep, best),
+            **(outcome["winner"] or {}),
             "encoder": sweep.folder(best) / "encoder.pt",
             "model_uri": registered and registered.model_uri,
+            "predictor_uri": registered and registered.predictor_uri,
             "tracking_uri": registered and registered.tracking_uri,
         }
     return summary
 
 
-def setting(params: Params) -> str:
-    """As arguments that `graphter pretrain` accepts."""
-    return " ".join(f"{key}={spelled(value)}" for key, value in params.items())
+def shown_state(trial: dict[str, Any], summary: dict[str, Any]) -> str:
+    return "stopped" if trial["state"] == "running" and not summary["active"] else trial["state"]
+
+
+def findings(summary: dict[str, Any]) -> dict[str, str]:
+    """Which is best and by how much, as sentences by their labels."""
+    best, baseline, metric = summary["best"], summary["baseline"], summary["metric"]
+    if best is None:
+        return {"Best": "no trial is complete yet"}
+    if "seeds" in best:
+        return sentences({"winner": best, "untrained": baseline, "verdicts": summary["verdicts"]}, metric)
+    untrained = (baseline and baseline["error"]) or "not measured yet"
+    if baseline and baseline["state"] == "complete":
+        gain = 100 * (best["metrics"][metric] - baseline["metrics"][metric])
+        caution = "; the best of several trials is optimistic" if len(summary["trials"]) > 1 else ""
+        untrained = f"{with_interval(baseline, metric)}  (pretraining: {gain:+.2f} points{caution})"
+    return {
+        "Best": f"{with_interval(best, metric)}  trial {best['number']}  {setting(best['params'])}".strip(),
+        "Untrained": untrained,
+    }
 
 
 def print_trials(summary: dict[str, Any], output: Console) -> None:
@@ -63,8 +96,8 @@ def print_trials(summary: dict[str, Any], output: Console) -> None:
             *(spelled(trial["params"][key]) for key in keys),
             str(trial["epochs"]),
             f"{metrics['loss'] / metrics['guess_loss']:.2f}" if "loss" in metrics else "-",
-            _score(trial, summary),
-            "stopped" if trial["state"] == "running" and not summary["active"] else trial["state"],
+            with_interval(trial, summary["metric"]),
+            shown_state(trial, summary),
         )
     if output.width < 100:
         rows.padding = 0  # five searched keys then fit in 80 columns
@@ -78,25 +111,42 @@ def print_trials(summary: dict[str, Any], output: Console) -> None:
     if not summary["active"] and any(trial["state"] == "running" for trial in trials.values()):
         output.print("The sweep is not running. The command that started it continues it.")
     output.print()
+    if summary["finalists"]:
+        _print_finalists(summary, output)
     if "paper" in summary:
         paper.print_comparison(summary["paper"], output)
 
 
+def _print_finalists(summary: dict[str, Any], output: Console) -> None:
+    rows = table("finalist", "seeds", summary["metric"].removeprefix("val/"), "state")
+    for finalist in summary["finalists"]:
+        state = "to come" if finalist["state"] == "running" else finalist["state"]
+        rows.add_row(
+            f"trial {finalist['number']}",
+            str(len(finalist["seeds"])),
+            with_interval(finalist, summary["metric"]),
+            state,
+        )
+    output.print(rows)
+    output.print("Means on validation over fresh seeds, ± a 95% interval over seeds and shapes.")
+    for finalist in summary["finalists"]:
+        if finalist["error"]:
+            output.print(f"Finalist {finalist['number']} failed: {finalist['error']}")
+    output.print()
+
+
 def print_best(summary: dict[str, Any], output: Console) -> None:
-    best, baseline = summary["best"], summary["baseline"]
-    if best is None:
-        output.print("No trial is complete yet.")
+    for label, sentence in findings(summary).items():
+        output.print(f"{label + ':':<12}{sentence}")
+    if (best := summary["best"]) is None:
         return
-    output.print(f"Best:       {_score(best, summary)}  trial {best['number']}  {setting(best['params'])}".strip())
-    if baseline and baseline["state"] == "complete":
-        gain = 100 * (best["metrics"][summary["metric"]] - baseline["metrics"][summary["metric"]])
-        caution = "; the best of several trials is optimistic" if len(summary["trials"]) > 1 else ""
-        output.print(f"Untrained:  {_score(baseline, summary)}  (pretraining: {gain:+.2f} points{caution})")
-    else:
-        output.print(f"Untrained:  {baseline['error'] if baseline and baseline['error'] else 'not measured yet'}")
     output.print(f"Encoder:    {best['encoder']}")
     if best["model_uri"]:
         output.print(f"Model:      {best['model_uri']}  with MLFLOW_TRACKING_URI={best['tracking_uri']}")
+    if best["predictor_uri"]:
+        output.print(f"Predictor:  {best['predictor_uri']}")
+    if (report := summary["folder"] / REPORT_FILES[0]).is_file():
+        output.print(f"Report:     {report}")
     storage = summary["folder"].parent
     output.print(f"MLflow UI:  {shlex.join([*_command(), 'ui', summary['name'], '--storage', str(storage)])}")
 
@@ -107,11 +157,6 @@ def _command() -> list[str]:
     if which(script.name) == str(script):
         return [script.name]
     return [str(script)] if script.exists() else [sys.executable, "-m", "sweeps"]
-
-
-def _score(trial: dict[str, Any], summary: dict[str, Any]) -> str:
-    value, interval = (trial[kind].get(summary["metric"]) for kind in ("metrics", "intervals"))
-    return "-" if value is None else f"{value:.2%}" + ("" if interval is None else f" ±{100 * interval:.2f}")
 
 
 def _describe(sweep: Sweep, trial: Trial) -> dict[str, Any]:

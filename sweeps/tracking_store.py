@@ -57,6 +57,9 @@ class Store:
     def existing(cls, storage: Location) -> "Store":
         return cls.of(storage, local=(storage / _DATABASE).exists())
 
+    def is_in(self, storage: Location) -> bool:
+        return self.folder == storage and (storage / _DATABASE).is_file()
+
     @property
     def public_uri(self) -> str:
         return without_credentials(self.uri)

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import platform
 import socket
 import statistics
 import time
@@ -17,14 +18,16 @@ from graphter import workers
 from graphter.config import Config, DataConfig
 from graphter.data.dataset import Dataset
 from graphter.errors import GpuMemoryError, InputError, UnreachableError
-from graphter.models.files import ENCODER_FILE, load_encoder, save_encoder
+from graphter.evaluation.scoring import score, shape_scores
+from graphter.models.files import ENCODER_FILE, MODEL_FILE, load_encoder, load_model, save_encoder
+from graphter.models.predictor import Predictor
 from graphter.reporter import Reporter
 from graphter.storage import Location
 from graphter.training.checkpoints import drop_previous_state
 from graphter.training.pretraining import run_pretraining
 from graphter.training.probing import ProbeResult, run_probe
 from sweeps.pruning import should_prune
-from sweeps.records import Score, Sweep, Trial
+from sweeps.records import PICTURE_FILE, Score, Sweep, Trial
 
 Metrics = dict[str, float]
 _CUDA_CONTEXT_BYTES = 1 << 30  # what a process takes beside its tensors
@@ -37,18 +40,18 @@ def run_trial(sweep: Sweep, key: str, cpus: float, gpus: float, seat: Mapping[st
     """
     torch.set_num_threads(max(1, int(cpus)))
     trial = workers.from_leader(lambda: sweep.read(key))
-    config = sweep.spec.config(trial.params)
+    config = sweep.spec.config(trial.params, trial.seed)
     if not gpus:  # it may see GPUs that Ray gave to others
         config = config.model_copy(update={"device": "cpu"})
     device = workers.pick_device(config.device)
-    name = torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu"
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else f"cpu ({platform.machine()})"
     seats = workers.from_each({**(seat or {}), "pid": os.getpid(), "threads": torch.get_num_threads(), "device": name})
     workers.from_leader(lambda: sweep.record_start(trial, seats))
     data = _dataset(config.data, sweep.inputs["data"])
 
     with _share_of_gpu(device, gpus):
         while trial.state == "running":
-            epoch = 0 if trial.number is None else sweep.probe_epochs[len(trial.scores)]
+            epoch = 0 if trial.number is None else sweep.probe_epochs[-1 if trial.role else len(trial.scores)]
             repeats = [
                 _measure(sweep, trial, config.model_copy(update={"seed": config.seed + repeat}), data, folder, epoch)
                 for repeat, folder in enumerate(sweep.repeat_folders(trial))
@@ -104,9 +107,17 @@ def _measure(sweep: Sweep, trial: Trial, config: Config, data: Dataset, folder: 
 
     def probe(path: Location | str | None, out: Location) -> ProbeResult:
         encoder = workers.from_leader(lambda: load_encoder(path, config.model.k)) if path else None
-        test = sweep.spec.paper is not None and sweep.is_last(trial, epoch)
-        return run_probe(encoder, config, data, out, Reporter(), test)
+        for_paper = sweep.spec.paper is not None and trial.role is None and sweep.is_last(trial, epoch)
+        probed = run_probe(encoder, config, data, out, Reporter(), for_paper or trial.role == "untrained")
+        if trial.role:
+            _score_shapes(sweep, trial, _on_device(probed.model, config), data)
+        return probed
 
+    if trial.role == "test":
+        finalist = sweep.probe_folder(trial.model_copy(update={"role": "finalist"}), epoch)
+        model = _on_device(finalist / MODEL_FILE, config)
+        _score_shapes(sweep, trial, model, data)
+        return score(model, data.load("test"), "test", Reporter())
     if trial.number is None:
         return probe(None, folder).metrics
     if sweep.spec.encoder:
@@ -119,12 +130,27 @@ def _measure(sweep: Sweep, trial: Trial, config: Config, data: Dataset, folder: 
     return {**probed.metrics, "loss": pretrained.loss, "guess_loss": pretrained.guess_loss}
 
 
-def _record(sweep: Sweep, trial: Trial, score: Score) -> Trial:
+def _on_device(path: Location, config: Config) -> Predictor:
+    return workers.from_leader(lambda: load_model(path)).to(workers.pick_device(config.device))
+
+
+def _score_shapes(sweep: Sweep, trial: Trial, model: Predictor, data: Dataset) -> None:
+    splits = {"finalist": ["val"], "test": ["test"], "untrained": ["val", "test"]}[trial.role or ""]
+    scores = {split: shape_scores(model, data.load(split), split, sweep.spec.measure, Reporter()) for split in splits}
+    workers.from_leader(lambda: sweep.write_shape_scores(trial, scores))
+    if trial.role == "finalist":
+        from graphter import pictures, plots  # matplotlib and scikit-learn would slow down every trial's start
+
+        picture = pictures.mistakes(model, data)
+        workers.from_leader(lambda: plots.save(picture, sweep.folder(trial) / PICTURE_FILE))
+
+
+def _record(sweep: Sweep, trial: Trial, newest: Score) -> Trial:
     """The score and the decision go in one write, so that a resumed trial never skips a decision."""
     if (stored := sweep.read(trial.key)) != trial:  # this worker was cut off, and its successor got here first
         return stored
-    trial = trial.model_copy(update={"scores": (*trial.scores, score)})
-    if sweep.is_last(trial, score.epoch):
+    trial = trial.model_copy(update={"scores": (*trial.scores, newest)})
+    if sweep.is_last(trial, newest.epoch):
         trial = trial.finished("complete")
     elif should_prune(trial, sweep.trials(), sweep.spec.metric):
         trial = trial.finished("pruned")

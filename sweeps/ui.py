@@ -16,8 +16,8 @@ from sweeps.tracking_store import Store
 _HOST = "127.0.0.1"
 
 
-def runs_page(experiment_id: str) -> str:
-    return f"/#/experiments/{experiment_id}/runs?workflowType=machine_learning"
+def runs_page(experiment_id: str, sweep_id: str) -> str:
+    return f"/#/experiments/{experiment_id}/runs?workflowType=machine_learning&viewStateShareKey={sweep_id}"
 
 
 def check_port(port: int) -> None:

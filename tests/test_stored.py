@@ -42,3 +42,12 @@ def test_a_sweep_continues_from_the_middle_of_an_epoch(stored, tmp_path):
     key = agenda.next_trial(sweep).key
     run_trial(sweep, key, torch.get_num_threads(), gpus=0)
     assert sweep.read(key).metrics == pytest.approx(expected["resumed_trial"], rel=1e-5)
+
+
+def test_a_sweep_with_finals_gives_the_same_verdicts():
+    folder = Path(__file__).parent / "stored/v1-finals"
+    sweep, expected = Sweep.open(folder), json.loads((folder / "expected.json").read_text())
+    summary = summarise(sweep)
+    assert summary["best"]["metrics"] == pytest.approx(expected["best"])
+    assert summary["verdicts"] == {name: pytest.approx(verdict) for name, verdict in expected["verdicts"].items()}
+    assert (sweep.seconds_spent(), sweep.starts(sweep.trials()[0])[0]["workers"][0]["threads"]) == (12.5, 1)

@@ -30,10 +30,8 @@ def segmentation_metrics(
     by_shape, by_pair = {}, {}
     for label in categories.unique().tolist():
         rows = categories == label
-        own = sorted({*parts[label], *truth[rows].unique().tolist()})
-        by_shape[label] = _ious(predicted[rows], truth[rows], own).nan_to_num(1).mean(1)
-        present = torch.stack([(truth[rows] == part).any(1) for part in own], 1)
-        by_pair[label] = _ious(unrestricted[rows], truth[rows], own)[present]
+        by_shape[label], ious, present = _category_ious(predicted[rows], unrestricted[rows], truth[rows], parts[label])
+        by_pair[label] = ious[present]
     values = {
         "miou": torch.cat(list(by_shape.values())),
         "class_miou": torch.stack([ious.mean() for ious in by_shape.values()]),
@@ -48,3 +46,46 @@ def _ious(predicted: Tensor, truth: Tensor, parts: Sequence[int]) -> Tensor:
     """(shapes, parts); NaN where a part is absent from both."""
     masks = ((predicted == part, truth == part) for part in parts)
     return torch.stack([(ours & true).sum(1).double() / (ours | true).sum(1) for ours, true in masks], 1)
+
+
+def _shares(values: Tensor, weights: Tensor) -> Tensor:
+    """Each shape's share of a weighted mean: their plain mean is that mean, and their spread gives its error."""
+    mean = (values * weights).sum() / weights.sum()
+    return mean + (values - mean) * weights / weights.mean()
+
+
+def classification_shares(predicted: Tensor, labels: Tensor, measure: str) -> Tensor:
+    return _shares((predicted == labels).double(), _weights(labels, measure))
+
+
+def segmentation_shares(
+    predicted: Tensor,
+    unrestricted: Tensor,
+    truth: Tensor,
+    categories: Tensor,
+    parts: Sequence[Sequence[int]],
+    measure: str,
+) -> Tensor:
+    values, weights = torch.empty(len(truth), dtype=torch.float64), _weights(categories, measure)
+    for label in categories.unique().tolist():
+        rows = categories == label
+        by_shape, by_pair, present = _category_ious(predicted[rows], unrestricted[rows], truth[rows], parts[label])
+        values[rows] = by_shape
+        if measure == "miou_flat":
+            weights[rows] = present.sum(1).double()
+            values[rows] = by_pair.where(present, 0).sum(1) / weights[rows]
+    return _shares(values, weights)
+
+
+def _weights(labels: Tensor, measure: str) -> Tensor:
+    sizes = labels.bincount()[labels].double()
+    return 1 / sizes if measure.startswith("class_") else torch.ones_like(sizes)
+
+
+def _category_ious(
+    predicted: Tensor, unrestricted: Tensor, truth: Tensor, parts: Sequence[int]
+) -> tuple[Tensor, Tensor, Tensor]:
+    """For shapes of one category: each one's mIoU, its IoUs from `unrestricted`, and which parts it has."""
+    own = sorted({*parts, *truth.unique().tolist()})
+    present = torch.stack([(truth == part).any(1) for part in own], 1)
+    return _ious(predicted, truth, own).nan_to_num(1).mean(1), _ious(unrestricted, truth, own), present

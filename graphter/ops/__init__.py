@@ -65,7 +65,7 @@ class Backend(Protocol):
 
 
 def backend_name(device: torch.device) -> str:
-    """numba on a CPU and torch elsewhere, unless GRAPHTER_BACKEND names another that runs on `device`."""
+    """The fastest back end that runs on `device`, unless GRAPHTER_BACKEND names another."""
     usable = _usable(device)
     name = os.environ.get("GRAPHTER_BACKEND", "").lower() or usable[0]
     if name not in usable:
@@ -89,5 +89,4 @@ def _usable(device: torch.device) -> tuple[str, ...]:
     if device.type != "cuda" or torch.version.hip or torch.cuda.get_device_capability(device) < (8, 0):
         return ("torch",)
     has_compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")  # for Triton's launchers
-    # Triton is not the default until its kernels have passed `make gpu-check` on real hardware.
-    return ("torch", "triton") if has_compiler and find_spec("triton") else ("torch",)
+    return ("triton", "torch") if has_compiler and find_spec("triton") else ("torch",)

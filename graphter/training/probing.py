@@ -4,6 +4,8 @@ import hashlib
 from dataclasses import dataclass
 from os import PathLike
 
+from torch import nn
+
 from graphter import settings, workers
 from graphter.config import Config, ConfigLike, given_settings, load_config
 from graphter.data.dataset import Dataset
@@ -69,13 +71,13 @@ def probe_config(trained: Encoder | None, changes: ConfigLike) -> Config:
 def load_probe_data(trained: Encoder | None, config: Config, test: bool) -> Dataset:
     """Check and read all that the probe will need, so that bad data is found before any work is done."""
     data = Dataset(config.data)
-    _check_data(trained, config, data)
+    check_data(trained, config, data)
     for split in ("train", "val", "test") if test else ("train", "val"):
         data.load(split)
     return data
 
 
-def _check_data(trained: Encoder | None, config: Config, data: Dataset) -> None:
+def check_data(trained: Encoder | None, config: Config, data: Dataset) -> None:
     data.require("train")
     data.require("val")
     source, labels = data.config.source, data.labels("train")
@@ -135,8 +137,8 @@ def _fit(encoder: Encoder, data: Dataset, folder: Location, reporter: Reporter) 
     return model
 
 
-def fingerprint(encoder: Encoder) -> str:
+def fingerprint(network: nn.Module) -> str:
     digest = hashlib.sha256()
-    for weights in encoder.state_dict().values():
+    for weights in network.state_dict().values():
         digest.update(weights.cpu().numpy().tobytes())
     return digest.hexdigest()[:16]

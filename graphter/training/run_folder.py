@@ -35,6 +35,13 @@ def locked(folder: Path) -> Iterator[None]:
         yield
 
 
+def inputs_of(folder: Location) -> dict[str, str]:
+    """The fingerprints of what the run in `folder` read."""
+    if not (folder / _RUN_FILE).is_file():
+        raise InputError(f"{folder} is not the folder of a run. Give one that `pretrain`, `probe` or a sweep made.")
+    return _RUN.read_json(folder / _RUN_FILE)["inputs"]
+
+
 def claim(folder: Location, command: str, config: Config, inputs: dict[str, str], ignore: tuple[str, ...]) -> None:
     """Start a run in `folder`, or confirm that the run there is this one.
 

@@ -28,7 +28,7 @@ class Step:
         self.optimizer = schedule.make_optimizer(self._parameters)
         self._generator = torch.Generator(self.device)
         alone_on_a_gpu = self.index_device.type == "cuda" and workers.count() == 1
-        replays = alone_on_a_gpu and backend_name(self.device) == "triton"
+        replays = alone_on_a_gpu and backend_name(self.device) == "triton"  # torch's kernels are long enough already
         self._work = Replayed(self._differentiate, self._generator) if replays else self._differentiate
 
     def __call__(self, batch: Tensor, epoch: int, step: int, steps: int) -> Tensor:

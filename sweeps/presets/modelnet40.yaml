@@ -9,3 +9,4 @@ search:
     transform.rate: {low: 0.1, high: 1.0}
     model.k: {low: 8, high: 40}
   trials: 64
+finalists: {top: 3, seeds: 3}

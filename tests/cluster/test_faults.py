@@ -11,19 +11,16 @@ from contextlib import suppress
 
 import psutil
 import pytest
-import torch
 
 import graphter
 from graphter.history import read_history
 from graphter.tensor_files import read_tensors
-from sweeps import agenda, preflight
 from sweeps.records import Sweep
 from sweeps.spec import load_spec
-from sweeps.trial import run_trial
 from tests.cluster.checks import assert_mirrored, assert_nothing_left, seats
 from tests.cluster.services import private_disk
 from tests.helpers import assert_same_weights, finish, run_json, start, wait_until
-from tests.sweeps.helpers import assert_gone, family, title, write_spec
+from tests.sweeps.helpers import assert_gone, family, run_here, title, write_spec
 
 pytestmark = pytest.mark.slow
 exhaustive = pytest.mark.exhaustive
@@ -52,21 +49,13 @@ def undisturbed(cluster, tmp_path_factory):
             folder = tmp_path_factory.mktemp("undisturbed")
             spec = write_grid(folder, workers)
             if workers == 1:
-                run_here(load_spec(str(spec), {}), folder / "tiny")
+                run_here(load_spec(str(spec), {}), folder / "tiny", threads=1)
             else:
                 finish(start("sweeps", "run", spec, "--storage", folder, env=cluster.environment))
             known[workers] = results(Sweep.open(folder / "tiny"))
         return known[workers]
 
     return results_for
-
-
-def run_here(spec, folder):
-    folder.mkdir()
-    sweep, threads = Sweep.begin(folder, spec, *preflight.inspect(spec)), torch.get_num_threads()
-    while trial := agenda.next_trial(sweep):
-        run_trial(sweep, sweep.write(trial).key, cpus=1, gpus=0)
-    torch.set_num_threads(threads)
 
 
 class Scene:

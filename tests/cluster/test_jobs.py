@@ -14,10 +14,12 @@ import torch
 import graphter
 from graphter.history import read_history
 from sweeps.records import Sweep
+from sweeps.spec import load_spec
+from sweeps.summary import summarise
 from tests.cluster.checks import assert_mirrored, assert_nothing_left, seats
 from tests.cluster.services import ROOT, SECRET, LocalCluster, private_disk
 from tests.helpers import finish, free_port, run_json, start, wait_until
-from tests.sweeps.helpers import listening, write_spec
+from tests.sweeps.helpers import listening, run_here, write_spec
 
 pytestmark = pytest.mark.slow
 
@@ -96,6 +98,21 @@ def test_a_job_needs_no_working_dir_and_its_status_tells_failure(cluster, tmp_pa
     command = "submit", "--", "graphter-sweep", "run", spec, "--storage", tmp_path / "runs"
     assert "Every trial failed" in "".join(finish(cluster.job(*command), 1))
     assert "succeeded" in "".join(finish(cluster.job(*command, "name=sound", "search.space.pretrain.lr=[0.01]")))
+
+
+@pytest.mark.exhaustive
+def test_finals_on_two_workers_in_s3_resume_and_agree_with_one_process(cluster, bucket, tmp_path):
+    changes = {"precision": "float64", "finalists": {"top": 1, "seeds": 2}, "resources.workers": 2}
+    words = "run", write_spec(tmp_path, None, changes), "resources.cpus_per_worker=1", "--storage", bucket
+    driver = start("sweeps", *words, env=cluster.environment)
+    wait_until((bucket / "tiny/finalists/0000/seed-1000/trial.json").is_file, driver)
+    driver.terminate()
+    finish(driver, 130)
+    shared = run_json("sweeps", *words, env=cluster.environment)
+    alone = summarise(run_here(load_spec(str(words[1]), {}), tmp_path / "alone"))
+    assert shared["verdicts"] == alone["verdicts"] and shared["verdicts"]["untrained"]
+    assert shared["best"]["metrics"] == pytest.approx(alone["best"]["metrics"])
+    assert b"models:/tiny@best" in (bucket / "tiny/report.html").read_bytes()
 
 
 def test_ray_and_mlflow_refuse_strangers(cluster, tracking):

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from graphter import InputError
-from graphter.config import DataConfig
+from graphter.config import DataConfig, load_config
 from graphter.data.dataset import Dataset, open_source
 from graphter.data.splits import hold_out, stratified
 
@@ -122,8 +122,8 @@ def test_wrong_sources(tmp_path):
     for source, message in [(tmp_path / "none", "does not exist"), (tmp_path, "no training files")]:
         with pytest.raises(InputError, match=message):
             dataset(source)
-    with pytest.raises(InputError, match="only local folders") as error:
-        dataset("s3://user:secret@bucket/shapes")
+    with pytest.raises(InputError, match="with credentials") as error:
+        load_config({"data.source": "s3://user:secret@bucket/shapes"})
     assert "secret" not in str(error.value)
 
 

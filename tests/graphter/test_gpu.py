@@ -24,11 +24,6 @@ from tests.helpers import TINY, arguments, assert_same_weights, finish, free_por
 SMALL = {**TINY, "device": "cuda", "data.limit": 163, "data.points": 96, "model.width": 0.25, "pretrain.epochs": 3}
 
 
-@pytest.fixture(autouse=True)
-def on_triton(monkeypatch):
-    monkeypatch.setenv("GRAPHTER_BACKEND", "triton")
-
-
 @pytest.mark.slow
 def test_the_kernels_compile_for_ampere_and_hopper():
     pytest.importorskip("triton")

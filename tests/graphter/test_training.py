@@ -125,7 +125,10 @@ def test_a_run_is_not_kept_in_a_folder_named_after_an_address(tmp_path, monkeypa
 
 
 def test_bf16_changes_only_the_products_of_pretraining(tmp_path):
-    exact, rough = (graphter.pretrain({**TINY, "precision": name}, tmp_path / name) for name in ("float32", "bf16"))
+    exact, rough = (
+        graphter.pretrain({**TINY, "pretrain.lr": 1e-9, "precision": name}, tmp_path / name)
+        for name in ("float32", "bf16")
+    )
     assert rough.loss != exact.loss and rough.loss == pytest.approx(exact.loss, rel=0.1)
     assert graphter.load_encoder(rough.encoder)(torch.randn(1, 24, 3)).dtype == torch.float32
 

@@ -2,11 +2,14 @@ from contextlib import suppress
 from ipaddress import ip_address
 
 import psutil
+import torch
 import yaml
 
 from graphter import settings
+from sweeps import agenda, inheritance, preflight
 from sweeps.records import Score, Sweep, Trial
 from sweeps.spec import load_spec
+from sweeps.trial import run_trial
 from tests.helpers import TINY
 
 FIVE_DIMENSIONS = {
@@ -31,6 +34,18 @@ def make_spec(folder, space=None, overrides=(), **search):
 def begin(storage, spec, probe_epochs=(1, 2), data="synthetic-1"):
     (storage / spec.name).mkdir(parents=True, exist_ok=True)
     return Sweep.begin(storage / spec.name, spec, {"data": data}, {}, list(probe_epochs))
+
+
+def run_here(spec, folder, threads=None):
+    """The whole sweep in this process, without Ray."""
+    folder.mkdir(exist_ok=True)
+    found, before = preflight.inspect(spec), torch.get_num_threads()
+    heirlooms, sweep = inheritance.find(spec, found[0], folder.parent), Sweep.begin(folder, spec, *found)
+    inheritance.take_over(sweep, heirlooms)
+    while waiting := agenda.next_trial(sweep):
+        run_trial(sweep, sweep.write(waiting).key, threads or before, gpus=0)
+    torch.set_num_threads(before)
+    return sweep
 
 
 def trial(number, accuracies, state="complete", params=None):

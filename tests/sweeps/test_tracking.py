@@ -7,7 +7,7 @@ from graphter.models.encoder import Encoder
 from graphter.models.files import save_encoder
 from sweeps import mirror
 from sweeps.records import Sweep
-from sweeps.tracking import Tracker
+from sweeps.tracking.sweep import Tracker
 from sweeps.tracking_store import Store, without_credentials
 from tests.helpers import TINY
 from tests.sweeps.helpers import FIVE_DIMENSIONS, begin, make_spec, trial
@@ -55,9 +55,10 @@ def test_where_runs_are_kept(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_storage_that_was_moved_with_its_database_still_serves_its_models(tmp_path):
+def test_a_storage_that_was_moved_with_its_database_still_serves_its_models(tmp_path, monkeypatch):
     spec = make_spec(tmp_path, FIVE_DIMENSIONS)
     publish(begin(tmp_path / "old place", spec), Store.of(tmp_path / "old place", local=True), trial(0, [0.5, 0.6]))
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")  # which MLflow has just set in this process
     moved = (tmp_path / "old place").rename(tmp_path / "new")
     result = mirror.sync(Sweep.find(moved, None), store := Store.existing(moved))
     assert store.folder == moved and not (tmp_path / "old place").exists()

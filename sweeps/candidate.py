@@ -1,0 +1,89 @@
+"""A model on its way into the registry, with all that is known about it."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from graphter.storage import Location
+from sweeps.finals import finals_of
+from sweeps.outcome import outcome_of, sentences, with_interval
+from sweeps.records import Sweep, Trial
+from sweeps.space import setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class Candidate:
+    owner: str  # the id of its sweep, or the fingerprint of a local run
+    key: str  # of its MLflow run
+    title: str
+    encoder: Location
+    model: Location | None  # the encoder with its probe
+    settings: Mapping[str, Any]  # under dotted keys
+    data: str  # the fingerprint
+    classes: list[str]
+    findings: dict[str, str]  # sentences for its card, by label
+    score: float | None = None  # on validation
+    measure: str = ""  # equal for scores that can be compared
+    extra_tags: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def origin(self) -> str:
+        return f"{self.owner}/{self.key}"
+
+    @property
+    def tags(self) -> dict[str, str]:
+        scored = {} if self.score is None else {"score": repr(self.score), "measure": self.measure}
+        return {"origin": self.origin, **scored, **self.extra_tags}
+
+
+def best_of(sweep: Sweep) -> tuple[Trial, Candidate] | None:
+    """The winner of the finals, or until there is one, the best trial."""
+    trials = sweep.trials()
+    winner = finals_of(sweep, trials).winner
+    best = winner.runs[0] if winner else sweep.best(trials)
+    return (best, from_trial(sweep, best)) if best else None
+
+
+def from_trial(sweep: Sweep, trial: Trial) -> Candidate:
+    spec, trials = sweep.spec, sweep.trials()
+    score, tags = trial.metrics[spec.metric], {}
+    scored = {"metrics": trial.metrics, "intervals": trial.intervals}
+    findings = {
+        "Validation": f"{with_interval(scored, spec.metric)} ({spec.measure}); optimistic if it was picked for it"
+    }
+    if (baseline := sweep.stored(sweep.new_baseline(trial))) and baseline.metrics and not trial.role:
+        findings["Untrained"] = f"{baseline.metrics[spec.metric]:.2%} on validation"
+    finals = finals_of(sweep, trials)
+    if finals.winner and spec.finalists and trial == finals.winner.runs[0]:
+        findings, score = sentences(outcome_of(sweep, finals), spec.metric), finals.winner.mean(spec.metric)
+        tags = {"finals": digest(spec.finalists.probe)}
+    probe = (
+        {f"probe.{key}": value for key, value in spec.finalists.probe.items()}
+        if spec.finalists and trial.role and not tags
+        else {}
+    )
+    model = sweep.probe_folder(trial, trial.scores[-1].epoch) / "model.pt"
+    return Candidate(
+        owner=sweep.id,
+        key=trial.key,
+        title=f"{trial.title} of sweep {spec.name}  {'' if tags else setting(trial.params)}".strip(),
+        encoder=sweep.folder(trial) / "encoder.pt",
+        model=model if model.is_file() else None,
+        settings=spec.flat_config(trial.params, trial.seed),
+        data=sweep.inputs["data"],
+        classes=sweep.data.get("classes", []),
+        findings=findings,
+        score=score,
+        measure=measure_of(spec.metric, {**spec.fixed, **probe}, sweep.inputs["data"]),
+        extra_tags=tags,
+    )
+
+
+def measure_of(metric: str, settings: Mapping[str, Any], data: str) -> str:
+    shared = {key: value for key, value in settings.items() if key.startswith(("data.", "probe."))}
+    return digest((metric, sorted({**shared, "data.source": data}.items())))
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]

@@ -1,0 +1,74 @@
+"""The finals as data for programs, and as sentences for the terminal and for MLflow."""
+
+from typing import Any
+
+from sweeps.finals import Finals
+from sweeps.records import Sweep
+from sweeps.space import setting
+
+
+def outcome_of(sweep: Sweep, finals: Finals) -> dict[str, Any]:
+    """`winner` and `untrained` hold means over seeds. Both are None until the winner is known."""
+    if not finals.finalists:
+        return {"finalists": [], "verdicts": {"runner_up": None, "untrained": None}, "winner": None, "untrained": None}
+    from sweeps.verdicts import measured, verdicts_of  # SciPy would slow down every `status`
+
+    def both(validated: Any, tested: Any) -> dict[str, dict[str, float]]:
+        on_val, on_test = measured(sweep, validated, "val"), measured(sweep, tested, "test")
+        return {kind: on_val[kind] | on_test[kind] for kind in on_val}
+
+    finalists: list[dict[str, Any]] = [
+        {
+            "number": finalist.trial.number,
+            "params": finalist.trial.params,
+            "state": finalist.state,
+            "seeds": [run.seed for run in finalist.runs],
+            **measured(sweep, finalist.runs, "val"),
+            "error": next((run.error for run in finalist.runs if run.error), None),
+        }
+        for finalist in finals.finalists
+    ]
+    outcome: dict[str, Any] = {
+        "finalists": finalists,
+        "verdicts": verdicts_of(sweep, finals),
+        "winner": None,
+        "untrained": None,
+    }
+    if finals.winner:
+        error = next((run.error for run in [*finals.tests, *finals.untrained] if run.error), None)
+        outcome["winner"] = {**finalists[0], **both(finals.winner.runs, finals.tests), "error": error}
+        outcome["untrained"] = {"params": finals.untrained[0].params, **both(finals.untrained, finals.untrained)}
+    return outcome
+
+
+def sentences(outcome: dict[str, Any], metric: str) -> dict[str, str]:
+    """By their labels. Empty until the winner is known."""
+    winner, verdicts, on_test = outcome["winner"], outcome["verdicts"], metric.replace("val/", "test/")
+    if winner is None:
+        return {}
+    seeds = len(winner["seeds"])
+    lines = {
+        "Winner": f"trial {winner['number']}  {setting(winner['params'])}".strip(),
+        "Validation": f"{with_interval(winner, metric)} over {seeds} seeds; optimistic, since it chose the winner",
+        "Test": f"{with_interval(winner, on_test)}; untrained {with_interval(outcome['untrained'], on_test)}",
+    }
+    if verdict := verdicts["runner_up"]:
+        lines["Runner-up"] = _against(verdict, f"trial {verdict['trial']}", "validation")
+    if verdict := verdicts["untrained"]:
+        lines["Untrained"] = _against(verdict, "an untrained encoder", "test")
+    else:
+        lines["Test"] = f"failed. {winner['error']}" if winner["error"] else "not measured yet"
+    return lines
+
+
+def with_interval(scored: dict[str, Any], metric: str) -> str:
+    value, interval = (scored[kind].get(metric) for kind in ("metrics", "intervals"))
+    return "-" if value is None else f"{value:.2%}" + ("" if interval is None else f" ±{100 * interval:.2f}")
+
+
+def _against(verdict: dict[str, Any], other: str, split: str) -> str:
+    relation = {"better": "is better than", "worse": "is worse than"}.get(
+        verdict["verdict"], "cannot be told apart from"
+    )
+    gap = f"{100 * verdict['difference']:+.2f} ±{100 * verdict['interval']:.2f} points on {split}"
+    return f"the winner {relation} {other} ({gap})"

@@ -1,0 +1,76 @@
+"""`graphter-sweep promote`: registering a trial or a local run that no sweep chose."""
+
+from typing import Any
+
+from graphter import settings
+from graphter.errors import InputError
+from graphter.history import read_history
+from graphter.models.files import ENCODER_FILE, MODEL_FILE, load_encoder, load_model
+from graphter.storage import Location
+from graphter.training.probing import fingerprint
+from graphter.training.run_folder import inputs_of
+from sweeps import mirror
+from sweeps.candidate import Candidate, digest, from_trial, measure_of
+from sweeps.records import Sweep, Trial
+from sweeps.run_views import PARENT, RunContent, RunView, curves
+from sweeps.spec import METRICS
+from sweeps.tracking.registry import register
+from sweeps.tracking.runs import Runs
+from sweeps.tracking_store import Store
+
+
+def promote_trial(sweep: Sweep, trial: Trial, name: str, store: Store) -> dict[str, Any]:
+    if trial.number is None or trial.role == "test" or trial.state not in ("complete", "pruned"):
+        raise InputError(f"{sweep.folder(trial)} is not a finished trial. Give the folder of a complete or pruned one.")
+    mirror.sync(sweep, store)
+    with mirror.plain_errors(store):
+        runs = Runs(store, sweep.spec.name, sweep.id)
+        runs.sync([])
+        return _register(runs, name, from_trial(sweep, trial), store)
+
+
+def promote_run(folder: Location, name: str, store: Store) -> dict[str, Any]:
+    candidate, history = _from_run(folder), read_history(folder)
+    content = RunContent(
+        name=f"promoted: {folder.name}",
+        started=history[0]["time"],
+        ended=history[-1]["time"],
+        params=dict(candidate.settings),
+        points=curves(folder),
+        tags={"state": "complete", "folder": str(folder), "data": candidate.data},
+    )
+    with mirror.plain_errors(store):
+        runs = Runs(store, name, candidate.owner)
+        runs.sync([RunView(PARENT, content, lambda: content)])
+        return _register(runs, name, candidate, store)
+
+
+def _register(runs: Runs, name: str, candidate: Candidate, store: Store) -> dict[str, Any]:
+    with store.writing():
+        model_uri, predictor_uri = register(runs, name, candidate)
+    return {"name": name, "model_uri": model_uri, "predictor_uri": predictor_uri, "tracking_uri": store.public_uri}
+
+
+def _from_run(folder: Location) -> Candidate:
+    inputs, history = inputs_of(folder), read_history(folder)
+    model = load_model(folder) if (folder / MODEL_FILE).is_file() else None
+    encoder = model.encoder if model else load_encoder(folder)
+    flat, metric = settings.flat(encoder.config.model_dump()), METRICS[encoder.config.task][0]
+    score = history[-1].get(metric)
+    return Candidate(
+        owner=digest((fingerprint(model or encoder), flat)),
+        key=PARENT,
+        title=f"the run {folder.name}",
+        encoder=folder / (MODEL_FILE if model else ENCODER_FILE),
+        model=folder / MODEL_FILE if model else None,
+        settings=flat,
+        data=inputs["data"],
+        classes=model.classes if model else [],
+        findings={
+            "Validation": "not measured; promote a probe's folder for that"
+            if score is None
+            else f"{score:.2%} ({metric[4:]}), from one run"
+        },
+        score=score,
+        measure=measure_of(metric, flat, inputs["data"]),
+    )

@@ -1,0 +1,166 @@
+"""The report's plots. Each appears once there are enough trials for it."""
+
+import statistics
+import warnings
+from typing import Any, NamedTuple
+
+import optuna
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from graphter.history import read_history
+from graphter.settings import spelled
+from sweeps.proposals import distributions_of
+from sweeps.records import Sweep, Trial
+from sweeps.space import Dimension, Params, Value
+
+_BEST, _COMPLETE, _PRUNED, _OTHER = "#d55e00", "#0072b2", "#8a8f98", "#009e73"
+_MIN_FOR_IMPORTANCES = 8
+
+
+class Plot(NamedTuple):
+    name: str
+    title: str
+    caption: str
+    drawing: Figure
+
+
+def figures_of(sweep: Sweep, summary: dict[str, Any]) -> list[Plot]:
+    trials = sweep.trials()
+    epoch, scored = at_common_epoch(trials, sweep.spec.metric)
+    plots = [
+        _effects(sweep, epoch, scored) if len(scored) > 1 else None,
+        _importances(sweep, epoch, scored) if len(scored) >= _MIN_FOR_IMPORTANCES else None,
+        _curves(sweep, trials, summary["best"] and summary["best"]["number"]) if not sweep.spec.encoder else None,
+        _finalists(summary),
+    ]
+    return [plot for plot in plots if plot]
+
+
+def at_common_epoch(trials: list[Trial], metric: str) -> tuple[int, list[tuple[Params, float]]]:
+    """The scores at the latest epoch that most trials were scored at. Later ones would be only those of survivors."""
+    by_epoch: dict[int, list[tuple[Params, float]]] = {}
+    for trial in trials:
+        for score in trial.scores:
+            by_epoch.setdefault(score.epoch, []).append((trial.params, score.metrics[metric]))
+    epoch = max(by_epoch, key=lambda epoch: (len(by_epoch[epoch]), epoch), default=0)
+    return epoch, by_epoch.get(epoch, [])
+
+
+def _effects(sweep: Sweep, epoch: int, scored: list[tuple[Params, float]]) -> Plot:
+    space = sweep.spec.space
+    columns = min(3, len(space))
+    rows = -(-len(space) // columns)
+    figure = Figure(figsize=(3.2 * columns, 2.6 * rows), layout="constrained")
+    grid = figure.subplots(rows, columns, sharey=True, squeeze=False)
+    for axes, (key, dimension) in zip(grid.flat, space.items(), strict=False):
+        _draw_effect(axes, dimension, [(params[key], score) for params, score in scored])
+        axes.set_xlabel(key)
+    for axes in grid.flat[len(space) :]:
+        axes.set_visible(False)
+    for axes in grid[:, 0]:
+        _score_axis(axes, sweep.spec.metric)
+    caption = f"A dot for each trial at epoch {epoch}, before any pruning. Bars are means. The other keys vary too."
+    return Plot("effects", "The effect of each searched key", caption, figure)
+
+
+def _draw_effect(axes: Axes, dimension: Dimension, dots: list[tuple[Value, float]]) -> None:
+    axes.spines[["top", "right"]].set_visible(False)
+    if not isinstance(dimension, list):
+        axes.scatter(
+            [float(value) for value, _ in dots], [score for _, score in dots], s=18, color=_COMPLETE, alpha=0.7
+        )
+        if dimension.log:
+            axes.set_xscale("log")
+        elif isinstance(dimension.low, int):
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True, nbins=6))
+        return
+    for place, choice in enumerate(dimension):
+        if scores := [score for value, score in dots if value == choice]:
+            across = [place + 0.4 * ((index + 0.5) / len(scores) - 0.5) for index in range(len(scores))]
+            axes.scatter(across, scores, s=18, color=_COMPLETE, alpha=0.7)
+            axes.hlines(statistics.fmean(scores), place - 0.3, place + 0.3, color="black")
+    axes.set_xticks(range(len(dimension)), map(spelled, dimension))
+    axes.set_xlim(-0.6, len(dimension) - 0.4)
+
+
+def _importances(sweep: Sweep, epoch: int, scored: list[tuple[Params, float]]) -> Plot | None:
+    if len(sweep.spec.space) < 2 or len({score for _, score in scored}) < 2:
+        return None
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    study, distributions = optuna.create_study(direction="maximize"), distributions_of(sweep.spec)
+    study.add_trials(
+        optuna.trial.create_trial(params=params, distributions=distributions, value=score) for params, score in scored
+    )
+    with warnings.catch_warnings(action="ignore"):
+        shares = optuna.importance.get_param_importances(study)
+    figure = Figure(figsize=(7, 0.8 + 0.35 * len(shares)), layout="constrained")
+    axes = figure.subplots()
+    axes.bar_label(axes.barh(list(shares)[::-1], list(shares.values())[::-1], color=_COMPLETE), fmt="{:.0%}", padding=3)
+    axes.xaxis.set_major_formatter(PercentFormatter(1, 0))
+    axes.spines[["top", "right"]].set_visible(False)
+    caption = f"Optuna's estimate, from {len(scored)} trials at epoch {epoch}. With a few dozen trials it is rough."
+    return Plot("importances", "Which keys matter", caption, figure)
+
+
+def _curves(sweep: Sweep, trials: list[Trial], best: int | None) -> Plot | None:
+    histories = [(trial, rows) for trial in trials if (rows := read_history(sweep.folder(trial)))]
+    if not histories:
+        return None
+    figure = Figure(figsize=(9.6, 3.6), layout="constrained")
+    losses, scores = figure.subplots(1, 2, sharex=True)
+    legend = {}
+    for trial, rows in sorted(histories, key=lambda pair: pair[0].number == best):
+        label = f"trial {best}, the best" if trial.number == best else trial.state
+        colour = _BEST if trial.number == best else {"complete": _COMPLETE, "pruned": _PRUNED}.get(trial.state, _OTHER)
+        legend[label] = Line2D([], [], color=colour, marker="x" if label == "pruned" else "o", markersize=5)
+        for axes, points in (
+            (losses, [(row["epoch"], row["loss"] / row["guess_loss"]) for row in rows]),
+            (scores, [(score.epoch, score.metrics[sweep.spec.metric]) for score in trial.scores]),
+        ):
+            if points:
+                style = {"marker": legend[label].get_marker(), "markersize": 5, "markevery": [-1]}
+                axes.plot(*zip(*points, strict=True), color=colour, linewidth=2 if colour == _BEST else 1, **style)
+    losses.axhline(1, color="black", linewidth=0.6, linestyle=":")
+    losses.set(yscale="log", ylabel="loss ÷ a constant guess's")
+    _score_axis(scores, sweep.spec.metric)
+    for axes in (losses, scores):
+        axes.set_xlabel("epoch")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(legend.values(), legend, loc="outside lower center", ncols=len(legend), frameon=False)
+    return Plot(
+        "curves",
+        "Learning curves",
+        "A cross marks where a trial was pruned. Below the dotted line, the pretext task is being learnt.",
+        figure,
+    )
+
+
+def _finalists(summary: dict[str, Any]) -> Plot | None:
+    metric, baseline = summary["metric"], summary["baseline"] or {}
+    shown = {f"trial {each['number']}": each for each in summary["finalists"] if each["state"] == "complete"}
+    if not shown:
+        return None
+    shown |= {"untrained": baseline} if metric in baseline.get("intervals", {}) else {}
+    figure = Figure(figsize=(7, 0.9 + 0.4 * len(shown)), layout="constrained")
+    axes = figure.subplots()
+    for place, (label, each) in enumerate(shown.items()):
+        colour = _PRUNED if label == "untrained" else _COMPLETE if place else _BEST
+        axes.errorbar(each["metrics"][metric], place, xerr=each["intervals"][metric], fmt="o", color=colour, capsize=4)
+    axes.set_yticks(range(len(shown)), shown)
+    axes.set(xlabel=metric, ylim=(len(shown) - 0.5, -0.5))
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.spines[["top", "right"]].set_visible(False)
+    caption = (
+        "Means with 95% intervals over seeds and shapes. "
+        "The verdicts compare shape by shape, so they may tell apart settings whose intervals overlap."
+    )
+    return Plot("finalists", "The finalists on validation", caption, figure)
+
+
+def _score_axis(axes: Axes, metric: str) -> None:
+    axes.set_ylabel(metric)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))

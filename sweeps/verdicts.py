@@ -1,0 +1,54 @@
+"""What the finals show, and how sure that is."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sweeps.finals import Finals
+from sweeps.records import Sweep, Trial
+from sweeps.uncertainty import estimate
+
+Verdicts = dict[str, dict[str, Any] | None]
+
+
+def measured(sweep: Sweep, runs: list[Trial], split: str) -> dict[str, dict[str, float]]:
+    """The runs' `metrics` on one split as means over seeds, with the `intervals` of the one that ranks."""
+    if not _all_complete(runs):
+        return {"metrics": {}, "intervals": {}}
+    names = [name for name in runs[0].metrics if name.startswith(f"{split}/") or (split == "val" and "/" not in name)]
+    return {
+        "metrics": {name: float(np.mean([run.metrics[name] for run in runs])) for name in names},
+        "intervals": {f"{split}/{sweep.spec.measure}": estimate(_table(sweep, runs, split)).interval},
+    }
+
+
+def verdicts_of(sweep: Sweep, finals: Finals) -> Verdicts:
+    """Each is None until it can be given."""
+    verdicts: Verdicts = {"runner_up": None, "untrained": None}
+    complete = [finalist for finalist in finals.finalists if finalist.state == "complete"]
+    if finals.winner and len(complete) > 1:
+        compared = _compare(sweep, complete[0].runs, complete[1].runs, "val", math.comb(len(complete), 2))
+        verdicts["runner_up"] = {"trial": complete[1].trial.number, **compared}
+    if _all_complete(finals.tests) and _all_complete(finals.untrained):
+        verdicts["untrained"] = _compare(sweep, finals.tests, finals.untrained, "test", 1)
+    return verdicts
+
+
+def _compare(sweep: Sweep, ours: list[Trial], theirs: list[Trial], split: str, comparisons: int) -> dict[str, Any]:
+    difference = estimate(_table(sweep, ours, split) - _table(sweep, theirs, split), comparisons)
+    return {
+        "verdict": difference.verdict,
+        "metric": f"{split}/{sweep.spec.measure}",
+        "difference": difference.mean,
+        "interval": difference.interval,
+    }
+
+
+def _table(sweep: Sweep, runs: list[Trial], split: str) -> NDArray[np.float64]:
+    return np.array([sweep.shape_scores(run)[split] for run in runs])
+
+
+def _all_complete(runs: list[Trial]) -> bool:
+    return {run.state for run in runs} == {"complete"}

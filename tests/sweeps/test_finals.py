@@ -1,0 +1,168 @@
+"""Finalists and verdicts, with real training but without Ray."""
+
+import shutil
+
+import h5py
+import mlflow
+import numpy as np
+import pytest
+import torch
+
+import graphter
+from graphter import InputError
+from graphter.data.dataset import Dataset
+from graphter.evaluation.scoring import score, shape_scores
+from sweeps import agenda, mirror
+from sweeps.finals import finals_of
+from sweeps.records import Sweep
+from sweeps.spec import METRICS
+from sweeps.summary import summarise
+from sweeps.tracking_store import Store
+from sweeps.uncertainty import estimate
+from tests.helpers import TINY
+from tests.sweeps.helpers import FIVE_DIMENSIONS, begin, make_spec, run_here, trial
+from tests.sweeps.simulation import simulate
+
+SPACE = {"model.k": [2, 3, 4, 5]}
+FINALS = ["finalists.top=2", "finalists.seeds=2"]
+
+
+def test_the_test_split_decides_nothing(hdf5_set, tmp_path):
+    relabelled = shutil.copytree(hdf5_set, tmp_path / "relabelled")
+    with h5py.File(relabelled / "ply_data_test0.h5", "r+") as file:
+        file["label"][:] = (file["label"][:] + 1) % 3
+    true, false = (
+        summarise(
+            run_here(
+                make_spec(tmp_path, SPACE, [*FINALS, f"data.source={data}", "data.val_fraction=0.3"]), tmp_path / name
+            )
+        )
+        for name, data in [("true", hdf5_set), ("false", relabelled)]
+    )
+    assert all(true[key] == false[key] for key in ("trials", "ranking", "finalists"))
+    assert true["verdicts"]["runner_up"] == false["verdicts"]["runner_up"]
+    assert true["best"]["encoder"].parts[-3:] == false["best"]["encoder"].parts[-3:]
+    assert true["best"]["metrics"]["test/accuracy"] > false["best"]["metrics"]["test/accuracy"] + 0.3
+    tested = [file.parent.parent.parent.name for file in (tmp_path / "true").glob("finalists/*/*/test/trial.json")]
+    assert tested == [f"{true['best']['number']:04d}"] * 2
+    assert not any(name.startswith("test/") for each in true["trials"] + true["finalists"] for name in each["metrics"])
+
+
+@pytest.mark.parametrize("task", ["classification", "segmentation"])
+def test_the_winners_figures_are_those_of_plain_runs_on_its_seeds(tmp_path, task):
+    spec = make_spec(tmp_path, {"model.k": [3, 4]}, [*FINALS, "finalists.probe=head", f"task={task}"])
+    summary, metric = summarise(run_here(spec, tmp_path / "sweep")), spec.metric.replace("val", "test")
+    best, plain = summary["best"], {"pretrained": [], "untrained": []}
+    assert best["metrics"][spec.metric] == max(each["metrics"][spec.metric] for each in summary["finalists"])
+    for seed in best["seeds"]:
+        config = {**TINY, **best["params"], "task": task, "seed": seed, "probe.kind": "head"}
+        encoder = graphter.pretrain(config, tmp_path / f"{seed}").encoder
+        for name, source in [("pretrained", encoder), ("untrained", "random")]:
+            plain[name].append(graphter.probe(source, config, tmp_path / f"{seed}-{name}", test=True).metrics[metric])
+    assert best["seeds"] == [1000, 1001] and graphter.load_encoder(best["encoder"]).config.seed == 1000
+    assert best["metrics"][metric] == pytest.approx(np.mean(plain["pretrained"]))
+    assert summary["baseline"]["metrics"][metric] == pytest.approx(np.mean(plain["untrained"]))
+    gain = np.mean(plain["pretrained"]) - np.mean(plain["untrained"])
+    assert summary["verdicts"]["untrained"]["difference"] == pytest.approx(gain, abs=1e-12)
+    assert best["encoder"].with_name("picture.png").read_bytes().startswith(b"\x89PNG")
+
+    model = graphter.load_model(tmp_path / "1000-pretrained")
+    shapes = Dataset(model.config.data).load("val").subset(torch.arange(23))  # classes of unequal sizes
+    for name in METRICS[task]:
+        each = shape_scores(model, shapes, "val", name[4:], graphter.Reporter())
+        assert np.mean(each) == pytest.approx(score(model, shapes, "val", graphter.Reporter())[name])
+
+
+def finish_finalists(sweep, accuracies):
+    """Each setting's accuracy on each seed; None fails."""
+    while (run := agenda.next_trial(sweep)).role == "finalist":
+        accuracy = accuracies[run.number][run.seed - 1000]
+        scored = run.model_copy(update={"scores": () if accuracy is None else trial(0, [accuracy]).scores})
+        sweep.write(scored.finished("failed" if accuracy is None else "complete"))
+    return finals_of(sweep, sweep.trials())
+
+
+def test_who_wins(tmp_path):
+    def spec(*changes):
+        return make_spec(tmp_path, SPACE, changes, sampler="grid")
+
+    sweep = begin(tmp_path, spec())
+    for number, (accuracy, state) in enumerate(
+        [(0.9, "complete"), (0.8, "complete"), (0.99, "pruned"), (0.7, "complete")]
+    ):
+        sweep.write(trial(number, [accuracy], state, {"model.k": 2 + number}))
+    accuracies = {0: [0.95, 0.6, 0.6], 1: [0.8, 0.8, 0.8], 3: [1.0, None, 1.0]}
+    finals = finish_finalists(begin(tmp_path, spec(*FINALS)), accuracies)
+    assert [each.trial.number for each in finals.finalists] == [1, 0] and finals.winner.runs[0].seed == 1000
+
+    sweep = begin(tmp_path, spec("finalists.top=3", "finalists.seeds=3"))
+    assert finals_of(sweep, sweep.trials()).winner is None
+    finals = finish_finalists(sweep, accuracies)
+    assert [(each.trial.number, each.state) for each in finals.finalists] == [
+        (1, "complete"),
+        (0, "complete"),
+        (3, "failed"),
+    ]
+    for changes in ([], FINALS, ["finalists.seeds=3", "finalists.probe=head"]):
+        with pytest.raises(InputError, match="finalists"):
+            begin(tmp_path, spec(*changes))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("finalists.seeds=1", "finalists.seeds=1 is not allowed"),
+        ("finalists.probe=dear", "finalists.probe.kind=dear is not allowed"),
+        ("finalists.probe.epoch=3", "Did you mean finalists.probe.epochs"),
+        *((f"registry.name={name}", "registry.name=.* is not allowed") for name in ("<b>x</b>", "it's", "=1+1")),
+        *((f"name={name}", "name=.* is not allowed") for name in ("<b>x</b>", "it's", "=1+1")),
+    ],
+)
+def test_wrong_finals_and_names(tmp_path, change, message):
+    with pytest.raises(InputError, match=message):
+        make_spec(tmp_path, FIVE_DIMENSIONS, [change])
+
+
+@pytest.mark.slow
+def test_finals_added_later_take_over_the_headline_and_the_alias(tmp_path):
+    store = Store.of(tmp_path, local=True)
+    for changes in ([], FINALS):
+        sweep = run_here(make_spec(tmp_path, SPACE, [*changes, "registry.name=shared"]), tmp_path / "tiny")
+        synced = mirror.sync(sweep, store)
+    best, client = summarise(Sweep.open(sweep.path))["best"], mlflow.MlflowClient(store.uri)
+    assert (best["model_uri"], best["predictor_uri"]) == ("models:/shared@best", "models:/shared-predictor@best")
+    runs = client.search_runs([synced["experiment_id"]], order_by=["metrics.score DESC"])
+    assert [run.data.tags["rank"] for run in runs[:2]] == ["1", "2"]
+    assert runs[0].data.metrics["score"] == pytest.approx(best["metrics"]["val/accuracy"])
+    assert all(np.isnan(run.data.metrics.get("score", np.nan)) for run in runs[2:])
+    assert [file.path for file in client.list_artifacts(runs[0].info.run_id)] == ["picture.png"]
+    for name in ("shared", "shared-predictor"):
+        version = client.get_model_version_by_alias(name, "best")
+        assert (int(version.version), version.run_id) == (2, runs[0].info.run_id)
+        assert all(label in version.description for label in ("Test:", "Untrained:", "Classes:", "Data:", "±"))
+
+    (parent,) = (run for run in runs if "graphter.trial" not in run.data.tags)
+    assert "an untrained encoder (" in parent.data.tags["mlflow.note.content"]
+    client.set_tag(parent.info.run_id, "mlflow.note.content", "A colleague's remark")
+    mirror.sync(run_here(make_spec(tmp_path, SPACE, ["finalists.top=2", "finalists.seeds=3"]), sweep.path), store)
+    assert client.get_run(parent.info.run_id).data.tags["mlflow.note.content"] == "A colleague's remark"
+    assert "over 3 seeds" in client.get_model_version_by_alias("shared", "best").description
+
+
+def test_an_interval_for_seeds_alone_is_students():
+    found = estimate([[0.5] * 40, [0.6] * 40, [0.7] * 40])
+    assert found == pytest.approx((0.6, 4.30265 * 0.1 / 3**0.5), rel=1e-5)
+    assert [estimate(np.tile([gap, gap, 0], (3, 50))).verdict for gap in (1, -1, 0)] == [
+        "better",
+        "worse",
+        "cannot be told apart",
+    ]
+
+
+@pytest.mark.parametrize("seed_noise", [0.0, 0.15])
+def test_intervals_cover_the_truth_and_equal_settings_are_seldom_told_apart(seed_noise):
+    rates = simulate(400, seed_noise)
+    assert 0.92 <= rates["the test interval covers the truth"] <= 0.98
+    assert rates["the winner differs from an equal untrained encoder"] <= 0.075
+    assert rates["the winner differs from an equal runner-up"] <= 0.05
+    assert simulate(50, seed_noise, gain=1.5)["the winner differs from an equal untrained encoder"] > 0.9
