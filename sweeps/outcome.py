@@ -46,19 +46,16 @@ def sentences(outcome: dict[str, Any], metric: str) -> dict[str, str]:
     winner, verdicts, on_test = outcome["winner"], outcome["verdicts"], metric.replace("val/", "test/")
     if winner is None:
         return {}
-    seeds = len(winner["seeds"])
-    lines = {
-        "Winner": f"trial {winner['number']}  {setting(winner['params'])}".strip(),
-        "Validation": f"{with_interval(winner, metric)} over {seeds} seeds; optimistic, since it chose the winner",
-        "Test": f"{with_interval(winner, on_test)}; untrained {with_interval(outcome['untrained'], on_test)}",
-    }
+    lines = {"Winner": f"trial {winner['number']}  {setting(winner['params'])}".strip()}
     if verdict := verdicts["runner_up"]:
         lines["Runner-up"] = _against(verdict, f"trial {verdict['trial']}", "validation")
     if verdict := verdicts["untrained"]:
         lines["Untrained"] = _against(verdict, "an untrained encoder", "test")
+        lines["Test"] = f"{with_interval(winner, on_test)}; untrained {with_interval(outcome['untrained'], on_test)}"
     else:
         lines["Test"] = f"failed. {winner['error']}" if winner["error"] else "not measured yet"
-    return lines
+    mean = f"{with_interval(winner, metric)} over {len(winner['seeds'])} seeds"
+    return lines | {"Validation": f"{mean}; optimistic, since it chose the winner"}
 
 
 def with_interval(scored: dict[str, Any], metric: str) -> str:

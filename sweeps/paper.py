@@ -66,7 +66,7 @@ _RELEASES = {
     "classification": ("ModelNet40", 9840, 2468, 40, 2048),
     "segmentation": ("ShapeNet-Part", 12137, 2874, 16, 2048),
 }
-_NOT_PROTOCOL = ("name", "resources", "device", "data.source", "search.repeats")
+_NOT_PROTOCOL = ("name", "resources", "device", "data.source", "search.repeats", "finalists", "registry")
 
 
 def compare(sweep: Sweep, trials: list[Trial]) -> dict[str, Any]:
