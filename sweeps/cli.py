@@ -49,7 +49,9 @@ def run(
 
         summary = summarise(run_sweep(spec, folder, retry_failed))
         if summary["best"] is None:
-            first = next(trial for trial in summary["trials"] if trial["error"])
+            first = next((trial for trial in summary["trials"] if trial["error"]), None)
+            if first is None:  # imported trials can set a bar that no new one clears
+                raise RunError("Every trial was pruned. Raise search.trials.", summary)
             raise RunError(f"Every trial failed. Trial {first['number']}: {first['error']}", summary)
     _show_everything(summary, as_json)
 

@@ -144,7 +144,8 @@ def test_finals_added_later_take_over_the_headline_and_the_alias(tmp_path):
     (parent,) = (run for run in runs if "graphter.trial" not in run.data.tags)
     assert "an untrained encoder (" in parent.data.tags["mlflow.note.content"]
     client.set_tag(parent.info.run_id, "mlflow.note.content", "A colleague's remark")
-    mirror.sync(run_here(make_spec(tmp_path, SPACE, ["finalists.top=2", "finalists.seeds=3"]), sweep.path), store)
+    longer = make_spec(tmp_path, SPACE, ["finalists.top=2", "finalists.seeds=3", "registry.name=shared"])
+    mirror.sync(run_here(longer, sweep.path), store)
     assert client.get_run(parent.info.run_id).data.tags["mlflow.note.content"] == "A colleague's remark"
     assert "over 3 seeds" in client.get_model_version_by_alias("shared", "best").description
 
