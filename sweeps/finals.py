@@ -9,6 +9,10 @@ from sweeps.records import Role, Sweep, Trial
 FIRST_SEED = 1000  # above the sweep's own, and clear of those of search.repeats
 
 
+def joint_state(runs: list[Trial]) -> str:
+    return next(state for state in ("running", "failed", "complete") if any(run.state == state for run in runs))
+
+
 @dataclass(frozen=True)
 class Finalist:
     trial: Trial  # of the search
@@ -16,7 +20,7 @@ class Finalist:
 
     @property
     def state(self) -> str:
-        return next(state for state in ("running", "failed", "complete") if any(r.state == state for r in self.runs))
+        return joint_state(self.runs)
 
     def mean(self, metric: str) -> float:
         return statistics.fmean(run.metrics[metric] for run in self.runs)

@@ -13,7 +13,7 @@ from graphter.history import read_history
 from graphter.settings import spelled
 from sweeps import paper
 from sweeps.claim import live_claim
-from sweeps.finals import finals_of
+from sweeps.finals import finals_of, joint_state
 from sweeps.outcome import outcome_of, sentences, with_interval
 from sweeps.records import REPORT_FILES, Sweep, Trial
 from sweeps.space import setting
@@ -40,8 +40,7 @@ def summarise(sweep: Sweep) -> dict[str, Any]:
     }
     if finals.winner:
         best = finals.winner.runs[0]
-        states = {run.state for run in finals.untrained}
-        state = next(state for state in ("running", "failed", "complete") if state in states)
+        state = joint_state(finals.untrained)
         summary["baseline"] = {**_describe(sweep, finals.untrained[0]), **outcome["untrained"], "state": state}
     if sweep.spec.paper:
         summary["paper"] = paper.compare(sweep, trials)

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from graphter.errors import InputError, RunError
-from sweeps.tracking_store import Store
+from sweeps.tracking_store import MLFLOW_ENVIRONMENT, Store
 
 _HOST = "127.0.0.1"
 
@@ -34,6 +34,7 @@ def serving(store: Store, port: int, log: Path) -> Iterator[tuple[str, subproces
     """Yields the server's address once it answers, and its process. Leaving stops it and its children."""
     command = [sys.executable, "-m", "mlflow", "server", "--host", _HOST, "--port", str(port), "--workers", "1"]
     environment = {
+        **MLFLOW_ENVIRONMENT,
         **os.environ,
         "MLFLOW_BACKEND_STORE_URI": store.uri,  # not an argument, which other users could read
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # saves gigabytes and most of the start-up time
