@@ -1,6 +1,5 @@
 """`graphter.ops.Backend` for NVIDIA GPUs: allocates the results, and launches the Triton kernels."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -13,19 +12,13 @@ from graphter.ops import argmax_dtype, torch_backend, triton_edges, triton_knn, 
 MAX_FUSED_K = 128  # a row's best so far must fit in registers
 _CENTRE_SAMPLE = 32
 
-# Tile sizes, from timing the paper's step on an H100. A gather has one for bfloat16 and one for wider types, each
-# with the number of tiles that a program takes.
-_KNN = {"ROWS": 64, "COLUMNS": 128, "num_warps": 4, "num_stages": 2}
-_KNN_CHANNELS = 64
-_FORWARD = (
-    ({"ROWS": 32, "CHANNELS": 32, "UNROLL": 4, "num_warps": 8}, 8),
-    ({"ROWS": 16, "CHANNELS": 32, "UNROLL": 4, "num_warps": 2}, 2),
-)
-_BACKWARD = (
-    ({"ROWS": 16, "CHANNELS": 64, "UNROLL": 4, "num_warps": 8}, 4),
-    ({"ROWS": 16, "CHANNELS": 64, "UNROLL": 8, "num_warps": 4}, 2),
-)
-_EDGES = 128
+# Tile sizes. Run `make gpu-check` after changing one: the interpreter cannot show a race.
+_KNN = {"ROWS": 64, "COLUMNS": 64, "num_warps": 4, "num_stages": 3}
+_KNN_CHANNELS = 32
+_FORWARD = {"ROWS": 32, "CHANNELS": 32, "UNROLL": 4, "num_warps": 8}
+_BACKWARD = {"ROWS": 32, "CHANNELS": 32, "UNROLL": 4, "num_warps": 8}
+_FORWARD_TILES = _BACKWARD_TILES = 4
+_EDGES = 256
 _TILE, _TILE_CHANNELS, _TILES = 2048, 128, 8
 
 
@@ -58,16 +51,16 @@ def gather_max(projected: Tensor, neighbours: Tensor) -> Tensor:
 def gather_reduce(projected: Tensor, neighbours: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     top = _one_per_channel(projected)
     argmax, kept = torch.empty_like(top, dtype=argmax_dtype(neighbours.shape[2])), top.new_empty(2, *top.shape)
-    programs = _slabs(top, _FORWARD)[0][0]
+    programs = _slabs(top, _FORWARD, _FORWARD_TILES)[0][0]
     partial_sums = top.new_empty((programs, 2, top.shape[2]), dtype=torch.float64)
     _gather(projected, neighbours, top, argmax, *kept, partial_sums, training=True)
     return top, argmax, kept, partial_sums.sum(0)
 
 
 def _gather(projected: Tensor, neighbours: Tensor, *outputs: Tensor, training: bool) -> None:
-    grid, parts, tile = _slabs(outputs[0], _FORWARD)
+    grid, parts = _slabs(outputs[0], _FORWARD, _FORWARD_TILES)
     arguments = projected.contiguous(), neighbours, *outputs, *outputs[0].shape[1:], neighbours.shape[2], parts
-    _launch(triton_edges.gather_reduce, grid, *arguments, TRAINING=training, **tile)
+    _launch(triton_edges.gather_reduce, grid, *arguments, TRAINING=training, **_FORWARD)
 
 
 def gather_reduce_backward(
@@ -80,10 +73,10 @@ def gather_reduce_backward(
     grad_sums: Tensor,
 ) -> Tensor:
     grad, k = projected.new_empty(projected.shape), neighbours.shape[2]
-    grid, parts, tile = _slabs(grad_top, _BACKWARD)
+    grid, parts = _slabs(argmax, _BACKWARD, _BACKWARD_TILES)
     given = projected.contiguous(), argmax, *kept, sums, grad_top.contiguous(), grad_sums.contiguous()
     arguments = *given, *_choosers(neighbours), grad, neighbours.numel(), *argmax.shape[1:], k, parts
-    _launch(triton_edges.gather_reduce_backward, grid, *arguments, SLOTS=_slots(k), **tile)
+    _launch(triton_edges.gather_reduce_backward, grid, *arguments, SLOTS=_slots(k), **_BACKWARD)
     return grad
 
 
@@ -171,12 +164,11 @@ def _slots(k: int) -> int:
     return max(256, next_power_of_2(k))
 
 
-def _slabs(like: Tensor, sizes: Sequence[tuple[dict[str, int], int]]) -> tuple[tuple[int, int], int, dict[str, int]]:
-    """For (B, N, C): the grid, how many programs share a cloud, and the tile."""
+def _slabs(like: Tensor, tile: dict[str, int], tiles: int) -> tuple[tuple[int, int], int]:
+    """The grid for (B, N, C) when a program takes `tiles` tiles, and how many programs share a cloud."""
     clouds, points, channels = like.shape
-    tile, tiles = sizes[like.dtype != torch.bfloat16]
     parts = cdiv(points, tile["ROWS"] * tiles)
-    return (clouds * parts, cdiv(channels, tile["CHANNELS"])), parts, tile
+    return (clouds * parts, cdiv(channels, tile["CHANNELS"])), parts
 
 
 def _tiles(values: Tensor, tiles: int = 1) -> tuple[tuple[int, int], dict[str, int]]:

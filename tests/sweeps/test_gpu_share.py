@@ -2,10 +2,11 @@ import pytest
 import torch
 
 from graphter import RunError
+from graphter.models.pretext import PretextNetwork
 from sweeps import preflight
 from sweeps.records import Sweep, Trial
 from sweeps.trial import run_trial
-from tests.sweeps.helpers import make_spec
+from tests.sweeps.helpers import make_spec, run_here
 
 
 @pytest.mark.gpu
@@ -27,3 +28,14 @@ def test_a_trial_over_its_share_of_a_gpu_fails_alone_and_says_what_to_lower(tmp_
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert sweep.read(modest.key).state == "complete"
+
+
+def test_running_out_of_gpu_memory_names_the_keys_to_change(tmp_path, monkeypatch):
+    def too_large(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    monkeypatch.setattr(PretextNetwork, "forward", too_large)
+    with pytest.raises(
+        RunError, match=r"Lower pretrain\.batch_size, data\.points or model\.width\. Or raise resources"
+    ):
+        run_here(make_spec(tmp_path), tmp_path / "sweep")
