@@ -5,7 +5,8 @@ import os
 import re
 import socket
 import sqlite3
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -74,6 +75,14 @@ class Store:
             return None
         place = self.artifacts / experiment
         return place.as_uri() if isinstance(place, Path) else str(place)
+
+    def create_whole(self, create: Callable[[str], object]) -> None:
+        """Have `create` make a missing SQLite file under another URI. MLflow cannot finish one that was cut off."""
+        if self.folder is None or self.uri != _sqlite_uri(self.folder) or (self.folder / _DATABASE).exists():
+            return
+        with tempfile.TemporaryDirectory(prefix=".mlflow-", dir=self.folder, ignore_cleanup_errors=True) as scratch:
+            create(_sqlite_uri(Path(scratch)))
+            Path(scratch, _DATABASE).replace(self.folder / _DATABASE)
 
     def follow_move(self) -> None:
         """MLflow stores absolute paths. Point those of a database that was copied with its artifacts at the copy."""

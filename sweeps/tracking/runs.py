@@ -34,6 +34,7 @@ class Runs:
         self._store, self._owner = store, owner
         mlflow.set_tracking_uri(store.uri)  # the registry looks models up through the global setting
         with store.writing():
+            store.create_whole(lambda uri: MlflowClient(uri, uri).search_experiments())
             self.client = MlflowClient(store.uri, store.uri)
             store.follow_move()
             self.experiment_id = self._experiment(name)

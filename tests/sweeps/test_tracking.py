@@ -77,3 +77,16 @@ def test_what_a_cut_off_call_left_in_mlflow_is_not_doubled(tmp_path):
     publish(sweep, store, trial(0, [0.5, 0.6]))
     assert [run.info.status for run in client.search_runs([experiment], "tags.`graphter.trial` != ''")] == ["FINISHED"]
     assert [model.status for model in client.search_logged_models([experiment])] == ["READY"]
+
+
+@pytest.mark.slow
+def test_a_database_whose_creation_was_cut_off_is_made_again(tmp_path, monkeypatch):
+    def cut_off(*_, **__):
+        raise KeyboardInterrupt
+
+    sweep, store = begin(tmp_path, make_spec(tmp_path, FIVE_DIMENSIONS)), Store.of(tmp_path, local=True)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("alembic.op.create_table", cut_off)  # in the middle of MLflow's migrations
+        Tracker(sweep, store)
+    assert not (tmp_path / "mlflow.db").exists()
+    assert publish(sweep, store, trial(0, [0.5, 0.6])) == "models:/tiny@best"
