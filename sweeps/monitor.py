@@ -21,8 +21,9 @@ _SIGN_OF_LIFE_SECONDS = 300.0  # in a log, which has no bars
 
 @contextmanager
 def following(sweep: Sweep, output: Console) -> Iterator[None]:
-    seen = {trial.key: trial for trial in _started(sweep) if trial.state != "running"}
-    unfinished = {trial.key for trial in _started(sweep) if trial.state == "running"}
+    earlier = _started(sweep)
+    seen = {trial.key: trial for trial in earlier if trial.state != "running"}
+    unfinished = {trial.key for trial in earlier if trial.state == "running"}
     tasks: dict[str, TaskID] = {}
     bars = progress_bars(output)
     overall = bars.add_task("trials", total=sweep.spec.trial_limit)

@@ -127,7 +127,7 @@ def _child(sweep: Sweep, trial: Trial, state: str, headline: list[Point]) -> Run
         points=[*([] if sweep.spec.encoder else curves(folder)), *scores, *headline],
         tags=tags
         | {key: text for key, text in (("error", trial.error), ("imported_from", trial.imported_from)) if text},
-        files=[file for file in [folder / PICTURE_FILE] if trial.role and file.is_file()],
+        files=[picture] if trial.role and (picture := folder / PICTURE_FILE).is_file() else [],
     )
 
 

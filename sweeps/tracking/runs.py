@@ -1,6 +1,5 @@
 """Making an experiment's runs match their views."""
 
-import hashlib
 import math
 import re
 import tempfile
@@ -13,6 +12,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunData, RunTag, ViewType
 
 from graphter import settings
+from sweeps.candidate import digest
 from sweeps.run_views import HEADLINE, OWNER_TAG, PARENT, Point, RunView
 from sweeps.tracking_store import Store
 
@@ -98,8 +98,8 @@ class Runs:
                 self.client.delete_run(run.info.run_id)
 
     def _update(self, view: RunView) -> None:
-        digest = hashlib.sha256(repr(view.version).encode()).hexdigest()[:16]
-        if self._digests.get(view.key) == digest:
+        version = digest(view.version)
+        if self._digests.get(view.key) == version:
             return
         client, content = self.client, view.content()
         if view.key not in self._ids:
@@ -138,8 +138,8 @@ class Runs:
         else:
             client.set_terminated(run_id, status, _ms(content.ended) if content.ended else None)
             self._logged.pop(view.key, None)
-        client.set_tag(run_id, _DIGEST_TAG, digest)
-        self._digests[view.key] = digest
+        client.set_tag(run_id, _DIGEST_TAG, version)
+        self._digests[view.key] = version
 
     def _new(self, view: RunView, points: list[Point], held: RunData) -> list[Point]:
         points = [(_metric_name(name), value, at, step) for name, value, at, step in points]
