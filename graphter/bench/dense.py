@@ -25,6 +25,9 @@ class DenseTwoLayerEdgeConv(TwoLayerEdgeConv):
 
 
 class DensePointwise(Pointwise):
+    def forward(self, input: Tensor) -> Tensor:
+        return self.normalise(functional.linear(input, self.weight, self.bias))
+
     def normalise(self, values: Tensor) -> Tensor:
         return _normalise(values, self.norm)
 

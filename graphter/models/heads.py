@@ -5,9 +5,9 @@ Every head takes the same arguments. `category` is one-hot (B, categories), and 
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from graphter.models.layers import Dropout, Pointwise, pool, scaled
+from graphter.ops.functions import linear
 from graphter.randomness import BatchNoise
 
 
@@ -69,6 +69,6 @@ class PartHead(nn.Module):
         shared = torch.cat([self.cloud(features).amax(1), self.category(category)], 1)
         # Most of the first layer's input is the same for all points of a cloud, so it is multiplied once.
         of_cloud, of_point = self.first.weight.split([shared.shape[1], features.shape[2]], 1)
-        values = functional.linear(features, of_point) + functional.linear(shared, of_cloud)[:, None]
+        values = linear(features, of_point) + linear(shared, of_cloud)[:, None]
         values = self.dropout(self.first.normalise(values), noise)
         return self.linear(self.third(self.dropout(self.second(values), noise)))

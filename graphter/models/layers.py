@@ -77,7 +77,7 @@ class Pointwise(nn.Linear):
         self.norm = nn.BatchNorm1d(out_channels)
 
     def forward(self, input: Tensor) -> Tensor:
-        return self.normalise(super().forward(input))
+        return self.normalise(functions.linear(input, self.weight) if self.bias is None else super().forward(input))
 
     def normalise(self, values: Tensor) -> Tensor:
         """BatchNorm and LeakyReLU alone."""
@@ -115,7 +115,7 @@ def _new_weight(inputs: int, outputs: int) -> nn.Parameter:
 
 def _project(features: Tensor, weight: Tensor) -> Tensor:
     """[θ | φ] applied to each point: [P | R]."""
-    return functional.linear(features, weight.unflatten(1, (2, -1)).transpose(0, 1).flatten(0, 1))
+    return functions.linear(features, weight.unflatten(1, (2, -1)).transpose(0, 1).flatten(0, 1))
 
 
 def _sign(norm: nn.BatchNorm1d) -> Tensor:

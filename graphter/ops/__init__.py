@@ -21,6 +21,9 @@ class Backend(Protocol):
     `sums` are each channel's sum and sum of squares: float64 (2, C).
     """
 
+    def product(self, left: Tensor, right: Tensor) -> Tensor:
+        """`left @ right` for two matrices."""
+
     def nearest(self, features: Tensor, k: int) -> Tensor:
         """(B, N, C) → int32 (B, N, k)."""
 

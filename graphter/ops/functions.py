@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
+from torch.nn import functional
 
 from graphter.errors import InputError
 from graphter.ops import backend_for, backend_name
@@ -21,6 +22,13 @@ def knn(features: Tensor, k: int) -> Tensor:
     if k > features.shape[1]:
         raise InputError(f"k={k} neighbours need clouds of at least {k} points, but these have {features.shape[1]}.")
     return backend_for(features).nearest(_widened(features), k)
+
+
+def linear(values: Tensor, weight: Tensor) -> Tensor:
+    """`values @ weight.T`: (…, C) → (…, C')."""
+    if backend_for(values).product is torch.mm or torch.is_autocast_enabled(values.device.type):
+        return functional.linear(values, weight)
+    return _Linear.apply(values.reshape(-1, values.shape[-1]), weight).view(*values.shape[:-1], len(weight))
 
 
 def edge_max(projected: Tensor, neighbours: Tensor) -> Tensor:
@@ -50,6 +58,21 @@ def _widened(values: Tensor) -> Tensor:
     if values.element_size() > 2 or (values.dtype == torch.bfloat16 and backend_name(values.device) == "triton"):
         return values
     return values.float()
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, weight: Tensor) -> Tensor:
+        ctx.backend = backend_for(values)
+        ctx.save_for_backward(values, weight)
+        return ctx.backend.product(values, weight.T)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        values, weight = ctx.saved_tensors
+        grad_values = ctx.backend.product(grad, weight) if ctx.needs_input_grad[0] else None
+        return grad_values, ctx.backend.product(grad.T, values) if ctx.needs_input_grad[1] else None
 
 
 class _GatherReduce(torch.autograd.Function):

@@ -1,149 +1,159 @@
-"""CPU kernels over a cloud's edges. Each inner loop runs along the channels, so that it vectorises."""
+"""CPU kernels over a cloud's edges. `projected` is (B, N, 2, C): P, then R.
 
-from typing import Any
+A task is a slab of one cloud's channels, whose P is copied so that it stays in cache. The kernels see a slab
+as a view whose last axis ends with it.
+"""
 
 import numpy as np
 from numba import njit, prange
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from graphter.ops.lanes import (
+    LANES,
+    Array,
+    aligned,
+    converted,
+    load,
+    load_padded,
+    prefetch,
+    rounded_up,
+    spread,
+    store,
+    store_clipped,
+    where,
+)
+
+_SLAB = 4 * LANES
+_AHEAD = 4  # points
+
+
+@njit(inline="always")
+def _task(number: int, channels: int) -> tuple[int, slice]:
+    cloud, slab = divmod(np.int64(number), rounded_up(channels, _SLAB) // _SLAB)
+    return int(cloud), slice(slab * _SLAB, (slab + 1) * _SLAB)
+
+
+@njit(inline="always")
+def _tasks(projected: Array) -> int:
+    return len(projected) * (rounded_up(projected.shape[3], _SLAB) // _SLAB)
+
+
+@njit(cache=True)
+def _sources(projected: Array) -> Array:
+    points, width = len(projected), rounded_up(projected.shape[2], LANES)
+    sources = aligned(points * width, projected).reshape(points, width)
+    for i in range(points):
+        for c in range(0, width, LANES):
+            prefetch(projected, (i + 2 * _AHEAD, 0, c))
+            store(sources, (i, c), load_padded(projected, (i, 0, c)))
+    return sources
 
 
 @njit(cache=True)
 def _gather_max(projected: Array, neighbours: Array, top: Array) -> None:
-    points, channels = top.shape
-    for i in range(points):
-        first = neighbours[i, 0]
-        for c in range(channels):
-            top[i, c] = projected[first, c]
-        for slot in range(1, neighbours.shape[1]):
-            j = neighbours[i, slot]
-            for c in range(channels):
-                top[i, c] = projected[j, c] if projected[j, c] > top[i, c] else top[i, c]
-        for c in range(channels):
-            top[i, c] = top[i, c] - projected[i, c] + projected[i, channels + c]
+    sources = _sources(projected)
+    for i in range(len(top)):
+        for c in range(0, top.shape[1], LANES):
+            prefetch(projected, (i + _AHEAD, 1, c))
+            prefetch(top, (i + _AHEAD, c))
+            best = spread(-np.inf, top)
+            for slot in range(neighbours.shape[1]):
+                source = load(sources, (neighbours[i, slot], c))
+                best = where(best < source, source, best)
+            store_clipped(top, (i, c), best - load(sources, (i, c)) + load_padded(projected, (i, 1, c)))
 
 
 @njit(cache=True, parallel=True)
 def gather_max(projected: Array, neighbours: Array, top: Array) -> None:
-    for cloud in prange(len(top)):
-        _gather_max(projected[cloud], neighbours[cloud], top[cloud])
+    for task in prange(_tasks(projected)):
+        b, slab = _task(task, top.shape[2])
+        _gather_max(projected[b, :, :, slab], neighbours[b], top[b, :, slab])
 
 
 @njit(cache=True)
-def _gather_reduce(
-    projected: Array, neighbours: Array, top: Array, argmax: Array, differences: Array, sums: Array
-) -> None:
-    points, channels = top.shape
-    k = neighbours.shape[1]
-    own = np.empty(channels, top.dtype)
-    best = np.empty(channels, top.dtype)
-    best_slot = np.empty(channels, np.int32)
-    total = np.empty(channels, top.dtype)
-    squares = np.empty(channels, top.dtype)
-    for i in range(points):
-        for c in range(channels):
-            own[c] = projected[i, c]
-            best[c] = -np.inf
-            best_slot[c] = 0
-            total[c] = 0
-            squares[c] = 0
-        for slot in range(k):
-            j = np.uint64(neighbours[i, slot])
-            for c in range(channels):
-                difference = projected[j, c] - own[c]
-                # Slots only grow, so a maximum records the latest improvement without a masked store.
-                best_slot[c] = max(best_slot[c], np.int32(slot) if difference > best[c] else np.int32(0))
-                best[c] = max(best[c], difference)
-                total[c] += difference
-                squares[c] += difference * difference
-        for c in range(channels):
-            top[i, c] = best[c] + projected[i, channels + c]
-            argmax[i, c] = best_slot[c]
-            differences[i, c] = total[c]
-        for c in range(channels):
+def _gather_reduce(projected: Array, neighbours: Array, top: Array, argmax: Array, sums: Array) -> None:
+    sources, k = _sources(projected), neighbours.shape[1]
+    zero, one = spread(0, top), spread(1, top)
+    totals = np.zeros((2, sources.shape[1]))
+    for i in range(len(top)):
+        for c in range(0, top.shape[1], LANES):
+            prefetch(projected, (i + _AHEAD, 1, c))
+            prefetch(top, (i + _AHEAD, c))
+            prefetch(argmax, (i + _AHEAD, c))
+            own, best = load(sources, (i, c)), spread(-np.inf, top)
+            position = best_position = total = squares = zero
+            for slot in range(k):
+                difference = load(sources, (neighbours[i, slot], c)) - own
+                best_position = where(best < difference, position, best_position)
+                best = where(best < difference, difference, best)
+                total += difference
+                squares += difference * difference
+                position += one
+            centre = load_padded(projected, (i, 1, c))
+            store_clipped(top, (i, c), best + centre)
+            store_clipped(argmax, (i, c), converted(best_position, argmax))
             # Differences are small wherever the cloud lies; the large part joins them in float64.
-            centre = np.float64(projected[i, channels + c])
-            edge_sum = total[c] + k * centre
-            sums[0, c] += edge_sum
-            sums[1, c] += squares[c] + centre * (total[c] + edge_sum)
+            wide_centre, wide_total = converted(centre, sums), converted(total, sums)
+            edge_sum = wide_total + spread(k, sums) * wide_centre
+            edge_squares = converted(squares, sums) + wide_centre * (wide_total + edge_sum)
+            store(totals, (0, c), load(totals, (0, c)) + edge_sum)
+            store(totals, (1, c), load(totals, (1, c)) + edge_squares)
+    for c in range(0, top.shape[1], LANES):
+        for power in range(2):
+            store_clipped(sums, (power, c), load(totals, (power, c)))
 
 
 @njit(cache=True, parallel=True)
-def gather_reduce(
-    projected: Array, neighbours: Array, top: Array, argmax: Array, differences: Array, sums: Array
-) -> None:
-    for b in prange(len(top)):
-        _gather_reduce(projected[b], neighbours[b], top[b], argmax[b], differences[b], sums[b])
+def gather_reduce(projected: Array, neighbours: Array, top: Array, argmax: Array, sums: Array) -> None:
+    """`sums` is float64 (B, 2, C)."""
+    for task in prange(_tasks(projected)):
+        b, slab = _task(task, top.shape[2])
+        _gather_reduce(projected[b, :, :, slab], neighbours[b], top[b, :, slab], argmax[b, :, slab], sums[b, :, slab])
 
 
 @njit(cache=True)
 def _gather_reduce_backward(
-    projected: Array, neighbours: Array, argmax: Array, differences: Array, grad_top: Array, line: Array, grad: Array
+    projected: Array, neighbours: Array, argmax: Array, grad_top: Array, line: Array, grad: Array
 ) -> None:
-    points, channels = grad_top.shape
-    k = grad.dtype.type(neighbours.shape[1])
-    offset, slope, mean = line[0], line[1], line[2]
-    in_degree = np.zeros(points, grad.dtype)
-    for i in range(points):
-        for slot in range(neighbours.shape[1]):
-            in_degree[neighbours[i, slot]] += 1
-
-    # P is measured from the first point's, so that its two terms below do not cancel.
-    for i in range(points):
-        for c in range(channels):
-            edge_sum = differences[i, c] + k * (projected[i, channels + c] - mean[c])
-            grad[i, channels + c] = grad_top[i, c] + k * offset[c] + slope[c] * edge_sum
-        for c in range(channels):
-            grad[i, c] = in_degree[i] * slope[c] * (projected[i, c] - projected[0, c]) - grad[i, channels + c]
-
-    shared = np.empty(channels, grad.dtype)
-    for i in range(points):
-        for c in range(channels):
-            rest = (projected[i, channels + c] - mean[c]) - (projected[i, c] - projected[0, c])
-            shared[c] = offset[c] + slope[c] * rest
-        for slot in range(neighbours.shape[1]):
-            j = np.uint64(neighbours[i, slot])
-            for c in range(channels):
-                grad[j, c] += shared[c]
-        for c in range(channels):
-            grad[np.uint64(neighbours[i, np.uint64(argmax[i, c])]), c] += grad_top[i, c]
+    sources = _sources(projected)
+    received = aligned(sources.size, grad).reshape(sources.shape)
+    received[:] = 0
+    zero, one = spread(0, grad), spread(1, grad)
+    for i in range(len(grad)):
+        for c in range(0, grad.shape[2], LANES):
+            prefetch(projected, (i + _AHEAD, 1, c))
+            prefetch(grad, (i + _AHEAD, 1, c))
+            prefetch(grad_top, (i + _AHEAD, c))
+            prefetch(argmax, (i + _AHEAD, c))
+            offset, slope, mean = load_padded(line, (0, c)), load_padded(line, (1, c)), load_padded(line, (2, c))
+            shared = offset + slope * (load_padded(projected, (i, 1, c)) - mean)
+            at_maximum = shared + load_padded(grad_top, (i, c))
+            own, best_position = load(sources, (i, c)), converted(load_padded(argmax, (i, c)), grad)
+            position = total = zero
+            for slot in range(neighbours.shape[1]):
+                j = neighbours[i, slot]
+                edge = where(position == best_position, at_maximum, shared) + slope * (load(sources, (j, c)) - own)
+                store(received, (j, c), load(received, (j, c)) + edge)
+                total += edge
+                position += one
+            store(received, (i, c), load(received, (i, c)) - total)
+            store_clipped(grad, (i, 1, c), total)
+    for i in range(len(grad)):
+        for c in range(0, grad.shape[2], LANES):
+            prefetch(grad, (i + 2 * _AHEAD, 0, c))
+            store_clipped(grad, (i, 0, c), load(received, (i, c)))
 
 
 @njit(cache=True, parallel=True)
 def gather_reduce_backward(
-    projected: Array, neighbours: Array, argmax: Array, differences: Array, grad_top: Array, line: Array, grad: Array
+    projected: Array, neighbours: Array, argmax: Array, grad_top: Array, line: Array, grad: Array
 ) -> None:
-    for b in prange(len(grad)):
-        _gather_reduce_backward(projected[b], neighbours[b], argmax[b], differences[b], grad_top[b], line, grad[b])
-
-
-@njit(cache=True, parallel=True)
-def activate(values: Array, scale: Array, shift: Array, slope: float, out: Array) -> None:
-    leak = values.dtype.type(slope)
-    for i in prange(len(values)):
-        for c in range(values.shape[1]):
-            value = values[i, c] * scale[c] + shift[c]
-            out[i, c] = value if value > 0 else leak * value
-
-
-@njit(cache=True, parallel=True)
-def activate_backward(
-    grad: Array,
-    values: Array,
-    scale: Array,
-    shift: Array,
-    slope: float,
-    rows_per_task: int,
-    grad_values: Array,
-    sums: Array,
-) -> None:
-    leak = values.dtype.type(slope)
-    for task in prange(len(sums)):
-        first = int(np.int64(task)) * rows_per_task
-        for i in range(first, min(first + rows_per_task, len(values))):
-            for c in range(values.shape[1]):
-                passed = grad[i, c] if values[i, c] * scale[c] + shift[c] > 0 else leak * grad[i, c]
-                grad_values[i, c] = passed * scale[c]
-                sums[task, 0, c] += passed * values[i, c]
-                sums[task, 1, c] += passed
+    for task in prange(_tasks(projected)):
+        b, slab = _task(task, grad.shape[3])
+        _gather_reduce_backward(
+            projected[b, :, :, slab],
+            neighbours[b],
+            argmax[b, :, slab],
+            grad_top[b, :, slab],
+            line[:, slab],
+            grad[b, :, :, slab],
+        )

@@ -12,6 +12,7 @@ _CPU_BLOCK = 1 << 19
 _GPU_BLOCK = 1 << 25
 
 moments, moments_backward, batch_affine = statistics.moments, statistics.moments_backward, statistics.batch_affine
+product = torch.mm
 
 
 def nearest(features: Tensor, k: int) -> Tensor:

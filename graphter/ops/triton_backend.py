@@ -21,6 +21,8 @@ _FORWARD_TILES = _BACKWARD_TILES = 4
 _EDGES = 256
 _TILE, _TILE_CHANNELS, _TILES = 2048, 128, 8
 
+product = torch.mm
+
 
 def nearest(features: Tensor, k: int) -> Tensor:
     if k > MAX_FUSED_K or features.dtype == torch.float64:
