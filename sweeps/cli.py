@@ -31,11 +31,12 @@ _SPEC_HELP = (
     f"A YAML file or a preset ({', '.join(preset_names())}), then settings such as search.trials=32. "
     f"By default, {DEFAULT_PRESET}."
 )
+SpecAndSettings = Annotated[list[str] | None, typer.Argument(metavar="[SPEC] [KEY=VALUE]...", help=_SPEC_HELP)]
 
 
 @app.command()
 def run(
-    arguments: Annotated[list[str] | None, typer.Argument(metavar="[SPEC] [KEY=VALUE]...", help=_SPEC_HELP)] = None,
+    arguments: SpecAndSettings = None,
     storage: Storage = None,
     retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Also resume the trials that failed.")] = False,
     as_json: AsJson = False,
@@ -54,6 +55,18 @@ def run(
                 raise RunError("Every trial was pruned. Raise search.trials.", summary)
             raise RunError(f"Every trial failed. Trial {first['number']}: {first['error']}", summary)
     _show_everything(summary, as_json)
+
+
+@app.command("plan")
+def show_plan(arguments: SpecAndSettings = None, as_json: AsJson = False) -> None:
+    """Time a few real steps, and say how long a sweep would take and how much memory."""
+    with exit_codes(as_json):
+        spec = load_spec(*settings.split_arguments(arguments))
+        console(sys.stderr).print("Timing a few steps.")
+        from sweeps.plan import plan, print_plan
+
+        found = plan(spec)
+    show(found, as_json, lambda output: print_plan(found, output))
 
 
 @app.command()

@@ -9,6 +9,7 @@ from ray import tune
 
 from graphter.errors import InputError, RunError
 from sweeps import provenance, ray_train
+from sweeps.crew import Crew
 from sweeps.placement import Placement
 from sweeps.records import Sweep
 from sweeps.trial import run_trial
@@ -33,9 +34,12 @@ class _Launcher(tune.Trainable):
 
     def setup(self, config: dict[str, Any], **shared: Any) -> None:
         self._sweep: Sweep = shared["sweep"]
-        self._placement: Placement = shared["placement"]
-        self._under_train: bool = shared["under_train"]
-        self._commit: str | None = shared["commit"]
+        self._work = partial(_work, self._sweep, shared["placement"], shared["commit"])
+        self._crew = Crew(self._work, shared["placement"]) if shared["under_train"] else None
+
+    def cleanup(self) -> None:
+        if self._crew:
+            self._crew.dismiss()
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         return True
@@ -48,12 +52,8 @@ class _Launcher(tune.Trainable):
         return {"done": True}
 
     def _run(self, key: str) -> None:
-        work = partial(_work, self._sweep, key, self._placement, self._commit)
         try:
-            if self._under_train:
-                ray_train.fit(work, self._placement)
-            else:
-                work()
+            (self._crew.run if self._crew else self._work)(key)
         except (OSError, ray_train.WorkerLostError):
             raise
         except Exception as error:
@@ -62,7 +62,7 @@ class _Launcher(tune.Trainable):
                 raise  # Tune then replaces this actor: after a CUDA error, all its later trials would fail too
 
 
-def _work(sweep: Sweep, key: str, placement: Placement, commit: str | None) -> None:
+def _work(sweep: Sweep, placement: Placement, commit: str | None, key: str) -> None:
     context = ray.get_runtime_context()
     seat = {"host": socket.gethostname(), "node": context.get_node_id(), "gpus": context.get_accelerator_ids()["GPU"]}
     run_trial(sweep, key, placement.cpus, placement.gpus, seat | {"versions": provenance.versions(), "commit": commit})

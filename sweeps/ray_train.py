@@ -31,7 +31,7 @@ class WorkerLostError(Exception):
 
 def fit(work: Callable[[], None], placement: Placement) -> None:
     """Run `work` on every worker, in one process group. Raises the error of the first worker that has one."""
-    os.environ["RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"] = "0"  # a process for each trial, whose news goes unused
+    os.environ["RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"] = "0"  # one more process, whose news goes unused
     with tempfile.TemporaryDirectory(prefix="graphter-train-") as scratch:
         trainer = _Trainer(
             lambda: work(),  # Train reads the signature, which a partial would confuse

@@ -108,7 +108,8 @@ def _measure(sweep: Sweep, trial: Trial, config: Config, data: Dataset, folder: 
     def probe(path: Location | str | None, out: Location) -> ProbeResult:
         encoder = workers.from_leader(lambda: load_encoder(path, config.model.k)) if path else None
         for_paper = sweep.spec.paper is not None and trial.role is None and sweep.is_last(trial, epoch)
-        probed = run_probe(encoder, config, data, out, Reporter(), for_paper or trial.role == "untrained")
+        test, calibrated = for_paper or trial.role == "untrained", bool(path) and not sweep.spec.encoder
+        probed = run_probe(encoder, config, data, out, Reporter(), test, calibrated)
         if trial.role:
             _score_shapes(sweep, trial, _on_device(probed.model, config), data)
         return probed

@@ -1,91 +1,88 @@
-"""Times one pretraining step in each form, each in a fresh process so that its peak memory is its own."""
+"""`graphter bench`: which forms are timed, and the ratios between them."""
 
-import multiprocessing
-import resource
-import sys
-import time
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
-from typing import Any
+from importlib.util import find_spec
+from typing import Any, NamedTuple
 
-import psutil
 import torch
 
-from graphter import transforms, workers
-from graphter.bench.dense import dense_copy
-from graphter.config import Config
-from graphter.errors import RunError
-from graphter.models.files import dtype_of
-from graphter.models.pretext import PretextNetwork
+from graphter import workers
+from graphter.bench.timing import COMPILED, DATA, DENSE, FLOOR, OURS, PEER, Case, Figures, measure
+from graphter.config import Config, load_config
+from graphter.data.dataset import Dataset
+from graphter.errors import InputError
 from graphter.ops import backend_name
-from graphter.randomness import generator
 from graphter.reporter import Reporter
-from graphter.training.pretraining import pretext_losses
-from graphter.training.schedule import Schedule
-from graphter.training.step import Step
 
-_GPU_WARM_UP = 2  # one step compiles the kernels, and the next is recorded
+_SMALL_STEP = {"model.width": 0.25, "data.points": 256, "pretrain.batch_size": 32}
 
 
-def compare(config: Config, threads: int, repeats: int, compiled: bool, reporter: Reporter) -> dict[str, Any]:
-    """`compiled` adds the dense form under `torch.compile`."""
-    names = ("dense", "dense, compiled", "factorised") if compiled else ("dense", "factorised")
-    device = workers.pick_device(config.device)
-    step = {
-        "batch": config.pretrain.batch_size,
-        "points": config.data.points,
-        "k": config.model.k,
-        "width": config.model.width,
-        "precision": config.precision,
-        "threads": threads,
-        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
-        "backend": backend_name(device),
+class _Ratio(NamedTuple):
+    name: str
+    above: Case
+    below: Case
+    figure: str = "seconds"
+
+
+def compare(
+    config: Config, threads: int, repeats: int, reporter: Reporter, *, compiled: bool, peer: bool, everything: bool
+) -> dict[str, Any]:
+    """`compiled` adds the dense form under `torch.compile`, `peer` PyTorch Geometric's, and `everything` the
+    `ratios` of steps that each differ from this one in one respect."""
+    if peer and not find_spec("torch_geometric"):
+        raise InputError("--peer needs PyTorch Geometric. Install it with: pip install torch_geometric")
+    device, ours = workers.pick_device(config.device), Case(OURS, config, threads, repeats)
+    names = [DENSE, *[COMPILED] * compiled, *[PEER] * peer, OURS, FLOOR]
+    ratios = _ratios(ours) if everything else []
+    if everything:
+        Dataset(config.data)  # bad data must not wait for the slow forms
+    cases = [ours._replace(form=name) for name in names]
+    cases = list(dict.fromkeys([*cases, *(case for ratio in ratios for case in (ratio.above, ratio.below))]))
+    figures: dict[Case, Figures] = {}
+    for case in cases:
+        reporter.progress("timing", len(figures), len(cases))
+        figures[case] = measure(case)
+
+    forms = {name: figures[ours._replace(form=name)] for name in names}
+    result = {
+        "step": {
+            "batch": config.pretrain.batch_size,
+            "points": config.data.points,
+            "k": config.model.k,
+            "width": config.model.width,
+            "precision": config.precision,
+            "threads": threads,
+            "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
+            "backend": backend_name(device),
+        },
+        "forms": {name: form for name, form in forms.items() if name != FLOOR},
+        "floor": forms[FLOOR],
+        "speedup": forms[DENSE]["seconds"] / forms[OURS]["seconds"],
+        "memory_ratio": forms[DENSE]["extra_bytes"] / max(1, forms[OURS]["extra_bytes"]),
+        "floor_ratio": forms[OURS]["seconds"] / forms[FLOOR]["seconds"],
     }
-    forms: dict[str, dict[str, float]] = {}
-    for form in names:
-        reporter.progress("timing", len(forms), len(names))
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            try:
-                forms[form] = process.submit(_measure, form, config, threads, repeats).result()
-            except (BrokenExecutor, torch.OutOfMemoryError):
-                raise RunError(
-                    f"The {form} form died, most likely out of memory. Lower pretrain.batch_size or data.points."
-                ) from None
-    dense, ours = forms["dense"], forms["factorised"]
-    return {
-        "step": step,
-        "forms": forms,
-        "speedup": dense["seconds"] / ours["seconds"],
-        "memory_ratio": dense["extra_bytes"] / max(1, ours["extra_bytes"]),
-    }
+    return result | ({"ratios": [_describe(ratio, figures) for ratio in ratios]} if everything else {})
 
 
-def _measure(form: str, config: Config, threads: int, repeats: int) -> dict[str, float]:
-    torch.set_num_threads(threads)
-    device, dtype = workers.pick_device(config.device), dtype_of(config)
-    on_gpu = device.type == "cuda"
-    network = PretextNetwork(config, transforms.KINDS[config.transform.kind].parameters).to(device, dtype)
-    if form != "factorised":
-        network = dense_copy(network)
-    size = config.pretrain.batch_size
-    clouds = (torch.rand(size, config.data.points, 3, generator=generator("cpu", "bench")) - 0.5).to(device)
-    schedule = Schedule(stage="pretrain", seed=config.seed, shapes=size, **config.pretrain.model_dump())
-    step, batch = Step(network, pretext_losses(network, clouds), schedule, on_gpu), torch.arange(size, device=device)
+def _ratios(ours: Case) -> list[_Ratio]:
+    def changed(changes: dict[str, Any]) -> Case:
+        return ours._replace(config=load_config(ours.config.model_dump(), changes))
 
-    def timed() -> tuple[float, float]:
-        started = time.perf_counter()
-        loss = step.differentiate(batch, 0, 0)[0].item() / size  # waits for a GPU to finish
-        return time.perf_counter() - started, loss
-
-    few = clouds[:1, : max(2, config.model.k)].to(dtype)
-    network(few, few).sum().backward()  # loads the kernels, in next to no memory
-    network.zero_grad()
-    if form == "dense, compiled":
-        network.compile()
-    before = torch.cuda.memory_allocated(device) if on_gpu else psutil.Process().memory_info().rss
-    seconds, loss = min(timed() for _ in range(repeats + (_GPU_WARM_UP if on_gpu else form == "dense, compiled")))
-    peak = torch.cuda.max_memory_allocated(device) if on_gpu else _peak_resident_bytes()
-    return {"seconds": seconds, "extra_bytes": peak - before, "loss": loss}
+    k, points = ours.config.model.k, ours.config.data.points
+    parts = changed({"task": "segmentation", "data.points": 2 * points})
+    embed, small = ours._replace(embeds=True), changed({**_SMALL_STEP, "data.points": min(points, 256)})
+    large = changed({"data.points": 10 * points})._replace(repeats=min(2, ours.repeats))
+    return [
+        _Ratio(f"{ours.threads} thread(s) ÷ {2 * ours.threads}", ours, ours._replace(threads=2 * ours.threads)),
+        _Ratio(f"k={2 * k} ÷ k={k}", changed({"model.k": 2 * k}), ours),
+        _Ratio("loading and transforming data ÷ the step", ours._replace(form=DATA), ours),
+        _Ratio("a small step ÷ its floor", small, small._replace(form=FLOOR)),
+        _Ratio("embed: dense ÷ ours", embed._replace(form=DENSE), embed),
+        _Ratio("segmentation: dense ÷ ours", parts._replace(form=DENSE), parts),
+        _Ratio("segmentation, memory: dense ÷ ours", parts._replace(form=DENSE), parts, "extra_bytes"),
+        _Ratio(f"memory: {10 * points:,} points ÷ {points:,}", large, ours, "extra_bytes"),
+    ]
 
 
-def _peak_resident_bytes() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+def _describe(ratio: _Ratio, figures: dict[Case, Figures]) -> dict[str, Any]:
+    above, below = (figures[case][ratio.figure] for case in (ratio.above, ratio.below))
+    return {"name": ratio.name, "figure": ratio.figure, "above": above, "below": below, "ratio": above / (below or 1)}

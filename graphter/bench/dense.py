@@ -1,6 +1,7 @@
 """EdgeConv as it is usually written, with every edge in memory. The reference for tests and the benchmark."""
 
 import copy
+from collections.abc import Mapping
 from typing import TypeVar
 
 import torch
@@ -15,13 +16,13 @@ Network = TypeVar("Network", bound=nn.Module)
 
 class DenseEdgeConv(EdgeConv):
     def forward(self, features: Tensor) -> Tensor:
-        return _layer(_edges(features, self.k), self.weight, self.norm).max(2).values
+        return layer(_edges(features, self.k), self.weight, self.norm).max(2).values
 
 
 class DenseTwoLayerEdgeConv(TwoLayerEdgeConv):
     def forward(self, features: Tensor) -> Tensor:
-        hidden = _layer(_edges(features, self.k), self.weight, self.norm)
-        return _layer(hidden, self.second_weight, self.second_norm).max(2).values
+        hidden = layer(_edges(features, self.k), self.weight, self.norm)
+        return layer(hidden, self.second_weight, self.second_norm).max(2).values
 
 
 class DensePointwise(Pointwise):
@@ -39,27 +40,30 @@ _DENSE_FORMS: dict[type, type[nn.Module]] = {
 }
 
 
-def dense_copy(network: Network) -> Network:
+def dense_copy(network: Network, other_forms: Mapping[type, type[nn.Module]] | None = None) -> Network:
     """The same network and weights, computed with edge tensors and torch's own BatchNorm."""
-    network = copy.deepcopy(network)
+    network, forms = copy.deepcopy(network), {**_DENSE_FORMS, **(other_forms or {})}
     for module in network.modules():
-        module.__class__ = _DENSE_FORMS.get(type(module), type(module))
+        module.__class__ = forms.get(type(module), type(module))
     return network
 
 
-def _edges(features: Tensor, k: int) -> Tensor:
-    """[x_j − x_i | x_i]: (B, N, k, 2C)."""
+def nearest(features: Tensor, k: int) -> Tensor:
     with torch.no_grad(), full_precision(features.device):
         wide = features.to(torch.promote_types(features.dtype, torch.float32))
         norms = wide.square().sum(2)
         distances = norms[:, :, None] - 2 * wide @ wide.mT + norms[:, None]
-        nearest = distances.topk(k, largest=False).indices
+        return distances.topk(k, largest=False).indices
+
+
+def _edges(features: Tensor, k: int) -> Tensor:
+    """[x_j − x_i | x_i]: (B, N, k, 2C)."""
     clouds = torch.arange(len(features), device=features.device)[:, None, None]
     centres = features[:, :, None].expand(-1, -1, k, -1)
-    return torch.cat([features[clouds, nearest] - centres, centres], 3)
+    return torch.cat([features[clouds, nearest(features, k)] - centres, centres], 3)
 
 
-def _layer(values: Tensor, weight: Tensor, norm: nn.BatchNorm1d) -> Tensor:
+def layer(values: Tensor, weight: Tensor, norm: nn.BatchNorm1d) -> Tensor:
     return _normalise(functional.linear(values, weight), norm)
 
 

@@ -95,9 +95,11 @@ def bench(
     threads: Annotated[int, typer.Option(min=1, help="CPU threads.")] = 1,
     repeats: Annotated[int, typer.Option(min=1, help="Steps timed for each form; the best counts.")] = 3,
     compiled: Annotated[bool, typer.Option("--compile", help="Also time the dense form under torch.compile.")] = False,
+    peer: Annotated[bool, typer.Option("--peer", help="Also time PyTorch Geometric's EdgeConv.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="Also vary threads, k, points and the task.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Time a pretraining step against the dense form of EdgeConv.
+    """Time a pretraining step against the dense form of EdgeConv, and against its matrix products alone.
 
     The step has the paper's size with pretrain.batch_size=4, unless settings change it.
     """
@@ -106,14 +108,28 @@ def bench(
         from graphter.bench.compare import compare
 
         with terminal_reporter() as reporter:
-            result = compare(config, threads, repeats, compiled, reporter)
+            result = compare(config, threads, repeats, reporter, compiled=compiled, peer=peer, everything=everything)
+
+    def spelled(value: float, figure: str = "seconds") -> str:
+        return f"{value:.4g} s" if figure == "seconds" else f"{value / 1e6:,.0f} MB"
 
     def for_people(output: Console) -> None:
         output.print("One pretraining step: " + ", ".join(f"{key} {value}" for key, value in result["step"].items()))
-        rows = table("form", "seconds", "extra memory", "loss")
+        rows, floor = table("form", "time", "extra memory", "loss"), result["floor"]
         for name, form in result["forms"].items():
-            rows.add_row(name, f"{form['seconds']:.4g}", f"{form['extra_bytes'] / 1e6:,.0f} MB", f"{form['loss']:.5f}")
+            rows.add_row(name, spelled(form["seconds"]), spelled(form["extra_bytes"], "bytes"), f"{form['loss']:.5f}")
+        rows.add_row(f"floor ({floor['operations'] / 1e9:.3g} GFLOP)", spelled(floor["seconds"]))
         output.print(rows)
-        output.print(f"{result['speedup']:.1f}× as fast, in 1/{result['memory_ratio']:.1f} of the extra memory")
+        output.print(
+            f"{result['speedup']:.1f}× as fast, in 1/{result['memory_ratio']:.1f} of the extra memory, "
+            f"at {result['floor_ratio']:.2f}× the floor"
+        )
+        if everything:
+            rows = table("measure", "figures", "ratio")
+            for each in result["ratios"]:
+                figures = " ÷ ".join(spelled(each[side], each["figure"]) for side in ("above", "below"))
+                rows.add_row(each["name"], figures, f"{each['ratio']:.3g}")
+            output.print()
+            output.print(rows)
 
     show(result, as_json, for_people)

@@ -23,7 +23,7 @@ def feature_source(encoder: Encoder, clouds: Tensor, keep: bool, reporter: Repor
     def compute(indices: Tensor) -> Tensor:
         return encoder(clouds[indices].to(weights.device))
 
-    if not keep or torch.Size(shape).numel() * weights.element_size() > spare_bytes(weights.device):
+    if not keep or feature_bytes(encoder, *clouds.shape[:2]) > spare_bytes(weights.device):
         return compute
     kept = weights.new_empty(shape)
     batches = torch.arange(len(clouds)).split(batch_size(clouds, weights.device))
@@ -31,6 +31,10 @@ def feature_source(encoder: Encoder, clouds: Tensor, keep: bool, reporter: Repor
         kept[indices] = compute(indices)
         reporter.progress("keeping features", done, len(batches))
     return lambda indices: kept[indices]
+
+
+def feature_bytes(encoder: Encoder, clouds: int, points: int) -> int:
+    return clouds * points * encoder.channels * next(encoder.parameters()).element_size()
 
 
 def spare_bytes(device: torch.device) -> int:

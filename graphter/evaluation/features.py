@@ -14,7 +14,7 @@ from graphter.reporter import Reporter
 
 _CPU_BATCH_POINTS = 1 << 12
 _GPU_BATCH_POINTS = 1 << 16
-_CALIBRATION_CLOUDS = 512
+CALIBRATION_CLOUDS = 512
 _CALIBRATION_BATCH = 32
 
 
@@ -51,7 +51,7 @@ def recalibrated(encoder: Encoder, clouds: Tensor, reporter: Reporter) -> Encode
     for norm in norms:
         norm.reset_running_stats()
         norm.momentum = None  # a plain average over the batches
-    sample = torch.randperm(len(clouds), generator=generator("cpu", "calibration"))[:_CALIBRATION_CLOUDS]
+    sample = torch.randperm(len(clouds), generator=generator("cpu", "calibration"))[:CALIBRATION_CLOUDS]
     batches = sample.tensor_split(-(-len(sample) // _CALIBRATION_BATCH))
     for done, batch in enumerate(batches, 1):
         encoder(clouds[batch[workers.share(len(batch))]].to(device))

@@ -1,6 +1,4 @@
-"""Nearest neighbours from blocks of the Gram matrix, for the back ends that leave its products to torch."""
-
-from collections.abc import Callable
+"""Nearest neighbours from blocks of the Gram matrix, in plain torch operations."""
 
 import torch
 from torch import Tensor
@@ -10,9 +8,7 @@ CPU_BLOCK = 1 << 20
 GPU_BLOCK = 1 << 24
 
 
-def nearest_in_blocks(features: Tensor, k: int, select: Callable[[Tensor, Tensor, int, Tensor], None]) -> Tensor:
-    """`select(gram, half_norms, first_row, out)` fills `out` (B, rows, k) with the columns that minimise
-    `half_norms − gram`, own column included. `gram` (B, rows, N) starts at `first_row`, and may be overwritten."""
+def nearest(features: Tensor, k: int) -> Tensor:
     clouds, points, _ = features.shape
     block = CPU_BLOCK if features.is_cpu else GPU_BLOCK
     rows = min(points, max(1, block // points))
@@ -27,5 +23,7 @@ def nearest_in_blocks(features: Tensor, k: int, select: Callable[[Tensor, Tensor
             queries = group[:, row : row + rows]
             gram = scratch[: len(group) * queries.shape[1] * points].view(len(group), -1, points)
             torch.bmm(queries, group.mT, out=gram)
-            select(gram, half_norms, row, neighbours[first : first + together, row : row + rows])
+            closeness = gram.sub_(half_norms[:, None]).nan_to_num_(nan=-torch.inf)
+            closeness.diagonal(row, 1, 2).fill_(torch.inf)
+            neighbours[first : first + together, row : row + rows] = closeness.topk(k, sorted=False).indices
     return neighbours

@@ -15,7 +15,7 @@ BLOCK = 256
 def moments(values: Array, sums: Array) -> None:
     """`sums` is float64 (blocks, 2, C), and zero."""
     for task in prange(len(sums)):
-        block = np.int64(task)
+        block = int(np.int64(task))
         for i in range(block * BLOCK, min((block + 1) * BLOCK, len(values))):
             for c in range(0, values.shape[1], LANES):
                 value = converted(load_padded(values, (i, c)), sums)
@@ -37,7 +37,7 @@ def activate_backward(
 ) -> None:
     """`sums` is (blocks, 2, C), and zero. It gets the gradients of `scale` and `shift`."""
     for task in prange(len(sums)):
-        block = np.int64(task)
+        block = int(np.int64(task))
         for i in range(block * BLOCK, min((block + 1) * BLOCK, len(values))):
             for c in range(0, values.shape[1], LANES):
                 value, factor, passed = load_padded(values, (i, c)), load_padded(scale, (c,)), load_padded(grad, (i, c))

@@ -4,25 +4,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from graphter.ops import argmax_dtype, statistics
-from graphter.ops.blocked_knn import nearest_in_blocks
+from graphter.ops import argmax_dtype, blocked_knn, statistics
 
 # Gathered edge values held at once.
 _CPU_BLOCK = 1 << 19
 _GPU_BLOCK = 1 << 25
 
 moments, moments_backward, batch_affine = statistics.moments, statistics.moments_backward, statistics.batch_affine
-product = torch.mm
-
-
-def nearest(features: Tensor, k: int) -> Tensor:
-    return nearest_in_blocks(features, k, _select_nearest)
-
-
-def _select_nearest(gram: Tensor, half_norms: Tensor, first_row: int, out: Tensor) -> None:
-    closeness = gram.sub_(half_norms[:, None]).nan_to_num_(nan=-torch.inf)
-    closeness.diagonal(first_row, 1, 2).fill_(torch.inf)
-    out.copy_(closeness.topk(out.shape[2], sorted=False).indices)
+product, nearest = torch.mm, blocked_knn.nearest
 
 
 def gather_max(projected: Tensor, neighbours: Tensor) -> Tensor:

@@ -1,13 +1,14 @@
 """Fitting a model's head to the labelled training shapes. Each way leaves its validation scores in metrics.jsonl."""
 
 import time
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from graphter import workers
-from graphter.config import OPTIMIZER_DEFAULTS
+from graphter.config import OPTIMIZER_DEFAULTS, Config
 from graphter.data.dataset import Split
 from graphter.evaluation.cache import feature_source
 from graphter.evaluation.features import in_batches
@@ -21,6 +22,7 @@ from graphter.reporter import Reporter
 from graphter.storage import Location
 from graphter.training.loop import Training
 from graphter.training.schedule import Schedule
+from graphter.training.step import Losses
 
 POINT_SAMPLE = 1 << 16  # the linear probe of parts is fitted on about this many points, whatever the data's size
 
@@ -46,31 +48,40 @@ def fit_linear_head(model: Predictor, train: Split, val: Split, folder: Location
 
 def train_head(model: Predictor, train: Split, val: Split, folder: Location, reporter: Reporter) -> None:
     """With the paper's SGD. Under `finetune`, the encoder is trained along with the head."""
-    probe, targets = model.config.probe, _targets(model, train)
-    keep = not model.finetunes and probe.epochs > workers.count()  # every worker fills a whole cache
+    keep = not model.finetunes and model.config.probe.epochs > workers.count()  # every worker fills a whole cache
     train_features, val_features = (feature_source(model.encoder, part.points, keep, reporter) for part in (train, val))
-
-    def losses(indices: Tensor, noise: BatchNoise) -> Tensor:
-        logits = model.logits(train_features(indices), train.labels[indices], noise)
-        wanted = targets[indices].to(model.device, torch.int64)
-        each = functional.cross_entropy(logits.flatten(0, -2), wanted.flatten(), reduction="none")
-        return each if model.parts is None else each.view(wanted.shape).mean(1)
 
     def measure() -> Row:
         return score(model, val, "val", reporter, val_features)
 
-    schedule = Schedule(
+    losses, schedule = head_losses(model, train, train_features), head_schedule(model.config, len(train.labels))
+    Training(model if model.finetunes else model.head, losses, measure, schedule, folder, reporter).run()
+
+
+def head_losses(model: Predictor, train: Split, features: Callable[[Tensor], Tensor]) -> Losses:
+    targets = _targets(model, train)
+
+    def losses(indices: Tensor, noise: BatchNoise) -> Tensor:
+        logits = model.logits(features(indices), train.labels[indices], noise)
+        wanted = targets[indices].to(model.device, torch.int64)
+        each = functional.cross_entropy(logits.flatten(0, -2), wanted.flatten(), reduction="none")
+        return each if model.parts is None else each.view(wanted.shape).mean(1)
+
+    return losses
+
+
+def head_schedule(config: Config, shapes: int) -> Schedule:
+    return Schedule(
         stage="probe",
-        seed=model.config.seed,
-        shapes=len(train.labels),
-        epochs=probe.epochs,
-        batch_size=probe.batch_size,
+        seed=config.seed,
+        shapes=shapes,
+        epochs=config.probe.epochs,
+        batch_size=config.probe.batch_size,
         optimizer="sgd",
-        lr=probe.lr,
+        lr=config.probe.lr,
         weight_decay=OPTIMIZER_DEFAULTS["sgd"]["weight_decay"],
         allow_single=False,
     )
-    Training(model if model.finetunes else model.head, losses, measure, schedule, folder, reporter).run()
 
 
 def _targets(model: Predictor, shapes: Split) -> Tensor:

@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from os import PathLike
 
+import torch
 from torch import Tensor
 
 from graphter import transforms, workers
+from graphter.allocator import reusing_memory
 from graphter.config import Config, ConfigLike, load_config
 from graphter.data.dataset import Dataset
 from graphter.evaluation.cache import spare_bytes
@@ -44,19 +46,20 @@ def pretrain(config: ConfigLike, out: str | PathLike[str], reporter: Reporter | 
 
 
 @memory_advice("pretrain.batch_size")
+@reusing_memory()
 def run_pretraining(
     config: Config, data: Dataset, folder: Location, reporter: Reporter, until: int | None = None
 ) -> PretrainResult:
     """Train to the end of epoch `until` of the whole schedule, and save the encoder as it then is."""
-    device, dtype = workers.pick_device(config.device), dtype_of(config)
+    device = workers.pick_device(config.device)
     clouds = data.load("train").points
     workers.from_leader(lambda: run_folder.claim(folder, "pretrain", config, {"data": data.fingerprint}, _PROBE_ONLY))
-    network = PretextNetwork(config, transforms.KINDS[config.transform.kind].parameters).to(device, dtype)
+    network = new_network(config, device)
     guess_loss = transforms.guess_loss(config.transform)
 
     on_device = device.type == "cuda" and clouds.nbytes <= spare_bytes(device)
     losses = pretext_losses(network, clouds.to(device) if on_device else clouds)
-    schedule = Schedule(stage="pretrain", seed=config.seed, shapes=len(clouds), **config.pretrain.model_dump())
+    schedule = pretext_schedule(config, len(clouds))
     measured = {"guess_loss": guess_loss}
     history = Training(network, losses, lambda: measured, schedule, folder, reporter, on_device).run(until)
 
@@ -66,6 +69,14 @@ def run_pretraining(
         finished = recalibrated(encoder, clouds, reporter) if config.probe.recalibrate else encoder
         workers.from_leader(lambda: save_encoder(finished, path))
     return PretrainResult(path, len(history), history[-1]["loss"], guess_loss)
+
+
+def new_network(config: Config, device: torch.device) -> PretextNetwork:
+    return PretextNetwork(config, transforms.KINDS[config.transform.kind].parameters).to(device, dtype_of(config))
+
+
+def pretext_schedule(config: Config, shapes: int) -> Schedule:
+    return Schedule(stage="pretrain", seed=config.seed, shapes=shapes, **config.pretrain.model_dump())
 
 
 def pretext_losses(network: PretextNetwork, clouds: Tensor) -> Losses:

@@ -7,6 +7,7 @@ from os import PathLike
 from torch import nn
 
 from graphter import settings, workers
+from graphter.allocator import reusing_memory
 from graphter.config import Config, ConfigLike, given_settings, load_config
 from graphter.data.dataset import Dataset
 from graphter.errors import InputError
@@ -99,10 +100,20 @@ def check_data(trained: Encoder | None, config: Config, data: Dataset) -> None:
 
 
 @memory_advice("probe.batch_size")
+@reusing_memory()
 def run_probe(
-    trained: Encoder | None, config: Config, data: Dataset, folder: Location, reporter: Reporter, test: bool = False
+    trained: Encoder | None,
+    config: Config,
+    data: Dataset,
+    folder: Location,
+    reporter: Reporter,
+    test: bool = False,
+    calibrated: bool = False,
 ) -> ProbeResult:
-    """Fit the probe unless `folder` holds it already. Without `trained`, the encoder is an untrained one."""
+    """Fit the probe unless `folder` holds it already. Without `trained`, the encoder is an untrained one.
+
+    `calibrated` says that `trained` comes straight from a pretraining with these settings, which recalibrated it.
+    """
     device, path = workers.pick_device(config.device), folder / MODEL_FILE
     encoder = Encoder(config).to(dtype_of(config))
     if trained is not None:
@@ -114,7 +125,7 @@ def run_probe(
     model = workers.from_leader(lambda: load_model(path) if path.exists() else None)
     if model is None:
         encoder.to(device)
-        if config.probe.recalibrate:
+        if config.probe.recalibrate and not calibrated:
             encoder = recalibrated(encoder, data.load("train").points, reporter)
         fitted = _fit(encoder, data, folder, reporter)
         workers.from_leader(lambda: save_model(fitted, path))

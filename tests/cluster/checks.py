@@ -30,7 +30,15 @@ def assert_nothing_left(cluster):
 
 
 def is_ours(name):
-    actors = ("ray::_Launcher", "ray::RayTrain", "ray::Train", "ray::Sync", "ray::Placement", "ray::_check")
+    actors = (
+        "ray::_Launcher",
+        "ray::RayTrain",
+        "ray::Train",
+        "ray::Sync",
+        "ray::Placement",
+        "ray::_check",
+        "ray::Mailbox",
+    )
     return name.startswith(actors) or "-m sweeps" in name
 
 

@@ -124,3 +124,11 @@ def test_a_sweep_waits_for_the_autoscaler_and_then_uses_the_gpus_that_came(tmp_p
                 "sweeps", *words, "name=wide", "resources.cpus_per_worker=3", cwd=tmp_path, env=environment
             )
             assert "the autoscaler may add no nodes" in finish(too_wide, 2)[1]
+
+
+def test_waiting_workers_give_way_when_more_trials_are_asked_for_than_fit(cluster, tmp_path):
+    resources = {"workers": 2, "concurrent_trials": 2}
+    write_spec(tmp_path, {"model.k": [3, 4, 5]}, {"resources": resources}, pruner="none")
+    sweep, _ = run(cluster, tmp_path)
+    assert [trial.state for trial in sweep.trials()] == ["complete"] * 3
+    assert max(most_at_once(sweep).values()) == 1

@@ -80,8 +80,21 @@ def test_signals_lose_nothing(tmp_path):
 
 @pytest.mark.slow
 def test_bench_compares_the_same_step():
-    result = run_json("graphter", "bench", "data.points=128", "model.width=0.25", "precision=float64", "--repeats", 1)
+    small = "data.points=128", "model.width=0.25", "precision=float64"
+    result = run_json("graphter", "bench", *small, "--repeats", 1)
     dense, ours = result["forms"]["dense"], result["forms"]["factorised"]
     assert ours["loss"] == pytest.approx(dense["loss"], rel=1e-9)
     assert result["speedup"] == dense["seconds"] / ours["seconds"]
     assert 0 < ours["extra_bytes"] < dense["extra_bytes"]
+    assert result["floor_ratio"] == ours["seconds"] / result["floor"]["seconds"]
+
+
+@pytest.mark.slow
+@pytest.mark.exhaustive
+def test_bench_varies_the_step():
+    result = run_json("graphter", "bench", "data.points=48", "model.width=0.1", "--repeats", 1, "--all", "--peer")
+    ours = result["forms"]["factorised"]
+    assert result["forms"]["PyTorch Geometric"]["loss"] == pytest.approx(ours["loss"], rel=0.02)
+    ratios = {each["name"]: each for each in result["ratios"]}
+    assert ratios["k=40 ÷ k=20"]["below"] == ours["seconds"]
+    assert ratios["memory: 480 points ÷ 48"]["below"] == ours["extra_bytes"]

@@ -153,7 +153,9 @@ def test_a_time_budget_ends_a_sweep_cleanly_and_ctrl_c_leaves_no_process(tmp_pat
 
 def test_under_ray_train_a_diverged_trial_fails_alone_and_a_lost_worker_does_not(tmp_path):
     resources = {"resources.workers": 2, "resources.cpus_per_worker": 0.5, "resources.concurrent_trials": 1}
-    spec = write_spec(tmp_path, {"pretrain.lr": [1e30, 0.01]}, {**resources, "pretrain.epochs": 20}, sampler="grid")
+    spec = write_spec(
+        tmp_path, {"pretrain.lr": [1e30, 0.01, 0.02]}, {**resources, "pretrain.epochs": 20}, sampler="grid"
+    )
     driver = start("sweeps", "run", spec, "--json", cwd=tmp_path)
     wait_until(lambda: read_history(tmp_path / "runs/tiny/trials/0001"), driver)
     processes = family(driver)
@@ -161,9 +163,12 @@ def test_under_ray_train_a_diverged_trial_fails_alone_and_a_lost_worker_does_not
     next(process for process in processes if "RayTrainWorker" in title(process)).kill()
     result = json.loads(finish(driver)[0])
     assert addresses and all(address.is_loopback for address in addresses)
-    assert [trial["state"] for trial in result["trials"]] == ["failed", "complete"]
+    assert [trial["state"] for trial in result["trials"]] == ["failed", "complete", "complete"]
     assert result["trials"][0]["error"].startswith("Training diverged")
-    assert [run.info.status for run in children(tmp_path / "runs")[2]] == ["FAILED", "FINISHED"]
+    assert [run.info.status for run in children(tmp_path / "runs")[2]] == ["FAILED", "FINISHED", "FINISHED"]
+    sweep = Sweep.open(tmp_path / "runs/tiny")
+    resumed, following = ([seat["pid"] for seat in sweep.starts(trial)[-1]["workers"]] for trial in sweep.trials()[1:])
+    assert resumed == following and len(set(resumed)) == 2  # the workers stay for the next trial
 
 
 def test_when_every_trial_fails_the_first_error_is_shown(tmp_path):

@@ -1,0 +1,128 @@
+"""What the parts of a run cost here, from a few real steps on its data."""
+
+import math
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+from graphter import workers
+from graphter.allocator import reusing_memory
+from graphter.bench.timing import GPU_WARM_UP, peak_resident_bytes, seconds_of
+from graphter.config import Config
+from graphter.data.dataset import Dataset, Split
+from graphter.evaluation.cache import feature_bytes, spare_bytes
+from graphter.evaluation.features import CALIBRATION_CLOUDS, batch_size, recalibrated
+from graphter.evaluation.linear import fit_linear
+from graphter.evaluation.scoring import score
+from graphter.models.encoder import Encoder
+from graphter.models.files import dtype_of
+from graphter.models.heads import LinearHead
+from graphter.models.predictor import Predictor
+from graphter.reporter import Reporter
+from graphter.training import checkpoints
+from graphter.training.gpu_memory import memory_advice
+from graphter.training.head_fitting import POINT_SAMPLE, head_losses, head_schedule
+from graphter.training.pretraining import new_network, pretext_losses, pretext_schedule
+from graphter.training.step import Step
+
+_SECONDS_TO_TIME = 0.5
+
+
+class ProbeCost(NamedTuple):
+    seconds: float  # from an encoder to its validation score
+    per_shape: float  # for scoring one more
+    kept_bytes: int  # of features, which are not among the memory that was measured
+
+
+@memory_advice("pretrain.batch_size")
+@reusing_memory()
+def epoch_seconds(config: Config, data: Dataset, shares: int) -> float:
+    """For one of `shares` workers, without the time that they spend talking."""
+    device, clouds = workers.pick_device(config.device), data.load("train").points
+    network, on_gpu = new_network(config, device), device.type == "cuda"
+    size = math.ceil(min(config.pretrain.batch_size, len(clouds)) / shares)
+    losses, schedule = pretext_losses(network, clouds[:size].to(device)), pretext_schedule(config, len(clouds))
+    step, batch = Step(network, losses, schedule, on_gpu and shares == 1), torch.arange(size, device=device)
+    few = clouds[:1, : max(2, config.model.k)].to(device, dtype_of(config))
+    network(few, few).sum().backward()  # compiles the kernels
+    per_shape = _typical_seconds(lambda: step(batch, 0, 0, 1), device) / size
+    with tempfile.TemporaryDirectory() as folder:
+        state = {"network": network.state_dict(), "optimizer": step.optimizer.state_dict()}
+        saving = seconds_of(lambda: checkpoints.write_state(Path(folder), state), device)
+    return per_shape * len(clouds) / shares + saving
+
+
+@memory_advice("probe.batch_size")
+@reusing_memory()
+def probe_cost(config: Config, data: Dataset, shares: int) -> ProbeCost:
+    device, train = workers.pick_device(config.device), data.load("train")
+    encoder = Encoder(config).to(device, dtype_of(config)).freeze()
+    few = train.subset(torch.arange(min(len(train.points), batch_size(train.points, device))))
+    parts = data.parts if config.task == "segmentation" else None
+    model = Predictor(encoder, data.classes, parts).eval()
+
+    def for_each_shape(work: Callable[[], object]) -> float:
+        return _typical_seconds(work, device) / len(few.points) / shares
+
+    scoring = for_each_shape(lambda: score(model, few, "val", Reporter()))
+    seconds, kept = scoring * data.sizes["val"], 0
+    if config.probe.recalibrate:
+        calibrating = for_each_shape(lambda: recalibrated(encoder, few.points, Reporter()))
+        seconds += calibrating * min(len(train.points), CALIBRATION_CLOUDS)
+    shapes = len(data.labelled(config.probe.label_fraction, config.seed))
+    if config.probe.kind == "linear":
+        seconds += scoring * shapes + _linear_fit_seconds(model, few, shapes)
+    elif model.finetunes:
+        seconds += config.probe.epochs * (
+            _head_step_seconds(model, train) * shapes / shares + scoring * data.sizes["val"]
+        )
+    else:
+        with torch.no_grad():
+            encoding = for_each_shape(lambda: encoder(few.points.to(device)))
+        each_epoch = _head_step_seconds(model, train) * shapes / shares + max(0, scoring - encoding) * data.sizes["val"]
+        both = shapes + data.sizes["val"]
+        keeps = feature_bytes(encoder, shapes, config.data.points) <= spare_bytes(device)
+        kept = feature_bytes(encoder, both, config.data.points) if keeps else 0
+        seconds += config.probe.epochs * each_epoch + encoding * both * (shares if keeps else config.probe.epochs)
+    return ProbeCost(seconds, scoring, kept)
+
+
+def peak_bytes(device: torch.device) -> dict[str, int]:
+    """So far, in this process."""
+    on_gpu = {"gpu": torch.cuda.max_memory_reserved(device)} if device.type == "cuda" else {}
+    return {"main": peak_resident_bytes(), **on_gpu}
+
+
+def _linear_fit_seconds(model: Predictor, few: Split, shapes: int) -> float:
+    """On random features of the real size."""
+    features = model.encoder(few.points[:1].to(model.device))
+    size = LinearHead.inputs(features, model.one_hot(few.labels[:1], features)).shape[-1]
+    rows = shapes if model.parts is None else min(shapes * features.shape[1], max(shapes, POINT_SAMPLE))
+    inputs = features.new_empty(rows, size).normal_()
+    labels = (inputs @ inputs.new_empty(size, model.outputs).normal_()).argmax(1)
+    return seconds_of(lambda: fit_linear(inputs, labels, model.outputs, model.config.probe.c), model.device)
+
+
+def _head_step_seconds(model: Predictor, train: Split) -> float:
+    """For each shape. A frozen encoder's features are there already."""
+    batch = torch.arange(min(model.config.probe.batch_size, len(train.points)))
+    shapes = train.subset(batch)
+    clouds = shapes.points.to(model.device)
+    kept = None if model.finetunes else model.encoder(clouds)
+    losses = head_losses(model, shapes, lambda rows: model.encoder(clouds[rows]) if kept is None else kept[rows])
+    network = (model if model.finetunes else model.head).train()
+    step = Step(network, losses, head_schedule(model.config, len(batch)), False)
+    return _typical_seconds(lambda: step(batch, 0, 0, 1), model.device) / len(batch)
+
+
+def _typical_seconds(work: Callable[[], object], device: torch.device) -> float:
+    for _ in range(GPU_WARM_UP if device.type == "cuda" else 1):
+        work()
+    times, started = [], time.monotonic()
+    while time.monotonic() - started < _SECONDS_TO_TIME:
+        times.append(seconds_of(work, device))
+    return sum(times) / len(times)

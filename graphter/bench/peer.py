@@ -1,0 +1,52 @@
+"""The same networks on PyTorch Geometric's `EdgeConv`, which only the benchmark needs."""
+
+from functools import cached_property
+from typing import Any
+
+import torch
+import torch_geometric
+from torch import Tensor
+
+from graphter.bench import dense
+from graphter.bench.dense import Network
+from graphter.models.layers import EdgeConv, TwoLayerEdgeConv
+
+
+class _Messages:
+    """Its own kNN is a separate compiled package, so the graph comes from the dense form's."""
+
+    k: int
+
+    @cached_property
+    def _layer(self) -> Any:
+        return torch_geometric.nn.EdgeConv(self._on_edges, aggr="max")
+
+    def _on_edges(self, edges: Tensor) -> Tensor:
+        """From [x_i | x_j − x_i], the opposite of our order."""
+        raise NotImplementedError
+
+    def forward(self, features: Tensor) -> Tensor:
+        clouds, points, _ = features.shape
+        rows = torch.arange(clouds * points, device=features.device).view(clouds, points, 1)
+        sources = dense.nearest(features, self.k) + rows[:, :1]
+        graph = torch.stack([sources, rows.expand_as(sources)]).flatten(1)
+        return self._layer(features.flatten(0, 1), graph).unflatten(0, (clouds, points))
+
+
+class PeerEdgeConv(_Messages, EdgeConv):
+    def _on_edges(self, edges: Tensor) -> Tensor:
+        return dense.layer(edges, _centre_first(self.weight), self.norm)
+
+
+class PeerTwoLayerEdgeConv(_Messages, TwoLayerEdgeConv):
+    def _on_edges(self, edges: Tensor) -> Tensor:
+        hidden = dense.layer(edges, _centre_first(self.weight), self.norm)
+        return dense.layer(hidden, self.second_weight, self.second_norm)
+
+
+def peer_copy(network: Network) -> Network:
+    return dense.dense_copy(network, {EdgeConv: PeerEdgeConv, TwoLayerEdgeConv: PeerTwoLayerEdgeConv})
+
+
+def _centre_first(weight: Tensor) -> Tensor:
+    return weight.roll(weight.shape[1] // 2, 1)

@@ -1,0 +1,198 @@
+"""`graphter-sweep plan`: a sweep's trials, time and memory, from a few real steps and without Ray."""
+
+import heapq
+import multiprocessing
+import statistics
+import time
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import psutil
+import torch
+from rich.console import Console
+
+from graphter import workers
+from graphter.bench import costs
+from graphter.bench.costs import ProbeCost
+from graphter.data.dataset import Dataset
+from graphter.errors import RunError
+from sweeps import preflight
+from sweeps.placement import Placement, place
+from sweeps.proposals import propose
+from sweeps.pruning import MIN_SCORES, probe_epochs
+from sweeps.records import Trial
+from sweeps.space import Params
+from sweeps.spec import Spec
+
+_DRAWS, _TIMED_NETWORKS = 64, 4
+# Starting Ray, registering the winner and the report, in units of the time that a process takes to import torch.
+_STARTS, _STARTS_OF_RAY_TRAIN = 9, 7
+
+
+@dataclass(frozen=True)
+class _Costs:
+    epoch: float
+    probe: ProbeCost
+    final_probe: ProbeCost
+
+
+def plan(spec: Spec) -> dict[str, Any]:
+    """For machines like this one: one, unless `resources` asks for more than it holds."""
+    preflight.inspect(spec)
+    sizes, limit = Dataset(spec.config().data).sizes, spec.trial_limit
+    machine = {"CPU": float(psutil.cpu_count() or 1), "GPU": float(torch.cuda.device_count())}
+    if hasattr(psutil.Process, "cpu_affinity"):
+        machine["CPU"] = float(len(psutil.Process().cpu_affinity()))
+    finalists = min(spec.finalists.top, limit) * spec.finalists.seeds if spec.finalists else 0
+    placement = place(spec, [machine], max(limit, finalists))
+    # Neighbours slow each other down, so as many are timed at once as would share this machine's CPUs.
+    at_once = placement.concurrent_trials * placement.workers
+    together = 1 if placement.gpus else max(1, min(at_once, int(machine["CPU"] / placement.cpus), 4))
+    each, memory, start = _measure_together(spec, placement, together)
+
+    under_train = placement.workers > 1 or not spec.space
+    around = start * (_STARTS + _STARTS_OF_RAY_TRAIN * under_train)
+    afterwards = _seconds_afterwards(spec, each, sizes, placement.concurrent_trials)
+    epochs, seconds = {}, {}
+    for pruner in ("none", "asha"):
+        search = spec.search and spec.search.model_copy(update={"pruner": pruner})
+        epochs[pruner] = probe_epochs(spec.model_copy(update={"search": search}), sizes["train"])
+        trials = [spec.repeats * one for one in _trial_seconds(each, limit, epochs[pruner])]
+        budget = spec.search.time_budget if spec.search else None
+        seconds[pruner] = around + _makespan(trials, placement.concurrent_trials, budget) + afterwards
+    return {
+        "name": spec.name,
+        "trials": limit,
+        "finalist_runs": finalists,
+        "concurrent_trials": placement.concurrent_trials,
+        "workers": placement.workers,
+        "placement": str(placement),
+        "fits_here": placement.fits and at_once * placement.cpus <= machine["CPU"],
+        "epochs": epochs["none"][-1],
+        "rungs": epochs["asha"][:-1],
+        "pruner": spec.search.pruner if spec.search else "none",
+        "epoch_seconds": each.epoch,
+        "probe_seconds": each.probe.seconds,
+        "seconds": {"unpruned": seconds["none"], "pruned": seconds["asha"]},
+        "worker_bytes": memory,
+    }
+
+
+def print_plan(found: dict[str, Any], output: Console) -> None:
+    finals = f", then {found['finalist_runs']} runs of finalists" if found["finalist_runs"] else ""
+    output.print(
+        f"Trials:   {found['trials']}{finals}; {found['concurrent_trials']} at a time, each on {found['placement']}"
+    )
+    training = f"{found['epochs']} epochs of {_duration(found['epoch_seconds'])}, and " if found["epochs"] else ""
+    output.print(f"A trial:  {training}a probe of {_duration(found['probe_seconds'])}")
+    unpruned, pruned = (_duration(found["seconds"][kind]) for kind in ("unpruned", "pruned"))
+    if found["rungs"]:
+        switch = "" if found["pruner"] == "asha" else " (search.pruner=asha)"
+        rungs = " and ".join(map(str, found["rungs"]))
+        output.print(f"Time:     {unpruned} without pruning, {pruned} with pruning after epoch {rungs}{switch}")
+    else:
+        output.print(f"Time:     {unpruned}; nothing can be pruned")
+    at_once = found["concurrent_trials"] * found["workers"]
+    for kind, size in found["worker_bytes"].items():
+        label, besides = ("Memory:", ", besides Ray's") if kind == "main" else ("GPU:", "")
+        output.print(f"{label:<10}{size / 1e9:.1f} GB for each worker, {at_once * size / 1e9:.1f} GB in all{besides}")
+    if not found["fits_here"]:
+        output.print("That is more than this machine holds. The time is for a cluster of machines like it.")
+    if found["workers"] > 1:
+        output.print("The time that a trial's workers spend talking to each other is not included.")
+
+
+def _measure_together(spec: Spec, placement: Placement, processes: int) -> tuple[_Costs, dict[str, int], float]:
+    networks, asked = _typical_networks(spec), time.time()
+    with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
+        try:
+            runs = [pool.submit(_measure, spec, networks, placement) for _ in range(processes)]
+            each, memory, started = runs[0].result()
+        except BrokenExecutor:
+            raise RunError(
+                "A trial's step died, most likely out of memory. Lower pretrain.batch_size or data.points."
+            ) from None
+    return each, memory, started - asked
+
+
+def _typical_networks(spec: Spec) -> list[Params]:
+    """`model.*` settings spread evenly over the search's, and last the largest. Little else affects the cost."""
+    search = spec.search
+    if search and search.sampler == "tpe":
+        spec = spec.model_copy(update={"search": search.model_copy(update={"sampler": "random"})})
+    trials: list[Trial] = []
+    while len(trials) < _DRAWS and (params := propose(spec, trials)) is not None:
+        trials.append(Trial(number=len(trials), params=params, started=0))
+    drawn = [{key: value for key, value in trial.params.items() if key.startswith("model.")} for trial in trials]
+    drawn.sort(key=lambda network: (network.get("model.width", 0), network.get("model.k", 0)))
+    return [*(drawn[(2 * at + 1) * len(drawn) // (2 * _TIMED_NETWORKS)] for at in range(_TIMED_NETWORKS)), drawn[-1]]
+
+
+def _measure(spec: Spec, networks: list[Params], placement: Placement) -> tuple[_Costs, dict[str, int], float]:
+    started, data = time.time(), Dataset(spec.config().data)
+    torch.set_num_threads(max(1, int(placement.cpus)))
+    device = {} if placement.gpus and torch.cuda.is_available() else {"device": "cpu"}
+    known: dict[str, _Costs] = {}
+    for network in networks:
+        if str(network) not in known:
+            config, final = (spec.config(network, seed).model_copy(update=device) for seed in (None, 0))
+            epoch = 0 if spec.encoder else costs.epoch_seconds(config, data, placement.workers)
+            probe = costs.probe_cost(config, data, placement.workers)
+            final_probe = probe if final.probe == config.probe else costs.probe_cost(final, data, placement.workers)
+            known[str(network)] = _Costs(epoch, probe, final_probe)
+    *typical, largest = (known[str(network)] for network in networks)
+
+    def mean(probes: list[ProbeCost]) -> ProbeCost:
+        seconds, per_shape, _ = map(statistics.fmean, zip(*probes, strict=True))
+        return ProbeCost(seconds, per_shape, 0)
+
+    memory = costs.peak_bytes(workers.pick_device(config.device))
+    memory["gpu" if "gpu" in memory else "main"] += max(largest.probe.kept_bytes, largest.final_probe.kept_bytes)
+    epoch = statistics.fmean(one.epoch for one in typical)
+    return (
+        _Costs(epoch, mean([one.probe for one in typical]), mean([one.final_probe for one in typical])),
+        memory,
+        started,
+    )
+
+
+def _trial_seconds(each: _Costs, trials: int, epochs: list[int]) -> list[float]:
+    """Once a rung has enough scores, every other trial ends there."""
+    arrivals, seconds = [0] * len(epochs), []
+    for _ in range(trials):
+        for rung, epoch in enumerate(epochs):
+            arrivals[rung] += 1
+            if epoch == epochs[-1] or (arrivals[rung] >= MIN_SCORES and (arrivals[rung] - MIN_SCORES) % 2 == 0):
+                seconds.append(epoch * each.epoch + (rung + 1) * each.probe.seconds)
+                break
+    return seconds
+
+
+def _seconds_afterwards(spec: Spec, each: _Costs, sizes: dict[str, int], at_once: int) -> float:
+    """The baseline and the finals. The finals score a split once for its metrics, and again for each shape."""
+    baseline = [spec.repeats * each.probe.seconds]
+    if not spec.finalists:
+        return baseline[0]
+    on_val, on_test = (each.final_probe.per_shape * sizes[split] for split in ("val", "test"))
+    training = 0 if spec.encoder else spec.config().pretrain.epochs * each.epoch
+    seeds = spec.finalists.seeds
+    finalists = [training + each.final_probe.seconds + 2 * on_val] * seeds * min(spec.finalists.top, spec.trial_limit)
+    tests = [2 * on_test] * seeds + [each.final_probe.seconds + on_val + 2 * on_test] * seeds
+    return _makespan(finalists + baseline, at_once) + _makespan(tests, at_once)
+
+
+def _makespan(runs: list[float], at_once: int, budget: float | None = None) -> float:
+    """Each run starts when a place is free, unless the `budget` is spent by then."""
+    free = [0.0] * at_once
+    for seconds in runs:
+        if budget is None or free[0] < budget:
+            heapq.heapreplace(free, free[0] + seconds)
+    return max(free)
+
+
+def _duration(seconds: float) -> str:
+    for unit, size, up_to in (("s", 1, 120), ("min", 60, 120), ("h", 3600, 72)):
+        if seconds / size < up_to:
+            return f"{seconds / size:.{0 if seconds / size >= 10 else 1}f} {unit}"
+    return f"{seconds / 86_400:,.1f} days"

@@ -1,0 +1,40 @@
+import pytest
+
+from graphter.bench.costs import ProbeCost
+from sweeps import plan
+from tests.helpers import run_json
+from tests.sweeps.helpers import make_spec, write_spec
+
+COSTS = plan._Costs(epoch=10, probe=ProbeCost(3, 0.01, 0), final_probe=ProbeCost(50, 0.1, 0))
+
+
+def test_each_rung_stops_half_of_the_trials_once_it_has_enough_scores():
+    assert plan._trial_seconds(COSTS, 3, [8]) == [83] * 3
+    assert plan._trial_seconds(COSTS, 9, [2, 4, 8]) == [89, 89, 89, 23, 46, 23, 89, 23, 46]
+
+
+def test_runs_fill_the_free_places_until_the_budget_is_spent():
+    assert plan._makespan([10] * 5, 2) == 30
+    assert plan._makespan([10, 1, 1, 1], 2) == 10
+    assert plan._makespan([10] * 50, 2, budget=25) == 30
+
+
+def test_finals_count_their_own_probe_and_the_test_split(tmp_path):
+    spec = make_spec(tmp_path, {"model.k": [3, 4]}, ["finalists.top=5", "finalists.seeds=2"])
+    finalists, tests, untrained = 4 * (20 + 50 + 2 * 1), 2 * 2 * 2, 2 * (50 + 1 + 2 * 2)
+    assert plan._seconds_afterwards(spec, COSTS, {"val": 10, "test": 20}, 1) == finalists + 3 + tests + untrained
+
+
+def test_the_timed_networks_stand_for_the_space(tmp_path):
+    spec = make_spec(tmp_path, {"model.width": [1, 0.25], "transform.rate": [0.2, 0.5]}, sampler="grid")
+    assert [network["model.width"] for network in plan._typical_networks(spec)] == [0.25, 0.25, 1, 1, 1]
+
+
+@pytest.mark.slow
+def test_the_command_starts_nothing_and_writes_nothing(tmp_path):
+    changes = {"pretrain.epochs": 400, "finalists.probe": "head", "resources.concurrent_trials": 1}
+    spec = write_spec(tmp_path, {"transform.rate": {"low": 0.1, "high": 1}}, changes, trials=12, grace_steps=0)
+    found = run_json("sweeps", "plan", spec, cwd=tmp_path)
+    assert (found["trials"], found["finalist_runs"], found["rungs"]) == (12, 9, [100, 200])
+    assert found["seconds"]["unpruned"] > (12 + 9) * 400 * found["epoch_seconds"] > 0
+    assert found["worker_bytes"]["main"] > 1e8 and list(tmp_path.iterdir()) == [spec]
