@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from graphter.clouds.reading import read_cloud
     from graphter.config import Config, load_config
     from graphter.errors import InputError, RunError
     from graphter.models.files import load_encoder, load_model
@@ -27,6 +28,7 @@ _HOMES = {
     "load_model": "models.files",
     "pretrain": "training.pretraining",
     "probe": "training.probing",
+    "read_cloud": "clouds.reading",
 }
 __all__ = [
     "Config",
@@ -39,6 +41,7 @@ __all__ = [
     "load_model",
     "pretrain",
     "probe",
+    "read_cloud",
 ]
 
 

@@ -6,13 +6,16 @@ from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from graphter import settings
 from graphter.settings import Section, Tree
 from graphter.storage import locate
 
 SYNTHETIC = "synthetic"
+NAMED_SETS = ("modelnet40", "shapenetpart")
+# What these name may move, since a fingerprint tells whether it is still the same.
+PLACES = ("data.source", "data.labels", "data.unlabelled", "pretrain.init")
 OPTIMIZER_DEFAULTS = {"adamw": {"lr": 0.003, "weight_decay": 0.01}, "sgd": {"lr": 0.1, "weight_decay": 1e-4}}
 _SEGMENTATION_DEFAULTS = {"data": {"points": 2048}, "pretrain": {"epochs": 256}, "probe": {"epochs": 256}}
 
@@ -21,19 +24,32 @@ Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 
 
+def _absolute(place: Any, key: str) -> Any:
+    """Saved settings and cluster workers are read from other folders."""
+    return str(locate(place, key)) if isinstance(place, str | PathLike) else place
+
+
 class DataConfig(Section):
     source: str = SYNTHETIC
+    labels: str | None = None
+    unlabelled: str | None = None
     points: Annotated[int, Field(ge=2, le=65_536)] = 1024
+    resample: Annotated[Literal["random", "farthest"], AnyCase] = "random"
     limit: Annotated[int, Field(ge=2)] | None = None
     val_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.1
+    augment: Annotated[Literal["none", "upright", "rotate"], AnyCase] = "none"
+    up: Annotated[Literal["y", "z"] | None, AnyCase] = None
 
-    @field_validator("source", mode="before")
+    _labels = field_validator("labels", mode="before")(lambda given: _absolute(given, "data.labels"))
+
+    @field_validator("source", "unlabelled", mode="before")
     @classmethod
-    def _absolute(cls, source: Any) -> Any:
-        """Saved settings and cluster workers are read from other folders."""
-        if not isinstance(source, str | PathLike):
-            return source
-        return SYNTHETIC if str(source).lower() == SYNTHETIC else str(locate(source, "data.source"))
+    def _name_or_place(cls, given: Any, field: ValidationInfo) -> Any:
+        """A folder here that is called like a public set is taken to be that set."""
+        name = str(given).lower()
+        if name == SYNTHETIC or (name in NAMED_SETS and not Path(given).exists()):
+            return name
+        return _absolute(given, f"data.{field.field_name}")
 
 
 class TransformConfig(Section):
@@ -55,6 +71,9 @@ class PretrainConfig(Section):
     optimizer: Annotated[Literal["adamw", "sgd"], AnyCase] = "adamw"
     lr: Positive = OPTIMIZER_DEFAULTS["adamw"]["lr"]
     weight_decay: Annotated[float, Field(ge=0)] = OPTIMIZER_DEFAULTS["adamw"]["weight_decay"]
+    init: str | None = None
+
+    _init = field_validator("init", mode="before")(lambda given: _absolute(given, "pretrain.init"))
 
     @model_validator(mode="before")
     @classmethod
@@ -67,6 +86,7 @@ class PretrainConfig(Section):
 class ProbeConfig(Section):
     kind: Annotated[Literal["linear", "head", "finetune"], AnyCase] = "linear"
     c: Positive = 0.03
+    folds: Annotated[int, Field(ge=1, le=100)] | None = None
     epochs: Count = 512
     batch_size: Annotated[int, Field(ge=2)] = 32  # the head normalises over the clouds of a batch
     lr: Positive = OPTIMIZER_DEFAULTS["sgd"]["lr"]
@@ -134,3 +154,11 @@ def load_config(*layers: ConfigLike) -> Config:
     for layer in layers:
         tree = settings.merged(tree, given_settings(layer))
     return settings.validated(Config, tree)
+
+
+def changed_config(saved: Config, changes: ConfigLike) -> Config:
+    """A stored network's settings with `changes`, perhaps on another machine. Another source has other labels."""
+    config = load_config(saved.model_dump(), {"device": "auto"}, changes)
+    if config.data.source == saved.data.source:
+        return config
+    return load_config(saved.model_dump(), {"device": "auto", "data.labels": None, "data.unlabelled": None}, changes)

@@ -5,17 +5,17 @@ from pathlib import Path
 import torch
 from matplotlib.figure import Figure
 from sklearn.manifold import TSNE
-from torch import Tensor
 
 from graphter import plots, workers
-from graphter.config import SYNTHETIC, Config, ConfigLike
-from graphter.data.dataset import Dataset
+from graphter.config import Config, ConfigLike
+from graphter.data.dataset import Dataset, Split
+from graphter.data.splits import stratified
 from graphter.errors import InputError
 from graphter.evaluation.features import in_batches, recalibrated
 from graphter.evaluation.metrics import segmentation_metrics
+from graphter.evaluation.scoring import Answers, answers
 from graphter.models.encoder import Encoder
 from graphter.models.files import load_model
-from graphter.models.predictor import Predictor
 from graphter.plots import Up
 from graphter.randomness import BatchNoise, generator
 from graphter.reporter import Reporter
@@ -30,19 +30,19 @@ def transformations(config: Config, shape: int, up: Up | None) -> Figure:
     data = Dataset(config.data)
     if shape >= data.sizes["train"]:
         raise InputError(f"--shape {shape} is beyond the {data.sizes['train']} training shapes. Choose a lower one.")
-    chosen = data.read("train", torch.tensor([shape]))
+    clouds, labels, _ = data.read("train", torch.tensor([shape]))
+    cloud = clouds[:]
     panels: dict[str, dict[str, tuple[plots.Array, plots.Array]]] = {kind: {} for kind in KINDS}
     for kind, row in panels.items():
         for sampling in ("global", "local"):
             for isotropy in ("isotropic", "anisotropic"):
                 choice = {"kind": kind, "sampling": sampling, "isotropic": isotropy == "isotropic"}
                 noise = BatchNoise(generator("cpu", config.seed, "show"), 1, slice(None))
-                moved = transform(chosen.points, config.transform.model_copy(update=choice), config.model.k, noise)
+                moved = transform(cloud, config.transform.model_copy(update=choice), config.model.k, noise)
                 row[f"{sampling}, {isotropy}"] = moved.points[0].numpy(), moved.which[0].numpy()
-    title = (
-        f"{data.classes[chosen.labels[0]]}: rate {config.transform.rate:g}, magnitude {config.transform.magnitude:g}"
-    )
-    return plots.transformations(chosen.points[0].numpy(), panels, title, up or _usual_up(config))
+    name = data.classes[labels[0]] if data.classes else f"shape {shape}"
+    title = f"{name}: rate {config.transform.rate:g}, magnitude {config.transform.magnitude:g}"
+    return plots.transformations(cloud[0].numpy(), panels, title, up or data.up)
 
 
 def parts(path: Path, head: Path | None, changes: ConfigLike, split: str, count: int, up: Up | None) -> Figure:
@@ -52,41 +52,41 @@ def parts(path: Path, head: Path | None, changes: ConfigLike, split: str, count:
     if model.parts is None:
         raise InputError(f"{path} classifies whole clouds. Give the model of a probe with task=segmentation.")
     data = Dataset(config.data)
-    clouds, labels, truth = data.sample(split, count)
+    _, labels, truth = shapes = data.sample(split, count)
     names, known = ([name.lower() for name in classes] for classes in (data.classes, model.classes))
     if truth is None or any(names[label : label + 1] != known[label : label + 1] for label in labels.tolist()):
         raise InputError(f"{config.data.source} lacks this model's categories and parts. Set data.source to its data.")
     model.to(workers.pick_device(config.device))
-    return _true_and_predicted(model, clouds, labels, truth, split, up or _usual_up(config))
+    return _true_and_predicted(answers(model, shapes, split, Reporter()), split, up or data.up)
 
 
-def mistakes(model: Predictor, data: Dataset) -> Figure:
-    """On validation: a confusion matrix, or a few shapes' parts. All workers must ask for it together."""
-    if model.parts is not None:
-        clouds, labels, truth = data.sample("val", 5)
-        assert truth is not None
-        return _true_and_predicted(model, clouds, labels, truth, "val", _usual_up(model.config))
-    clouds, labels, _ = data.load("val")
-    logits = in_batches(lambda rows: model(clouds[rows].to(model.device)), clouds, model.device, Reporter(), "scoring")
-    return plots.confusion(labels.numpy(), logits.argmax(1).cpu().numpy(), model.classes, "Validation shapes")
+def mistakes(found: Answers, up: Up) -> Figure:
+    """On validation: a confusion matrix, or a few shapes' parts."""
+    model, (clouds, labels, truth), chosen = found
+    if model.parts is None or truth is None:
+        return plots.confusion(labels.numpy(), chosen.numpy(), model.classes, "Validation shapes")
+    few = torch.from_numpy(stratified(labels.numpy(), 5))
+    return _true_and_predicted(Answers(model, Split(clouds[few], labels[few], truth[few]), chosen[few]), "val", up)
 
 
-@torch.no_grad()
-def _true_and_predicted(model: Predictor, clouds: Tensor, labels: Tensor, truth: Tensor, split: str, up: Up) -> Figure:
-    predicted = model.best_parts(model(clouds.to(model.device), labels), labels).cpu()
+def _true_and_predicted(found: Answers, split: str, up: Up) -> Figure:
+    model, (clouds, labels, truth), chosen = found
+    assert truth is not None
+    predicted = chosen[..., 0]
     captions = []
     for ours, true, label in zip(predicted.split(1), truth.split(1), labels.split(1), strict=True):
         miou = segmentation_metrics(ours, ours, true, label, model.classes, model.parts or [])["miou"]
         captions.append(f"{model.classes[label]}, mIoU {miou:.0%}")
     title = f"Parts of {split} shapes"
-    return plots.segmentations(clouds.numpy(), truth.numpy(), predicted.numpy(), captions, title, up)
+    return plots.segmentations(clouds[:].numpy(), truth.numpy(), predicted.numpy(), captions, title, up)
 
 
 def embeddings(source: str, changes: ConfigLike, split: str, reporter: Reporter) -> Figure:
     """A t-SNE map of the standardised embeddings of up to MAP_SHAPES shapes."""
     trained = None if source == RANDOM else open_encoder(source, changes)
     config = probe_config(trained, changes)
-    data, device = Dataset(config.data), workers.pick_device(config.device)
+    data, device = Dataset(config.data, reporter), workers.pick_device(config.device)
+    split = split if data.classes else "train"
     clouds, labels, _ = data.sample(split, MAP_SHAPES)
     if len(clouds) < 4:
         raise InputError(f"A map needs at least 4 shapes, and {split} has {len(clouds)}. Use --split train.")
@@ -95,9 +95,6 @@ def embeddings(source: str, changes: ConfigLike, split: str, reporter: Reporter)
     features = (features - features.mean(0)) / features.std(0).clamp(min=1e-6)
     tsne = TSNE(perplexity=min(30, (len(clouds) - 1) / 3), random_state=0)
     title = f"t-SNE of {len(clouds):,} {split} shapes, {'pretrained' if trained else 'untrained'} encoder"
-    return plots.embedding_map(tsne.fit_transform(features.cpu().numpy()), labels.numpy(), data.classes, title)
-
-
-def _usual_up(config: Config) -> Up:
-    """The standard HDF5 releases have y up."""
-    return "z" if config.data.source == SYNTHETIC else "y"
+    return plots.embedding_map(
+        tsne.fit_transform(features.cpu().numpy()), labels.numpy(), data.classes or ["unlabelled"], title
+    )

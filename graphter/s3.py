@@ -73,6 +73,11 @@ class S3Path:
     def rglob(self, name: str) -> Iterator["S3Path"]:
         return (entry for entry in self._entries(recursive=True) if entry.name == name)
 
+    def files(self) -> dict["S3Path", Stat]:
+        """At any depth."""
+        listed = (info for info in self._listing(recursive=True) if info.is_file)
+        return {S3Path(info.path): Stat(info.size, info.mtime_ns / 1e9) for info in listed}
+
     def mkdir(self, parents: bool = False, exist_ok: bool = False) -> None:
         """A bucket has no folders to make."""
 
@@ -110,10 +115,12 @@ class S3Path:
         return self._bucket.get_file_info(self.key)
 
     def _entries(self, recursive: bool) -> Iterator["S3Path"]:
+        return (S3Path(info.path) for info in self._listing(recursive))
+
+    def _listing(self, recursive: bool) -> list[Any]:
         from pyarrow.fs import FileSelector
 
-        listed = self._bucket.get_file_info(FileSelector(self.key, allow_not_found=True, recursive=recursive))
-        return (S3Path(info.path) for info in listed)
+        return self._bucket.get_file_info(FileSelector(self.key, allow_not_found=True, recursive=recursive))
 
 
 @cache

@@ -41,15 +41,23 @@ def write_atomically(path: Location, content: str | bytes | memoryview) -> None:
     if isinstance(path, S3Path):
         path.write_bytes(content)
         return
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{_PARTIAL}")
+    with replacing(path) as partial:
+        partial.write_bytes(content)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A file to write, which takes the place of `path` once the block has ended well."""
+    partial = path.with_name(f".{path.name[:200]}.{uuid.uuid4().hex[:8]}{_PARTIAL}")
     try:
-        with partial.open("wb") as stream:
-            stream.write(content)
-            stream.flush()
+        yield partial
+        with partial.open("rb") as stream:
             os.fsync(stream.fileno())
         partial.replace(path)
-    except OSError as error:  # a failed write names no file
-        raise OSError(error.errno, error.strerror, str(path)) from None
+    except OSError as error:
+        if error.errno is None:
+            raise
+        raise OSError(error.errno, os.strerror(error.errno), str(path)) from None  # a failed write names no file
     finally:
         partial.unlink(missing_ok=True)
 

@@ -7,9 +7,22 @@ from typing import Any
 
 from graphter.storage import Location
 from sweeps.finals import finals_of
-from sweeps.outcome import outcome_of, sentences, with_interval
+from sweeps.outcome import as_text, how_scored, outcome_of, sentences, with_interval
 from sweeps.records import Sweep, Trial
 from sweeps.space import setting
+
+_MEASURE_KEYS = (
+    *("data.points", "data.limit", "data.val_fraction"),
+    *(
+        "probe.kind",
+        "probe.c",
+        "probe.epochs",
+        "probe.batch_size",
+        "probe.lr",
+        "probe.label_fraction",
+        "probe.recalibrate",
+    ),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +66,8 @@ def from_trial(sweep: Sweep, trial: Trial) -> Candidate:
         "Validation": f"{with_interval(scored, spec.metric)} ({spec.measure}); optimistic if it was picked for it"
     }
     if (baseline := sweep.stored(sweep.new_baseline(trial))) and baseline.metrics and not trial.role:
-        findings["Untrained"] = f"{baseline.metrics[spec.metric]:.2%} on validation"
+        findings["Untrained"] = f"{as_text(spec.metric, baseline.metrics[spec.metric])} on validation"
+    findings |= how_scored(sweep)
     finals = finals_of(sweep, trials)
     if finals.winner and spec.finalists and trial == finals.winner.runs[0]:
         findings, score = sentences(outcome_of(sweep, finals), spec.metric), finals.winner.mean(spec.metric)
@@ -75,13 +89,14 @@ def from_trial(sweep: Sweep, trial: Trial) -> Candidate:
         classes=sweep.data.get("classes", []),
         findings=findings,
         score=score,
-        measure=measure_of(spec.metric, {**spec.fixed, **probe}, sweep.inputs["data"]),
+        measure=measure_of(spec.metric, {**spec.fixed, **probe}, sweep.inputs["data"], sweep.search_folds),
         extra_tags=tags,
     )
 
 
-def measure_of(metric: str, settings: Mapping[str, Any], data: str) -> str:
-    shared = {key: value for key, value in settings.items() if key.startswith(("data.", "probe."))}
+def measure_of(metric: str, settings: Mapping[str, Any], data: str, folds: int) -> str:
+    """Registered models hold it, so it must stay the same for the same measure."""
+    shared = {key: settings[key] for key in _MEASURE_KEYS} | ({"probe.folds": folds} if folds > 1 else {})
     return digest((metric, sorted({**shared, "data.source": data}.items())))
 
 

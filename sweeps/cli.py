@@ -10,6 +10,7 @@ from rich.console import Console
 
 from graphter import settings
 from graphter.cli.output import AsJson, console, exit_codes, new_app, show
+from graphter.cli.progress import terminal_reporter
 from graphter.errors import RunError
 from graphter.storage import Location, locate
 from sweeps import mirror, ray_session, ui
@@ -65,7 +66,8 @@ def show_plan(arguments: SpecAndSettings = None, as_json: AsJson = False) -> Non
         console(sys.stderr).print("Timing a few steps.")
         from sweeps.plan import plan, print_plan
 
-        found = plan(spec)
+        with terminal_reporter() as reporter:
+            found = plan(spec, reporter)
     show(found, as_json, lambda output: print_plan(found, output))
 
 

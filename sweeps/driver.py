@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 
 from rich.console import Console
 
+from graphter.cli.progress import terminal_reporter
 from graphter.storage import Location
 from sweeps import agenda, inheritance, preflight, ray_session
 from sweeps.background import repeating
@@ -25,8 +26,9 @@ _TRACKING_SECONDS = _CLOCK_SECONDS = 10.0
 
 def run_sweep(spec: Spec, storage: Location, retry_failed: bool) -> Sweep:
     _interrupt_on_signals()
-    found = preflight.inspect(spec)
-    heirlooms = inheritance.find(spec, found[0], storage)
+    with terminal_reporter() as reporter:
+        found = preflight.inspect(spec, reporter)
+    heirlooms = inheritance.find(spec, found, storage)
     store = Store.of(storage, local=not ray_session.joins_cluster())
     with claimed(storage / spec.name, store.identity) as claim:
         sweep = Sweep.begin(storage / spec.name, spec, *found)

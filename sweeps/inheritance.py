@@ -1,26 +1,29 @@
 """`search.start_from` with an earlier sweep: its finished trials, where they are trials of this one too."""
 
 from graphter import settings
+from graphter.config import PLACES
 from graphter.errors import InputError
 from graphter.storage import Location, entries, locate, write_atomically
 from sweeps import space
+from sweeps.preflight import Findings
 from sweeps.records import Sweep, Trial
 from sweeps.spec import Spec
 
-_MAY_DIFFER = ("device", "data.source")
+_MAY_DIFFER = ("device", "probe.folds", *PLACES)
 
 Heirloom = tuple[Sweep, Trial, space.Params]  # an earlier sweep, its trial, and that trial's setting in this space
 
 
-def find(spec: Spec, inputs: dict[str, str], storage: Location) -> list[Heirloom]:
+def find(spec: Spec, findings: Findings, storage: Location) -> list[Heirloom]:
     """Raises InputError for a sweep that has nothing to give. One that is gone matters only at the first start."""
-    found = []
+    found, own = [], storage / spec.name
+    folds = Sweep.open(own).folds if Sweep.is_at(own) else findings.folds
     for source in spec.search.start_from if spec.search else []:
         if isinstance(source, str):
             folder = locate(source, "search.start_from") if "/" in source else storage / source
             if Sweep.is_at(folder):
-                found += _comparable(spec, inputs, Sweep.open(folder))
-            elif not Sweep.is_at(storage / spec.name):
+                found += _comparable(spec, findings.inputs, folds, Sweep.open(folder))
+            elif not Sweep.is_at(own):
                 raise InputError(f"search.start_from: {folder} is not a sweep. Give a sweep's name or folder.")
     return found
 
@@ -40,12 +43,12 @@ def take_over(sweep: Sweep, heirlooms: list[Heirloom]) -> None:
             number += 1
 
 
-def _comparable(spec: Spec, inputs: dict[str, str], earlier: Sweep) -> list[Heirloom]:
-    def judged(one: Spec) -> dict[str, object]:
-        return {"search.metric": one.metric, "search.repeats": one.repeats}
+def _comparable(spec: Spec, inputs: dict[str, str], folds: int, earlier: Sweep) -> list[Heirloom]:
+    def judged(one: Spec, folds: int) -> dict[str, object]:
+        return {"search.metric": one.metric, "search.repeats": one.repeats, "probe.folds": folds}
 
     obstacle = settings.changed_inputs(earlier.inputs, inputs) or settings.differences(
-        judged(earlier.spec), judged(spec)
+        judged(earlier.spec, earlier.folds), judged(spec, folds)
     )
     found, reason = [], obstacle or "it has no finished trial"
     for trial in earlier.trials():

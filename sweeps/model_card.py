@@ -2,12 +2,13 @@
 
 import textwrap
 
+from graphter.clouds.preprocessing import Preprocessing
 from sweeps.candidate import Candidate
 
 _MAX_CLASS_CHARACTERS = 1500  # MLflow keeps 5,000 in all
 
 
-def model_card(candidate: Candidate, kind: str) -> str:
+def model_card(candidate: Candidate, kind: str, preprocessing: Preprocessing | None) -> str:
     settings = candidate.settings
     if kind == "encoder":
         use = "`predict(clouds)` maps clouds (B, N, 3) to embeddings (B, 2C)."
@@ -23,6 +24,9 @@ def model_card(candidate: Candidate, kind: str) -> str:
         "Classes": textwrap.shorten(", ".join(candidate.classes), _MAX_CLASS_CHARACTERS) or "not recorded",
     }
     needs = f"A cloud needs at least {settings['model.k']} points, centred and scaled like the training data."
+    if preprocessing:
+        scaled = "used in its own coordinates" if preprocessing.scaling == "never" else "centred, scaled"
+        needs = f"Each cloud is {scaled} and brought to {preprocessing.points} points, as in training."
     return f"{use} {needs}\n\n{labelled_block(facts)}"
 
 

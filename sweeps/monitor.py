@@ -12,6 +12,7 @@ from graphter.cli.progress import progress_bars
 from graphter.history import read_history
 from sweeps.agenda import afterwards
 from sweeps.background import repeating
+from sweeps.outcome import as_text
 from sweeps.records import Sweep, Trial
 from sweeps.space import setting
 
@@ -83,6 +84,10 @@ def _news(before: Trial | None, trial: Trial, metric: str) -> Iterator[str]:
     metric = metric.replace("val/", "test/") if trial.role == "test" else metric
     for score in trial.scores[len(before.scores) if before else 0 :]:
         ending = f", {trial.state}" if score is trial.scores[-1] and trial.state in ("complete", "pruned") else ""
-        yield (f"{metric} {score.metrics[metric]:.2%}" + (f" at epoch {score.epoch}" if score.epoch else "") + ending)
+        yield (
+            f"{metric} {as_text(metric, score.metrics[metric])}"
+            + (f" at epoch {score.epoch}" if score.epoch else "")
+            + ending
+        )
     if trial.state == "failed" and before != trial:
         yield f"failed. {trial.error}"

@@ -65,7 +65,7 @@ def _check_here(sweep: Sweep, claim: Location, trains: bool) -> tuple[str | None
     fault = None
     try:
         _check_storage(sweep, claim)
-        if trains and (found := preflight.inspect(sweep.spec)[0]) != sweep.inputs:
+        if trains and (found := preflight.inspect(sweep.spec).inputs) != sweep.inputs:
             differing = " and ".join(name for name in found if found[name] != sweep.inputs[name])
             fault = f"its copy of the {differing} differs from the driver's. Give every node the same files."
     except (InputError, OSError) as error:

@@ -5,6 +5,7 @@ from typing import Any
 from sweeps.finals import Finals
 from sweeps.records import Sweep
 from sweeps.space import setting
+from sweeps.spec import RANKME
 
 
 def outcome_of(sweep: Sweep, finals: Finals) -> dict[str, Any]:
@@ -60,7 +61,24 @@ def sentences(outcome: dict[str, Any], metric: str) -> dict[str, str]:
 
 def with_interval(scored: dict[str, Any], metric: str) -> str:
     value, interval = (scored[kind].get(metric) for kind in ("metrics", "intervals"))
-    return "-" if value is None else f"{value:.2%}" + ("" if interval is None else f" ±{100 * interval:.2f}")
+    if value is None:
+        return "-"
+    return as_text(metric, value) + ("" if interval is None else f" ±{as_text(metric, interval).rstrip('%')}")
+
+
+def as_text(metric: str, value: float) -> str:
+    return f"{value:.2f}" if metric == RANKME else f"{value:.2%}"
+
+
+def how_scored(sweep: Sweep) -> dict[str, str]:
+    """A sentence under its label, unless the scores are simply those on the validation split."""
+    if not sweep.spec.probes:
+        return {
+            "Heuristic": "RankMe, the embeddings' effective rank, needs no labels and cannot show that they are good"
+        }
+    if sweep.search_folds > 1:
+        return {"Scores": f"from {sweep.search_folds}-fold cross-validation on all labelled shapes outside test"}
+    return {}
 
 
 def _against(verdict: dict[str, Any], other: str, split: str) -> str:

@@ -17,6 +17,7 @@ from graphter.bench import costs
 from graphter.bench.costs import ProbeCost
 from graphter.data.dataset import Dataset
 from graphter.errors import RunError
+from graphter.reporter import Reporter
 from sweeps import preflight
 from sweeps.placement import Placement, place
 from sweeps.proposals import propose
@@ -37,10 +38,9 @@ class _Costs:
     final_probe: ProbeCost
 
 
-def plan(spec: Spec) -> dict[str, Any]:
+def plan(spec: Spec, reporter: Reporter) -> dict[str, Any]:
     """For machines like this one: one, unless `resources` asks for more than it holds."""
-    preflight.inspect(spec)
-    sizes, limit = Dataset(spec.config().data).sizes, spec.trial_limit
+    folds, data, limit = preflight.inspect(spec, reporter).folds, Dataset(spec.config().data), spec.trial_limit
     machine = {"CPU": float(psutil.cpu_count() or 1), "GPU": float(torch.cuda.device_count())}
     if hasattr(psutil.Process, "cpu_affinity"):
         machine["CPU"] = float(len(psutil.Process().cpu_affinity()))
@@ -49,15 +49,17 @@ def plan(spec: Spec) -> dict[str, Any]:
     # Neighbours slow each other down, so as many are timed at once as would share this machine's CPUs.
     at_once = placement.concurrent_trials * placement.workers
     together = 1 if placement.gpus else max(1, min(at_once, int(machine["CPU"] / placement.cpus), 4))
-    each, memory, start = _measure_together(spec, placement, together)
+    each, memory, start = _measure_together(spec, folds, placement, together)
 
     under_train = placement.workers > 1 or not spec.space
     around = start * (_STARTS + _STARTS_OF_RAY_TRAIN * under_train)
-    afterwards = _seconds_afterwards(spec, each, sizes, placement.concurrent_trials)
+    afterwards = _seconds_afterwards(spec, each, data.sizes, placement.concurrent_trials)
     epochs, seconds = {}, {}
     for pruner in ("none", "asha"):
         search = spec.search and spec.search.model_copy(update={"pruner": pruner})
-        epochs[pruner] = probe_epochs(spec.model_copy(update={"search": search}), sizes["train"])
+        epochs[pruner] = probe_epochs(
+            spec.model_copy(update={"search": search}), 1 if spec.encoder else len(data.pretraining_clouds)
+        )
         trials = [spec.repeats * one for one in _trial_seconds(each, limit, epochs[pruner])]
         budget = spec.search.time_budget if spec.search else None
         seconds[pruner] = around + _makespan(trials, placement.concurrent_trials, budget) + afterwards
@@ -103,11 +105,13 @@ def print_plan(found: dict[str, Any], output: Console) -> None:
         output.print("The time that a trial's workers spend talking to each other is not included.")
 
 
-def _measure_together(spec: Spec, placement: Placement, processes: int) -> tuple[_Costs, dict[str, int], float]:
+def _measure_together(
+    spec: Spec, folds: int, placement: Placement, processes: int
+) -> tuple[_Costs, dict[str, int], float]:
     networks, asked = _typical_networks(spec), time.time()
     with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
         try:
-            runs = [pool.submit(_measure, spec, networks, placement) for _ in range(processes)]
+            runs = [pool.submit(_measure, spec, folds, networks, placement) for _ in range(processes)]
             each, memory, started = runs[0].result()
         except BrokenExecutor:
             raise RunError(
@@ -117,19 +121,23 @@ def _measure_together(spec: Spec, placement: Placement, processes: int) -> tuple
 
 
 def _typical_networks(spec: Spec) -> list[Params]:
-    """`model.*` settings spread evenly over the search's, and last the largest. Little else affects the cost."""
+    """Networks and augmentations spread over the search's, and last the largest. Little else affects the cost."""
     search = spec.search
     if search and search.sampler == "tpe":
         spec = spec.model_copy(update={"search": search.model_copy(update={"sampler": "random"})})
     trials: list[Trial] = []
     while len(trials) < _DRAWS and (params := propose(spec, trials)) is not None:
         trials.append(Trial(number=len(trials), params=params, started=0))
-    drawn = [{key: value for key, value in trial.params.items() if key.startswith("model.")} for trial in trials]
+    drawn = [
+        {key: value for key, value in trial.params.items() if key.startswith(("model.", "data."))} for trial in trials
+    ]
     drawn.sort(key=lambda network: (network.get("model.width", 0), network.get("model.k", 0)))
     return [*(drawn[(2 * at + 1) * len(drawn) // (2 * _TIMED_NETWORKS)] for at in range(_TIMED_NETWORKS)), drawn[-1]]
 
 
-def _measure(spec: Spec, networks: list[Params], placement: Placement) -> tuple[_Costs, dict[str, int], float]:
+def _measure(
+    spec: Spec, folds: int, networks: list[Params], placement: Placement
+) -> tuple[_Costs, dict[str, int], float]:
     started, data = time.time(), Dataset(spec.config().data)
     torch.set_num_threads(max(1, int(placement.cpus)))
     device = {} if placement.gpus and torch.cuda.is_available() else {"device": "cpu"}
@@ -138,8 +146,12 @@ def _measure(spec: Spec, networks: list[Params], placement: Placement) -> tuple[
         if str(network) not in known:
             config, final = (spec.config(network, seed).model_copy(update=device) for seed in (None, 0))
             epoch = 0 if spec.encoder else costs.epoch_seconds(config, data, placement.workers)
-            probe = costs.probe_cost(config, data, placement.workers)
-            final_probe = probe if final.probe == config.probe else costs.probe_cost(final, data, placement.workers)
+            probe = costs.probe_cost(config, data, placement.workers, folds if spec.probes else None)
+            final_probe = (
+                probe
+                if final.probe == config.probe
+                else costs.probe_cost(final, data, placement.workers, final.probe.folds or folds)
+            )
             known[str(network)] = _Costs(epoch, probe, final_probe)
     *typical, largest = (known[str(network)] for network in networks)
 
@@ -170,15 +182,15 @@ def _trial_seconds(each: _Costs, trials: int, epochs: list[int]) -> list[float]:
 
 
 def _seconds_afterwards(spec: Spec, each: _Costs, sizes: dict[str, int], at_once: int) -> float:
-    """The baseline and the finals. The finals score a split once for its metrics, and again for each shape."""
+    """The baseline and the finals, which score validation once more for each shape's own score."""
     baseline = [spec.repeats * each.probe.seconds]
     if not spec.finalists:
         return baseline[0]
-    on_val, on_test = (each.final_probe.per_shape * sizes[split] for split in ("val", "test"))
+    on_val, on_test = (each.final_probe.per_shape * sizes.get(split, 0) for split in ("val", "test"))
     training = 0 if spec.encoder else spec.config().pretrain.epochs * each.epoch
     seeds = spec.finalists.seeds
-    finalists = [training + each.final_probe.seconds + 2 * on_val] * seeds * min(spec.finalists.top, spec.trial_limit)
-    tests = [2 * on_test] * seeds + [each.final_probe.seconds + on_val + 2 * on_test] * seeds
+    finalists = [training + each.final_probe.seconds + on_val] * seeds * min(spec.finalists.top, spec.trial_limit)
+    tests = [on_test] * seeds + [each.final_probe.seconds + on_val + on_test] * seeds
     return _makespan(finalists + baseline, at_once) + _makespan(tests, at_once)
 
 

@@ -5,9 +5,8 @@ from typing import Any
 from graphter import settings
 from graphter.errors import InputError
 from graphter.history import read_history
-from graphter.models.files import ENCODER_FILE, MODEL_FILE, load_encoder, load_model
+from graphter.models.files import ENCODER_FILE, MODEL_FILE, fingerprint, load_encoder, load_model
 from graphter.storage import Location
-from graphter.training.probing import fingerprint
 from graphter.training.run_folder import inputs_of
 from sweeps import mirror
 from sweeps.candidate import Candidate, digest, from_trial, measure_of
@@ -72,5 +71,5 @@ def _from_run(folder: Location) -> Candidate:
             else f"{score:.2%} ({metric[4:]}), from one run"
         },
         score=score,
-        measure=measure_of(metric, flat, inputs["data"]),
+        measure=measure_of(metric, flat, inputs["data"], int(history[-1].get("folds", 1))),
     )

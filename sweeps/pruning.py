@@ -17,7 +17,7 @@ def probe_epochs(spec: Spec, training_shapes: int) -> list[int]:
     if spec.encoder:
         return [0]
     schedule = spec.config().pretrain
-    if spec.search is None or not spec.space or spec.search.pruner == "none":
+    if spec.search is None or not spec.space or spec.search.pruner == "none" or not spec.probes:
         return [schedule.epochs]
     earliest = math.ceil(spec.search.grace_steps / math.ceil(training_shapes / schedule.batch_size))
     rungs = {max(earliest, math.ceil(schedule.epochs / parts)) for parts in (4, 2)}

@@ -12,6 +12,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from graphter import settings
+from graphter.config import PLACES
 from graphter.errors import InputError, RunError
 from graphter.settings import Section
 from graphter.storage import Format, Location, entries, write_atomically
@@ -29,7 +30,6 @@ _SWEEP_FILE, _TRIAL_FILE, _REGISTRATION_FILE = "sweep.json", "trial.json", "regi
 PICTURE_FILE = "picture.png"
 REPORT_FILES = ("report.html", "trials.csv")
 
-# A moved source or encoder is recognised by its fingerprint.
 _MAY_CHANGE = (
     "search.trials",
     "search.time_budget",
@@ -37,8 +37,8 @@ _MAY_CHANGE = (
     "registry",
     "resources",
     "device",
-    "data.source",
     "encoder",
+    *PLACES,
 )
 
 State = Literal["running", "complete", "pruned", "failed"]
@@ -118,12 +118,19 @@ class Sweep:
     inputs: dict[str, str]  # fingerprints of the data, and of the encoder when the sweep only probes
     data: dict[str, Any]  # as `graphter data info` describes it
     probe_epochs: list[int]  # ASHA's rungs, then the last epoch
+    folds: int = 1  # of the linear probes' cross-validation. It is settled once, so that all trials compare
     # Only `run --retry-failed` changes a finished record, before its trials start. So each is read once.
     _finished: dict[str, Trial] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
     def begin(
-        cls, path: Location, spec: Spec, inputs: dict[str, str], data: dict[str, Any], probe_epochs: list[int]
+        cls,
+        path: Location,
+        spec: Spec,
+        inputs: dict[str, str],
+        data: dict[str, Any],
+        probe_epochs: list[int],
+        folds: int = 1,
     ) -> "Sweep":
         """Start the sweep at `path`, or continue the one that is there if its trials compare with new ones."""
         if cls.is_at(path):
@@ -136,11 +143,11 @@ class Sweep:
                     f"{path} holds a sweep with other settings: {changes}. "
                     "Repeat its settings to continue it, or start another with name=NEW."
                 )
-            sweep = cls(path, saved.id, saved.created, spec, inputs, data, saved.probe_epochs)
+            sweep = cls(path, saved.id, saved.created, spec, inputs, data, saved.probe_epochs, saved.folds)
         else:
             if any(not entry.name.startswith(".") for entry in entries(path)):
                 raise InputError(f"{path} holds files that are not a sweep's. Use another name= or --storage.")
-            sweep = cls(path, uuid.uuid4().hex, time.time(), spec, inputs, data, probe_epochs)
+            sweep = cls(path, uuid.uuid4().hex, time.time(), spec, inputs, data, probe_epochs, folds)
         content = {key: value for key, value in vars(sweep).items() if key not in ("path", "_finished")}
         _SWEEP.write_json(path / _SWEEP_FILE, {**content, "spec": spec.model_dump()})
         return sweep
@@ -181,6 +188,11 @@ class Sweep:
         if name is not None and name not in names:
             raise InputError(f"{storage} holds no sweep named {name}. It has: {', '.join(sorted(names))}.")
         return cls.open(storage / name if name else paths[-1])
+
+    @property
+    def search_folds(self) -> int:
+        """Of the cross-validation behind the search's scores; 1 without it."""
+        return self.folds if self.spec.probes and self.spec.fixed["probe.kind"] == "linear" else 1
 
     @property
     def log(self) -> Location:
@@ -258,11 +270,11 @@ class Sweep:
         return next((trial for trial in self.ranked(trials) if trial.state == "complete"), None)
 
     def new_baseline(self, best: Trial) -> Trial:
-        network = {key: value for key, value in best.params.items() if key.startswith("model.")}
+        network = {key: value for key, value in best.params.items() if key.startswith(("model.", "data."))}
         return Trial(number=None, params=network, started=time.time())
 
     def baseline(self, best: Trial | None) -> Trial | None:
-        """The probe of an untrained encoder with the network of `best`, once it has been started."""
+        """The probe of an untrained encoder with the network and augmentation of `best`, once it has been started."""
         return self.stored(self.new_baseline(best)) if best else None
 
     def stored(self, planned: Trial) -> Trial | None:

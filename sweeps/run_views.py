@@ -12,7 +12,7 @@ from graphter.storage import Location
 from sweeps.agenda import afterwards
 from sweeps.finals import Finalist, Finals, finals_of
 from sweeps.model_card import labelled_block
-from sweeps.outcome import outcome_of, sentences
+from sweeps.outcome import as_text, how_scored, outcome_of, sentences
 from sweeps.records import PICTURE_FILE, REPORT_FILES, Sweep, Trial
 from sweeps.space import short_setting
 
@@ -145,10 +145,13 @@ def _parent(sweep: Sweep, trials: list[Trial], finals: Finals, active: bool) -> 
         winner = outcome["winner"] or {"number": best.number, "metrics": best.metrics}
         untrained = outcome["untrained"] or {"metrics": baseline.metrics if baseline else {}}
         figures = {"best": winner["metrics"], "baseline": untrained["metrics"]}
-        single = f"trial {best.number}, with {best.metrics[spec.metric]:.2%} on validation"
+        single = f"trial {best.number}, with {spec.metric} {as_text(spec.metric, best.metrics[spec.metric])}"
         undecided = {"Best": single, "Verdicts": "none: that takes finished `finalists`, and one run may be lucky"}
+        undecided = undecided if spec.probes else {"Best": single}
         tags |= {"best_trial": str(winner["number"])}
-        tags |= {"mlflow.note.content": labelled_block(sentences(outcome, spec.metric) or undecided)}
+        tags |= {
+            "mlflow.note.content": labelled_block((sentences(outcome, spec.metric) or undecided) | how_scored(sweep))
+        }
     search = spec.search.model_dump(exclude={"space", "trials", "time_budget", "start_from"}) if spec.search else {}
     space = spec.model_dump(exclude_none=True).get("search", {}).get("space", {})
     return RunContent(

@@ -15,6 +15,7 @@ Params = dict[str, Value]
 
 SEARCHABLE = [
     *(key for key in settings.keys(Config) if key.startswith(("transform.", "model."))),
+    "data.augment",
     "pretrain.optimizer",
     "pretrain.lr",
     "pretrain.weight_decay",
@@ -120,7 +121,7 @@ def _check_searchable(key: str) -> None:
     if key in settings.keys(Config):
         raise InputError(
             f"search.space: {key} cannot be searched, because trials must share their data, schedule and "
-            "measure. Search transform.*, model.* or pretrain.optimizer, .lr and .weight_decay."
+            "measure. Search transform.*, model.*, data.augment or pretrain.optimizer, .lr and .weight_decay."
         )
     raise InputError(f"search.space: {settings.unknown_key(key, SEARCHABLE)}")
 

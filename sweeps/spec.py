@@ -26,6 +26,7 @@ METRICS = {
     "classification": ("val/accuracy", "val/class_accuracy"),
     "segmentation": ("val/miou", "val/class_miou", "val/miou_flat"),
 }
+RANKME = "val/rankme"
 
 
 class Search(Section):
@@ -113,6 +114,11 @@ class Spec(_SweepSections):
         return (self.search and self.search.metric) or METRICS[self.fixed["task"]][0]
 
     @property
+    def probes(self) -> bool:
+        """Whether trials are scored by a probe, and not by the heuristic that needs no labels."""
+        return self.metric != RANKME
+
+    @property
     def model_name(self) -> str:
         return self.registry.name or self.name
 
@@ -165,7 +171,10 @@ class Spec(_SweepSections):
         tree = self.model_dump()
         if self.search:
             tree["search"]["metric"] = self.metric
-        return {**tree.pop("fixed"), **tree}
+        fixed = tree.pop("fixed")
+        # A stored sweep lacks the keys that were added after it began, and ran as their defaults do.
+        defaults = {key: value for key, value in settings.flat(Config().model_dump()).items() if key not in self.space}
+        return {**defaults, **fixed, **tree}
 
     def config(self, params: Params | None = None, final_seed: int | None = None) -> Config:
         """A trial's settings, or with `final_seed` a finalist's. Keys that `params` lacks take their first value."""
@@ -224,6 +233,16 @@ def _fixed_settings(sections: _SweepSections, given: Tree) -> Tree:
 
         return settings.flat(probe_config(open_encoder(sections.encoder, given), given).model_dump())
     searched = sections.search.space if sections.search else {}
+    if settings.flat(given).get("pretrain.init"):
+        if "model.width" in searched:
+            raise InputError(
+                "pretrain.init has one width, so model.width cannot be searched. Take it out of the space."
+            )
+        from graphter.training.pretraining import network_of_init
+
+        given = settings.merged(
+            network_of_init(settings.merged(given, settings.nested(space.first_values(searched)))), given
+        )
     resolved = settings.flat(load_config(given, space.first_values(searched)).model_dump())
     varying = set(searched)
     if "pretrain.optimizer" in searched:  # each optimiser brings its own defaults
@@ -232,7 +251,7 @@ def _fixed_settings(sections: _SweepSections, given: Tree) -> Tree:
 
 
 def _check(spec: Spec) -> None:
-    if spec.search and not spec.space and spec.search.repeats == 1:
+    if spec.search and not spec.space and spec.search.repeats == 1 and spec.search.metric is None:
         raise InputError("search.space is empty. Give it a key, such as `model.k: [10, 20]`, or set search=null.")
     for params in spec.queued:
         if outside := space.outside(spec.space, params):
@@ -240,10 +259,16 @@ def _check(spec: Spec) -> None:
                 f"search.start_from: {outside} is outside search.space. Give a value within it, or widen it."
             )
     task = spec.fixed["task"]
-    if spec.metric not in METRICS[task]:
+    if spec.metric not in (*METRICS[task], RANKME):
         raise InputError(
-            f"search.metric={spec.metric} cannot rank trials. For {task}, use {' or '.join(METRICS[task])}."
+            f"search.metric={spec.metric} cannot rank trials. For {task}, use {' or '.join(METRICS[task])}; "
+            f"without labels, {RANKME}."
         )
+    if not spec.probes and "model.width" in spec.space:
+        raise InputError(f"{RANKME} grows with the width, so it cannot choose one. Set model.width to a single value.")
+    if not spec.probes and (spec.finalists or spec.paper):
+        key = "finalists" if spec.finalists else "paper"
+        raise InputError(f"{RANKME} is a heuristic, which gives no verdict or test score. Add {key}=null.")
     if spec.search and spec.search.sampler == "grid" and space.size(spec.space) > MAX_TRIALS:
         raise InputError(
             f"search.sampler=grid needs at most {MAX_TRIALS:,} combinations. Give each range a `step`, or use tpe."

@@ -14,9 +14,10 @@ from graphter.settings import spelled
 from sweeps import paper
 from sweeps.claim import live_claim
 from sweeps.finals import finals_of, joint_state
-from sweeps.outcome import outcome_of, sentences, with_interval
+from sweeps.outcome import how_scored, outcome_of, sentences, with_interval
 from sweeps.records import REPORT_FILES, Sweep, Trial
 from sweeps.space import setting
+from sweeps.spec import RANKME
 
 
 def summarise(sweep: Sweep) -> dict[str, Any]:
@@ -31,6 +32,8 @@ def summarise(sweep: Sweep) -> dict[str, Any]:
         "active": live_claim(sweep.path) is not None,
         "metric": sweep.spec.metric,
         "repeats": sweep.spec.repeats,
+        "folds": sweep.search_folds,
+        "notes": how_scored(sweep),
         "trials": [_describe(sweep, trial) for trial in trials],
         "ranking": [trial.number for trial in sweep.ranked(trials)],
         "best": None,
@@ -71,15 +74,20 @@ def findings(summary: dict[str, Any]) -> dict[str, str]:
     if best is None:
         return {"Best": "no trial is complete yet"}
     if "seeds" in best:
-        return sentences({"winner": best, "untrained": baseline, "verdicts": summary["verdicts"]}, metric)
+        return (
+            sentences({"winner": best, "untrained": baseline, "verdicts": summary["verdicts"]}, metric)
+            | summary["notes"]
+        )
     untrained = (baseline and baseline["error"]) or "not measured yet"
     if baseline and baseline["state"] == "complete":
         gain = 100 * (best["metrics"][metric] - baseline["metrics"][metric])
         caution = "; the best of several trials is optimistic" if len(summary["trials"]) > 1 else ""
-        untrained = f"{with_interval(baseline, metric)}  (pretraining: {gain:+.2f} points{caution})"
+        comparison = "" if metric == RANKME else f"  (pretraining: {gain:+.2f} points{caution})"
+        untrained = with_interval(baseline, metric) + comparison
     return {
         "Best": f"{with_interval(best, metric)}  trial {best['number']}  {setting(best['params'])}".strip(),
         "Untrained": untrained,
+        **summary["notes"],
     }
 
 
@@ -101,7 +109,8 @@ def print_trials(summary: dict[str, Any], output: Console) -> None:
     if output.width < 100:
         rows.padding = 0  # five searched keys then fit in 80 columns
     output.print(rows)
-    output.print("Scores are on validation. loss/guess: the pretext loss over a constant guess's.")
+    where = "training clouds" if summary["metric"] == RANKME else "validation"
+    output.print(f"Scores are on {where}. loss/guess: the pretext loss over a constant guess's.")
     if summary["repeats"] > 1:
         output.print(f"Each is the mean of {summary['repeats']} seeds, ± its 95% interval.")
     for trial in trials.values():

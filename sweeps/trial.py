@@ -18,16 +18,20 @@ from graphter import workers
 from graphter.config import Config, DataConfig
 from graphter.data.dataset import Dataset
 from graphter.errors import GpuMemoryError, InputError, UnreachableError
-from graphter.evaluation.scoring import score, shape_scores
+from graphter.evaluation.rankme import rankme
+from graphter.evaluation.scoring import Answers, answers
+from graphter.models.encoder import Encoder
 from graphter.models.files import ENCODER_FILE, MODEL_FILE, load_encoder, load_model, save_encoder
 from graphter.models.predictor import Predictor
 from graphter.reporter import Reporter
 from graphter.storage import Location
 from graphter.training.checkpoints import drop_previous_state
+from graphter.training.linear_probe import validation_answers
 from graphter.training.pretraining import run_pretraining
-from graphter.training.probing import ProbeResult, run_probe
+from graphter.training.probing import encoder_for, run_probe
 from sweeps.pruning import should_prune
 from sweeps.records import PICTURE_FILE, Score, Sweep, Trial
+from sweeps.spec import RANKME
 
 Metrics = dict[str, float]
 _CUDA_CONTEXT_BYTES = 1 << 30  # what a process takes beside its tensors
@@ -47,7 +51,10 @@ def run_trial(sweep: Sweep, key: str, cpus: float, gpus: float, seat: Mapping[st
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else f"cpu ({platform.machine()})"
     seats = workers.from_each({**(seat or {}), "pid": os.getpid(), "threads": torch.get_num_threads(), "device": name})
     workers.from_leader(lambda: sweep.record_start(trial, seats))
-    data = _dataset(config.data, sweep.inputs["data"])
+    shared = config.data.model_copy(
+        update={"augment": "none"}
+    )  # which may be searched, and changes nothing that is read
+    data = _dataset(shared, sweep.inputs["data"], sweep.inputs.get("unlabelled data"))
 
     with _share_of_gpu(device, gpus):
         while trial.state == "running":
@@ -91,12 +98,14 @@ def mean_score(epoch: int, repeats: list[Metrics]) -> Score:
 
 
 @lru_cache(maxsize=1)
-def _dataset(config: DataConfig, fingerprint: str) -> Dataset:
+def _dataset(config: DataConfig, fingerprint: str, unlabelled: str | None) -> Dataset:
     """A reused actor reads the data once. The driver has read it too, so a fault here is this node's."""
     try:
         data = Dataset(config)
         if data.fingerprint != fingerprint:
             raise InputError(f"{config.source} is not the data that this sweep began with. Restore it.")
+        if unlabelled and unlabelled not in data.pretraining_inputs.values():
+            raise InputError(f"{config.unlabelled} is not the data that this sweep began with. Restore it.")
     except InputError as error:
         raise UnreachableError(f"On {socket.gethostname()}: {error}") from None
     return data
@@ -104,46 +113,57 @@ def _dataset(config: DataConfig, fingerprint: str) -> Dataset:
 
 def _measure(sweep: Sweep, trial: Trial, config: Config, data: Dataset, folder: Location, epoch: int) -> Metrics:
     """One seed's metrics after `epoch` epochs of pretraining."""
-
-    def probe(path: Location | str | None, out: Location) -> ProbeResult:
-        encoder = workers.from_leader(lambda: load_encoder(path, config.model.k)) if path else None
-        for_paper = sweep.spec.paper is not None and trial.role is None and sweep.is_last(trial, epoch)
-        test, calibrated = for_paper or trial.role == "untrained", bool(path) and not sweep.spec.encoder
-        probed = run_probe(encoder, config, data, out, Reporter(), test, calibrated)
-        if trial.role:
-            _score_shapes(sweep, trial, _on_device(probed.model, config), data)
-        return probed
-
     if trial.role == "test":
         finalist = sweep.probe_folder(trial.model_copy(update={"role": "finalist"}), epoch)
-        model = _on_device(finalist / MODEL_FILE, config)
-        _score_shapes(sweep, trial, model, data)
-        return score(model, data.load("test"), "test", Reporter())
+        tested = answers(_on_device(finalist / MODEL_FILE, config), data.load("test"), "test", Reporter())
+        _keep_shape_scores(sweep, trial, {"test": tested})
+        return tested.metrics("test")
     if trial.number is None:
-        return probe(None, folder).metrics
+        return _judge(sweep, trial, None, config, data, folder, epoch)[0]
     if sweep.spec.encoder:
-        probed = probe(sweep.spec.encoder, folder)
-        # The copy that was scored becomes the trial's encoder.
-        workers.from_leader(lambda: save_encoder(load_encoder(probed.model), folder / ENCODER_FILE))
-        return probed.metrics
+        metrics, scored = _judge(sweep, trial, sweep.spec.encoder, config, data, folder, epoch)
+        workers.from_leader(lambda: save_encoder(scored, folder / ENCODER_FILE))
+        return metrics
     pretrained = run_pretraining(config, data, folder, Reporter(), until=epoch)
-    probed = probe(pretrained.encoder, folder / f"probe-{epoch}")
-    return {**probed.metrics, "loss": pretrained.loss, "guess_loss": pretrained.guess_loss}
+    metrics, _ = _judge(sweep, trial, pretrained.encoder, config, data, folder / f"probe-{epoch}", epoch)
+    return {**metrics, "loss": pretrained.loss, "guess_loss": pretrained.guess_loss}
+
+
+def _judge(
+    sweep: Sweep, trial: Trial, path: Location | str | None, config: Config, data: Dataset, out: Location, epoch: int
+) -> tuple[Metrics, Encoder]:
+    """The metrics of the encoder at `path` or of an untrained one, and the copy of it that was scored."""
+    encoder = workers.from_leader(lambda: load_encoder(path, config.model.k)) if path else None
+    calibrated = encoder is not None and not sweep.spec.encoder
+    if not sweep.spec.probes:
+        scored = encoder_for(encoder, config, data, Reporter(), calibrated)
+        return {RANKME: rankme(scored, data.pretraining_clouds, Reporter())}, scored
+    for_paper = sweep.spec.paper is not None and trial.role is None and sweep.is_last(trial, epoch)
+    folds = config.probe.folds or sweep.folds
+    probed = run_probe(encoder, config, data, out, Reporter(), folds=folds, test=for_paper, calibrated=calibrated)
+    model, metrics = _on_device(probed.model, config), probed.metrics
+    if trial.role:
+        found = {"val": validation_answers(model, data, out, Reporter())}
+        if trial.role == "untrained":
+            found["test"] = answers(model, data.load("test"), "test", Reporter())
+            metrics = metrics | found["test"].metrics("test")
+        else:
+            from graphter import pictures, plots  # matplotlib and scikit-learn would slow down every trial's start
+
+            workers.from_leader(
+                lambda: plots.save(pictures.mistakes(found["val"], data.up), sweep.folder(trial) / PICTURE_FILE)
+            )
+        _keep_shape_scores(sweep, trial, found)
+    return metrics, model.encoder
 
 
 def _on_device(path: Location, config: Config) -> Predictor:
     return workers.from_leader(lambda: load_model(path)).to(workers.pick_device(config.device))
 
 
-def _score_shapes(sweep: Sweep, trial: Trial, model: Predictor, data: Dataset) -> None:
-    splits = {"finalist": ["val"], "test": ["test"], "untrained": ["val", "test"]}[trial.role or ""]
-    scores = {split: shape_scores(model, data.load(split), split, sweep.spec.measure, Reporter()) for split in splits}
+def _keep_shape_scores(sweep: Sweep, trial: Trial, found: dict[str, Answers]) -> None:
+    scores = {split: each.shape_scores(sweep.spec.measure) for split, each in found.items()}
     workers.from_leader(lambda: sweep.write_shape_scores(trial, scores))
-    if trial.role == "finalist":
-        from graphter import pictures, plots  # matplotlib and scikit-learn would slow down every trial's start
-
-        picture = pictures.mistakes(model, data)
-        workers.from_leader(lambda: plots.save(picture, sweep.folder(trial) / PICTURE_FILE))
 
 
 def _record(sweep: Sweep, trial: Trial, newest: Score) -> Trial:

@@ -10,14 +10,16 @@ from typing import NamedTuple
 import torch
 
 from graphter import workers
-from graphter.allocator import reusing_memory
+from graphter.augmentation import Augmentation
 from graphter.bench.timing import GPU_WARM_UP, peak_resident_bytes, seconds_of
 from graphter.config import Config
-from graphter.data.dataset import Dataset, Split
-from graphter.evaluation.cache import feature_bytes, spare_bytes
+from graphter.data.dataset import LABELLED, Dataset, Split
+from graphter.evaluation.cache import feature_bytes
 from graphter.evaluation.features import CALIBRATION_CLOUDS, batch_size, recalibrated
 from graphter.evaluation.linear import fit_linear
+from graphter.evaluation.rankme import MAX_CLOUDS
 from graphter.evaluation.scoring import score
+from graphter.memory import reusing_memory, spare_bytes
 from graphter.models.encoder import Encoder
 from graphter.models.files import dtype_of
 from graphter.models.heads import LinearHead
@@ -25,7 +27,8 @@ from graphter.models.predictor import Predictor
 from graphter.reporter import Reporter
 from graphter.training import checkpoints
 from graphter.training.gpu_memory import memory_advice
-from graphter.training.head_fitting import POINT_SAMPLE, head_losses, head_schedule
+from graphter.training.head_fitting import head_losses, head_schedule
+from graphter.training.linear_probe import POINT_SAMPLE, poses_for
 from graphter.training.pretraining import new_network, pretext_losses, pretext_schedule
 from graphter.training.step import Step
 
@@ -42,12 +45,12 @@ class ProbeCost(NamedTuple):
 @reusing_memory()
 def epoch_seconds(config: Config, data: Dataset, shares: int) -> float:
     """For one of `shares` workers, without the time that they spend talking."""
-    device, clouds = workers.pick_device(config.device), data.load("train").points
+    device, clouds = workers.pick_device(config.device), data.pretraining_clouds
     network, on_gpu = new_network(config, device), device.type == "cuda"
     size = math.ceil(min(config.pretrain.batch_size, len(clouds)) / shares)
     losses, schedule = pretext_losses(network, clouds[:size].to(device)), pretext_schedule(config, len(clouds))
     step, batch = Step(network, losses, schedule, on_gpu and shares == 1), torch.arange(size, device=device)
-    few = clouds[:1, : max(2, config.model.k)].to(device, dtype_of(config))
+    few = clouds[:1][:, : max(2, config.model.k)].to(device, dtype_of(config))
     network(few, few).sum().backward()  # compiles the kernels
     per_shape = _typical_seconds(lambda: step(batch, 0, 0, 1), device) / size
     with tempfile.TemporaryDirectory() as folder:
@@ -58,36 +61,39 @@ def epoch_seconds(config: Config, data: Dataset, shares: int) -> float:
 
 @memory_advice("probe.batch_size")
 @reusing_memory()
-def probe_cost(config: Config, data: Dataset, shares: int) -> ProbeCost:
-    device, train = workers.pick_device(config.device), data.load("train")
+def probe_cost(config: Config, data: Dataset, shares: int, folds: int | None) -> ProbeCost:
+    """Without `folds`, the encoder is only scored by RankMe."""
+    device, train, probe = workers.pick_device(config.device), data.load("train"), config.probe
     encoder = Encoder(config).to(device, dtype_of(config)).freeze()
     few = train.subset(torch.arange(min(len(train.points), batch_size(train.points, device))))
-    parts = data.parts if config.task == "segmentation" else None
-    model = Predictor(encoder, data.classes, parts).eval()
 
     def for_each_shape(work: Callable[[], object]) -> float:
         return _typical_seconds(work, device) / len(few.points) / shares
 
-    scoring = for_each_shape(lambda: score(model, few, "val", Reporter()))
-    seconds, kept = scoring * data.sizes["val"], 0
-    if config.probe.recalibrate:
+    encoding, seconds = for_each_shape(lambda: encoder(few.points[:].to(device))), 0.0
+    if probe.recalibrate:
         calibrating = for_each_shape(lambda: recalibrated(encoder, few.points, Reporter()))
         seconds += calibrating * min(len(train.points), CALIBRATION_CLOUDS)
-    shapes = len(data.labelled(config.probe.label_fraction, config.seed))
-    if config.probe.kind == "linear":
-        seconds += scoring * shapes + _linear_fit_seconds(model, few, shapes)
-    elif model.finetunes:
-        seconds += config.probe.epochs * (
-            _head_step_seconds(model, train) * shapes / shares + scoring * data.sizes["val"]
-        )
+    if folds is None:
+        return ProbeCost(seconds + encoding * min(len(data.pretraining_clouds), MAX_CLOUDS), encoding, 0)
+
+    model = Predictor(encoder, data.classes, data.parts if config.task == "segmentation" else None).eval()
+    scoring, crosses = (
+        for_each_shape(lambda: score(model, few, "val", Reporter())),
+        probe.kind == "linear" and folds > 1,
+    )
+    shapes = len(data.labelled(probe.label_fraction, config.seed, LABELLED if crosses else "train"))
+    scored, kept = len(data.labels(LABELLED if crosses else "val")), 0
+    if probe.kind == "linear":
+        shapes *= poses_for(config, shapes)
+        seconds += scoring * (shapes + scored) + _linear_fit_seconds(model, few, shapes) * (folds + 1 if crosses else 1)
     else:
-        with torch.no_grad():
-            encoding = for_each_shape(lambda: encoder(few.points.to(device)))
-        each_epoch = _head_step_seconds(model, train) * shapes / shares + max(0, scoring - encoding) * data.sizes["val"]
-        both = shapes + data.sizes["val"]
-        keeps = feature_bytes(encoder, shapes, config.data.points) <= spare_bytes(device)
-        kept = feature_bytes(encoder, both, config.data.points) if keeps else 0
-        seconds += config.probe.epochs * each_epoch + encoding * both * (shares if keeps else config.probe.epochs)
+        each_epoch = _head_step_seconds(model, train) * shapes / shares + max(0, scoring - encoding) * scored
+        encoded = scored + shapes * (not model.finetunes)  # a finetuning step includes its encoder
+        kept = feature_bytes(encoder, encoded, config.data.points)
+        if model.finetunes or config.data.augment != "none" or kept > spare_bytes(device):
+            kept = 0
+        seconds += probe.epochs * each_epoch + encoding * encoded * (shares if kept else probe.epochs)
     return ProbeCost(seconds, scoring, kept)
 
 
@@ -111,9 +117,8 @@ def _head_step_seconds(model: Predictor, train: Split) -> float:
     """For each shape. A frozen encoder's features are there already."""
     batch = torch.arange(min(model.config.probe.batch_size, len(train.points)))
     shapes = train.subset(batch)
-    clouds = shapes.points.to(model.device)
-    kept = None if model.finetunes else model.encoder(clouds)
-    losses = head_losses(model, shapes, lambda rows: model.encoder(clouds[rows]) if kept is None else kept[rows])
+    kept = None if model.finetunes else model.encoder(shapes.points[:].to(model.device)).__getitem__
+    losses = head_losses(model, shapes, kept, Augmentation())
     network = (model if model.finetunes else model.head).train()
     step = Step(network, losses, head_schedule(model.config, len(batch)), False)
     return _typical_seconds(lambda: step(batch, 0, 0, 1), model.device) / len(batch)

@@ -13,12 +13,12 @@ import torch
 from torch import Tensor
 
 from graphter import transforms, workers
-from graphter.allocator import reusing_memory
 from graphter.bench import floor
 from graphter.bench.dense import dense_copy
 from graphter.config import Config
 from graphter.data.dataset import Dataset
 from graphter.errors import RunError
+from graphter.memory import reusing_memory
 from graphter.models.files import dtype_of
 from graphter.models.pretext import PretextNetwork
 from graphter.randomness import BatchNoise, generator

@@ -8,13 +8,15 @@ import typer
 from rich.console import Console
 
 from graphter import settings
-from graphter.cli.output import AsJson, Settings, exit_codes, new_app, show, table
+from graphter.cli.data import app as data_app
+from graphter.cli.inference import app as inference_app
+from graphter.cli.output import AsJson, Settings, exit_codes, new_app, print_metrics, show, table
 from graphter.cli.progress import terminal_reporter
 from graphter.cli.show import app as show_app
 from graphter.config import load_config
 
 app = new_app("Self-supervised learning on point clouds, on one machine. For sweeps, see graphter-sweep.")
-data_app = new_app("Look at data sets.")
+app.add_typer(inference_app)
 app.add_typer(data_app, name="data")
 app.add_typer(show_app, name="show")
 
@@ -25,12 +27,13 @@ Out = Annotated[Path, typer.Option(metavar="RUN", help="The run's folder. The sa
 def pretrain(out: Out, arguments: Settings = None, as_json: AsJson = False) -> None:
     """Pretrain an encoder, without labels."""
     with exit_codes(as_json):
-        config = load_config(settings.read_arguments(arguments))
+        given = settings.read_arguments(arguments)
+        config = load_config(given)
         from graphter import workers
         from graphter.training import pretraining
 
         with workers.torchrun_group(config.device), terminal_reporter() as reporter:
-            result = pretraining.pretrain(config, out, reporter)
+            result = pretraining.pretrain(given, out, reporter)
 
     def for_people(output: Console) -> None:
         output.print(f"Loss after epoch {result.epochs}: {result.loss:.4g} (constant guess: {result.guess_loss:.4g})")
@@ -58,35 +61,14 @@ def probe(
             result = probing.probe(encoder, changes, out, reporter, test=test)
 
     def for_people(output: Console) -> None:
-        for name, value in result.metrics.items():
-            output.print(f"{name}: {value:.2%}")
+        print_metrics(result.metrics, output)
+        if result.folds > 1:
+            output.print(
+                f"Validation is {result.folds}-fold cross-validation. The model is fitted on all labels outside test."
+            )
         output.print(f"Model: {result.model}")
 
     show(asdict(result), as_json, for_people)
-
-
-@data_app.command()
-def info(
-    source: Annotated[str, typer.Argument(metavar="SOURCE", help="A data folder, or `synthetic`.")],
-    as_json: AsJson = False,
-) -> None:
-    """Show a data set's splits, points, classes and parts, as they are stored."""
-    with exit_codes(as_json):
-        config = load_config({"data.source": source}).data
-        from graphter.data.dataset import describe, open_source
-
-        stored = describe(open_source(config.source))
-    points, classes = stored["points"] or config.points, stored["classes"]
-
-    def for_people(output: Console) -> None:
-        output.print("Shapes: " + ", ".join(f"{size:,} {split}" for split, size in stored["splits"].items()))
-        if "val" not in stored["splits"]:
-            output.print(f"Validation: held out from train (data.val_fraction, {config.val_fraction} by default)")
-        output.print(f"Points: {points:,}" + ("" if stored["points"] else ", or as many as data.points asks for"))
-        output.print(f"Parts: {stored['parts']}")
-        output.print(f"Classes ({len(classes)}): {', '.join(classes)}")
-
-    show({**stored, "points": points}, as_json, for_people)
 
 
 @app.command()

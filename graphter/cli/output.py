@@ -15,6 +15,7 @@ from rich.table import Table
 from graphter.errors import InputError, RunError
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
+SkipBad = Annotated[bool, typer.Option("--skip-bad", help="Leave out the shapes that cannot be used, and list them.")]
 Settings = Annotated[
     list[str] | None,
     typer.Argument(metavar="[CONFIG] [KEY=VALUE]...", help="A YAML file, then settings such as model.k=12."),
@@ -39,6 +40,11 @@ def table(*headings: str) -> Table:
     for heading in headings:
         result.add_column(heading, overflow="fold")
     return result
+
+
+def print_metrics(metrics: Mapping[str, float], output: Console) -> None:
+    for name, value in metrics.items():
+        output.print(f"{name}: {value:.2%}")
 
 
 def show(result: Mapping[str, Any], as_json: bool, for_people: Callable[[Console], None]) -> None:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 app = new_app("Draw transformations, segmentations and embeddings.")
 
 Out = Annotated[Path, typer.Option(metavar="FILE", help="A .png, .pdf or .svg file.")]
-Up = Annotated[Literal["y", "z"] | None, typer.Option(help="The data's vertical axis.  [default: y; z for synthetic]")]
+Up = Annotated[Literal["y", "z"] | None, typer.Option(help="The data's vertical axis.  [default: data.up]")]
 Split = Annotated[Literal["train", "val", "test"], typer.Option(help="Which shapes to draw.")]
 
 

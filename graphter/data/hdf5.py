@@ -1,4 +1,4 @@
-"""A folder in the standard HDF5 layout, as ModelNet40 and ShapeNet-Part are distributed."""
+"""The standard HDF5 layouts, as ModelNet40, ShapeNet-Part and ScanObjectNN are distributed."""
 
 import hashlib
 import re
@@ -12,13 +12,19 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from graphter.data.source import SPLITS, Indices, Shapes
+from graphter.clouds.preprocessing import is_unit
+from graphter.data.source import SPLITS, Indices, Shapes, Source
 from graphter.errors import InputError
 from graphter.shapenet import CATEGORY_PARTS
 
 MAX_CLASSES = 100_000
 MAX_SHAPES_IN_A_FILE = 100_000_000
 MAX_PARTS = 10_000
+MAX_STORED_POINTS = 1 << 20
+_SUFFIXES = (".h5", ".hdf5")
+_SHAPES_TO_LOOK_AT = 32
+_SCANNED_OBJECTS = re.compile(r"(training|test)(_objectdataset.*\.h5)")
+_SCANNED_CLASSES = "bag bin box cabinet chair desk display door shelf table bed pillow sink sofa toilet"
 _SYNSET = re.compile(r'["\s,;]+\d{7,8}$')  # ShapeNet's second column
 _TITLE = re.compile(r".*[\s:].*|(shape|class)?_?(names?|class(es)?|labels?|category)|modelnet\d*", re.I)
 
@@ -28,23 +34,51 @@ class _File(NamedTuple):
     labels: Indices
     points: int
     parts: set[tuple[int, int]]
+    has_labels: bool
 
 
-class Hdf5Source:
-    def __init__(self, folder: Path) -> None:
-        entries = {path.name.lower(): path for path in folder.iterdir() if not path.name.startswith(".")}
-        found = {split: [_inspect(path) for path in _split_files(entries, split)] for split in SPLITS}
-        self._files = {split: files for split, files in found.items() if files}
+def holds_a_set(path: Path) -> bool:
+    if not path.is_dir():
+        return path.suffix.lower() in _SUFFIXES
+    entries = _entries(path)
+    lists = (entries[name] for name in ("train_files.txt", "train_hdf5_file_list.txt") if name in entries)
+    files = (file for name, file in entries.items() if re.fullmatch(r".*(train|test).*\.(h5|hdf5)", name))
+    return not all(map(_is_ours, files)) or any(
+        line.lower().endswith(_SUFFIXES) for each in lists for line in _lines(each)
+    )
+
+
+class Hdf5Source(Source):
+    """A folder, or one file, which then holds training shapes and may lack labels."""
+
+    up = "y"
+
+    def __init__(self, path: Path) -> None:
+        entries = _entries(path if path.is_dir() else path.parent)
+        scanned = _scanned_objects(path, entries)
+        paths = scanned or (
+            {split: _split_files(entries, split) for split in SPLITS} if path.is_dir() else {"train": [path]}
+        )
+        self._files = {split: [_inspect(file, path.is_dir()) for file in own] for split, own in paths.items() if own}
         if "train" not in self._files:
             raise InputError(
-                f"data.source: {folder} holds no training files. Give the folder that has ply_data_train0.h5."
+                f"data.source: {path} holds no training files. Give the folder that has ply_data_train0.h5."
             )
         self.labels = {split: np.concatenate([file.labels for file in files]) for split, files in self._files.items()}
-        self.points: int | None = min(file.points for file in self._every_file())
+        self.points = stored = min(file.points for file in self._every_file())
         needed = 1 + max(int(labels.max()) for labels in self.labels.values())
         self._has_parts = all(file.parts for file in self._every_file())
-        names = entries.get("shape_names.txt") or entries.get("all_object_categories.txt")
-        self.classes = _class_names(names, needed) if names else self._unnamed_classes(needed)
+        if not self._files["train"][0].has_labels:
+            self.classes = []
+        elif names := entries.get("shape_names.txt") or entries.get("all_object_categories.txt"):
+            self.classes = _class_names(names, needed)
+        else:
+            self.classes = _SCANNED_CLASSES.split() if scanned and needed <= 15 else self._unnamed_classes(needed)
+        with opened(self._files["train"][0].path) as first:
+            in_unit_sphere = (
+                np.mean([is_unit(cloud) for cloud in first["data"][:_SHAPES_TO_LOOK_AT, :stored, :3]]) > 0.5
+            )
+        self.scaling = "always" if scanned else "if needed" if in_unit_sphere else "never"
 
     def read(self, split: str, indices: Indices, points: int) -> Shapes:
         clouds = np.empty((len(indices), points, 3), np.float32)
@@ -56,14 +90,14 @@ class Hdf5Source:
             first += len(file.labels)
             if not len(rows):
                 continue
-            span = slice(rows[0], rows[-1] + 1)
-            with _opened(file.path) as stored:
-                clouds[wanted] = stored["data"][span, :points, :3][rows - rows[0]]
+            with opened(file.path) as stored:
+                read = read_rows(stored["data"], rows, file.points if self.scaling == "always" else points)[..., :3]
                 if parts is not None:
-                    parts[wanted] = stored["pid"][span, :points][rows - rows[0]]
-            broken = rows[~np.isfinite(clouds[wanted]).all((1, 2))]
+                    parts[wanted] = read_rows(stored["pid"], rows, points)
+            broken = rows[~np.isfinite(read).all((1, 2))]
             if len(broken):
                 raise InputError(f"{file.path}: shape {broken[0]} has NaN or infinite points. Remove it.")
+            clouds[wanted] = (_into_unit_sphere(read) if self.scaling == "always" else read)[:, :points]
         return Shapes(clouds, parts)
 
     def parts(self, split: str) -> set[tuple[int, int]]:
@@ -87,6 +121,43 @@ class Hdf5Source:
         return [file for files in self._files.values() for file in files]
 
 
+def read_rows(array: h5py.Dataset, rows: Indices, points: int) -> NDArray[Any]:
+    """The first `points` of each of the rising `rows`: in one piece if they lie close together."""
+    if len(rows) and rows[-1] - rows[0] < 16 * len(rows):
+        return array[rows[0] : rows[-1] + 1, :points][rows - rows[0]]
+    return np.array([array[row, :points] for row in rows], array.dtype).reshape(len(rows), points, *array.shape[2:])
+
+
+def _into_unit_sphere(clouds: NDArray[Any]) -> NDArray[np.float64]:
+    centred = clouds - clouds.mean(1, np.float64, keepdims=True)
+    return centred / np.linalg.norm(centred, axis=2).max(1).clip(min=1e-30)[:, None, None]
+
+
+def _entries(folder: Path) -> dict[str, Path]:
+    return {path.name.lower(): path for path in folder.iterdir() if not path.name.startswith(".")}
+
+
+def _is_ours(path: Path) -> bool:
+    """A prepared file may lie in the folder that it was made from."""
+    if not h5py.is_hdf5(path):
+        return False
+    with opened(path) as stored:
+        return "format" in stored.attrs
+
+
+def _scanned_objects(path: Path, entries: dict[str, Path]) -> dict[str, list[Path]]:
+    """ScanObjectNN's files by split, for the variant that `path` names. Empty for other sets."""
+    names = entries if path.is_dir() else [path.name.lower()]
+    variants = sorted({match[2] for name in names if (match := _SCANNED_OBJECTS.fullmatch(name))})
+    if len(variants) > 1:
+        files = ", ".join(f"training{variant}" for variant in variants)
+        raise InputError(f"{path} holds several variants of ScanObjectNN. Give the path of one: {files}.")
+    found = {
+        split: f"{word}{variant}" for variant in variants for split, word in (("train", "training"), ("test", "test"))
+    }
+    return {split: [entries[name]] for split, name in found.items() if name in entries}
+
+
 def _split_files(entries: dict[str, Path], split: str) -> list[Path]:
     """The files that the split's list names, or else those named after the split."""
     listing = entries.get(f"{split}_files.txt") or entries.get(f"{split}_hdf5_file_list.txt")
@@ -94,7 +165,7 @@ def _split_files(entries: dict[str, Path], split: str) -> list[Path]:
         names = [name for name in entries if re.fullmatch(rf"(.*_)?{split}_?\d*\.(h5|hdf5)", name)]
         return [entries[name] for name in sorted(names, key=lambda name: (len(name), name))]
     # Only the last part of each path counts: the standard lists carry their maker's folders.
-    names = [PureWindowsPath(line).name for line in _lines(listing) if line.lower().endswith((".h5", ".hdf5"))]
+    names = [PureWindowsPath(line).name for line in _lines(listing) if line.lower().endswith(_SUFFIXES)]
     if not names:
         raise InputError(f"{listing} names no .h5 file. List one on each line, or delete the list.")
     for position, name in enumerate(names):
@@ -105,20 +176,25 @@ def _split_files(entries: dict[str, Path], split: str) -> list[Path]:
     return [entries[name.lower()] for name in names]
 
 
-def _inspect(path: Path) -> _File:
-    with _opened(path) as stored:
-        for key in ("data", "label"):
+def _inspect(path: Path, needs_labels: bool) -> _File:
+    with opened(path) as stored:
+        has_labels = needs_labels or "label" in stored
+        for key in ("data", "label")[: 1 + has_labels]:
             if not isinstance(stored.get(key), h5py.Dataset) or stored[key].dtype.kind not in "fiu":
                 raise InputError(f"{path} has no numeric array `{key}`. It needs both `data` and `label`.")
         shape = stored["data"].shape
         if len(shape) != 3 or shape[2] < 3 or not 0 < shape[0] <= MAX_SHAPES_IN_A_FILE:
             raise InputError(f"{path}: `data` has the shape {shape}. It must be (shapes, points, 3).")
-        if stored["label"].shape not in ((shape[0],), (shape[0], 1)):
+        if shape[1] > MAX_STORED_POINTS:
+            raise InputError(f"{path} claims clouds of {shape[1]:,} points, over the limit of {MAX_STORED_POINTS:,}.")
+        if has_labels and stored["label"].shape not in ((shape[0],), (shape[0], 1)):
             raise InputError(f"{path}: `label` has the shape {stored['label'].shape}, not ({shape[0]}, 1).")
         if "pid" in stored and stored["pid"].shape != shape[:2]:
             raise InputError(f"{path}: `pid` has the shape {stored['pid'].shape}, not {shape[:2]}.")
-        labels = _whole_numbers(path, "label", stored["label"][:].ravel(), MAX_CLASSES).astype(np.int64)
-        return _File(path, labels, shape[1], _part_pairs(path, stored["pid"], labels) if "pid" in stored else set())
+        given = stored["label"][:].ravel() if has_labels else np.zeros(shape[0])
+        labels = _whole_numbers(path, "label", given, MAX_CLASSES).astype(np.int64)
+        pairs = _part_pairs(path, stored["pid"], labels) if "pid" in stored else set()
+        return _File(path, labels, shape[1], pairs, has_labels)
 
 
 def _part_pairs(path: Path, ids: h5py.Dataset, labels: Indices) -> set[tuple[int, int]]:
@@ -162,7 +238,7 @@ def _lines(path: Path) -> list[str]:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[h5py.File]:
+def opened(path: Path) -> Iterator[h5py.File]:
     try:
         with h5py.File(path, "r", locking=False) as stored:  # locks fail on some shared file systems
             yield stored

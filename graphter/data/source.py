@@ -1,13 +1,23 @@
 """What every kind of data source offers."""
 
-from typing import NamedTuple, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from graphter.clouds import signatures
+from graphter.clouds.preprocessing import Resampling, Scaling
+
 SPLITS = ("train", "val", "test")
+# Of a shape that came from a file: a digest of its geometry, its points there (0 for a mesh), where it lay, its looks.
+DETAILS = np.dtype([("key", "<i8"), ("count", "<i8"), ("frame", "<f8", 4), ("signature", "<f8", signatures.SIZE)])
+_POINTS_AT_ONCE = 1 << 20
+_POINTS_TO_COMPARE = 64  # of a source that makes as many as asked for
 
 Indices = NDArray[np.int64]
+Details = NDArray[np.void]
 
 
 class Shapes(NamedTuple):
@@ -15,16 +25,41 @@ class Shapes(NamedTuple):
     parts: NDArray[np.int16] | None  # (shapes, N)
 
 
-class Source(Protocol):
-    classes: list[str]
+class Source(ABC):
+    classes: list[str]  # empty without labels, and then every label is 0
     labels: dict[str, Indices]  # the class of every shape, for each split that the source has
     points: int | None  # the points in a stored cloud; None when there are as many as asked for
+    scaling: Scaling  # what a new shape needs, to be like the stored ones
+    resample: Resampling = "random"
+    up: Literal["y", "z"] = "z"
+    details: dict[str, Details] | None = None  # by split, if the shapes came from files
+    test_is_drawn = False  # whether we chose the test split, since the source states none
+    skipped: Sequence[str] = ()  # a line for each bad shape that was left out
 
+    @abstractmethod
     def read(self, split: str, indices: Indices, points: int) -> Shapes:
         """The first `points` points of the shapes at the rising `indices`."""
 
+    @abstractmethod
     def parts(self, split: str) -> set[tuple[int, int]]:
         """The pairs of a class and a part id that occur in the split. Empty unless every shape has part labels."""
 
+    @abstractmethod
     def fingerprint(self) -> str:
         """Changes whenever the training or validation shapes do. The test split plays no part."""
+
+    def names(self, split: str) -> list[str]:
+        return [f"{split}/{index}" for index in range(len(self.labels[split]))]
+
+    def in_blocks(self, split: str, indices: Indices, points: int) -> Iterator[tuple[slice, Shapes]]:
+        """`read`, in little memory. Each slice is a range of `indices`."""
+        size = max(1, _POINTS_AT_ONCE // points)
+        for first in range(0, len(indices), size):
+            yield slice(first, first + size), self.read(split, indices[first : first + size], points)
+
+    def signatures(self, split: str, indices: Indices) -> signatures.Signatures:
+        if self.details:
+            return self.details[split]["signature"][indices]
+        blocks = self.in_blocks(split, indices, self.points or _POINTS_TO_COMPARE)
+        found = [signatures.signature(cloud.astype(np.float64)) for _, shapes in blocks for cloud in shapes.points]
+        return np.reshape(found, (len(indices), signatures.SIZE))

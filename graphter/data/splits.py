@@ -1,16 +1,17 @@
-"""Choosing shapes class by class. The splits depend on the labels alone, never on a run's seed."""
+"""Choosing shapes class by class. The splits depend on the data alone, never on a run's seed."""
 
 import numpy as np
 
 from graphter.data.source import Indices
 
 
-def hold_out(labels: Indices, fraction: float) -> tuple[Indices, Indices]:
+def hold_out(labels: Indices, fraction: float, keys: Indices | None = None) -> tuple[Indices, Indices]:
     """The rising indices of the shapes to keep, and of `fraction` of each class to hold out.
 
-    Every class keeps a shape. A smaller fraction holds out a subset of what a larger one does.
+    Every class keeps a shape. A smaller fraction holds out a subset of what a larger one does. With `keys`, which
+    are digests of the shapes, hardly any shape changes sides when others are added, removed or renamed.
     """
-    rank, size = _rank_in_class(labels)
+    rank, size = _rank_in_class(labels, keys=keys)
     held = rank < np.minimum(np.floor(fraction * size + 0.5), size - 1)
     return np.flatnonzero(~held), np.flatnonzero(held)
 
@@ -27,10 +28,24 @@ def share_of_each_class(labels: Indices, fraction: float, seed: int) -> Indices:
     return np.flatnonzero(rank < np.maximum(1, np.floor(fraction * size + 0.5)))
 
 
-def _rank_in_class(labels: Indices, seed: int = 0) -> tuple[Indices, Indices]:
+def assign_folds(labels: Indices, folds: int, originals: Indices, usable: Indices) -> Indices:
+    """Each shape's fold. Every class is spread evenly, and so are the shapes whose labels are `usable`.
+
+    A copy joins its original, unless its class has nothing else.
+    """
+    is_first = originals == np.arange(len(labels))
+    distinct = np.bincount(labels[is_first], minlength=labels.max() + 1)
+    originals = np.where(distinct[labels] > 1, originals, np.arange(len(labels)))
+    is_copy, is_unusable = originals != np.arange(len(labels)), ~np.isin(np.arange(len(labels)), usable)
+    fold = np.empty_like(labels)
+    fold[np.lexsort((_rank_in_class(labels)[0], labels, is_unusable, is_copy))] = np.arange(len(labels)) % folds
+    return fold[originals]
+
+
+def _rank_in_class(labels: Indices, seed: int = 0, keys: Indices | None = None) -> tuple[Indices, Indices]:
     """Each shape's place in a fixed shuffle of its class, and the size of that class."""
     shuffle = np.random.RandomState(seed).permutation(len(labels))  # frozen across numpy releases
-    order = np.lexsort((shuffle, labels))
+    order = np.lexsort((shuffle, labels) if keys is None else (shuffle, keys, labels))
     sizes = np.bincount(labels)
     rank = np.empty_like(labels)
     rank[order] = np.arange(len(labels)) - (np.cumsum(sizes) - sizes)[labels[order]]

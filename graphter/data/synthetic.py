@@ -12,7 +12,7 @@ import numpy as np
 from numpy.random import RandomState  # its streams are frozen across numpy releases
 from numpy.typing import NDArray
 
-from graphter.data.source import Indices, Shapes
+from graphter.data.source import Indices, Shapes, Source
 from graphter.randomness import derive_seed
 
 VERSION = 1  # stored runs rely on these shapes: changing them needs a new version
@@ -180,11 +180,13 @@ def _generate(pieces: list[Piece], random: RandomState, count: int) -> tuple[Poi
     return points / np.linalg.norm(points, axis=1).max(), parts[seen]
 
 
-class SyntheticSource:
+class SyntheticSource(Source):
+    scaling = "if needed"
+
     def __init__(self) -> None:
         self.classes = list(_CLASSES)
-        self.labels: dict[str, Indices] = {split: np.arange(size) % len(_CLASSES) for split, size in SIZES.items()}
-        self.points: int | None = None
+        self.labels = {split: np.arange(size) % len(_CLASSES) for split, size in SIZES.items()}
+        self.points = None
 
     def read(self, split: str, indices: Indices, points: int) -> Shapes:
         clouds = np.empty((len(indices), points, 3), np.float32)

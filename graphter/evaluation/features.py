@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from graphter import workers
+from graphter.data.streaming import Clouds
 from graphter.errors import DivergedError
 from graphter.models.encoder import Encoder
 from graphter.randomness import generator
@@ -18,14 +19,14 @@ CALIBRATION_CLOUDS = 512
 _CALIBRATION_BATCH = 32
 
 
-def batch_size(clouds: Tensor, device: torch.device) -> int:
+def batch_size(clouds: Clouds, device: torch.device) -> int:
     """How many of these clouds to run at once, when the result does not depend on it."""
     return max(1, (_CPU_BATCH_POINTS if device.type == "cpu" else _GPU_BATCH_POINTS) // max(1, clouds.shape[1]))
 
 
 @torch.no_grad()
 def in_batches(
-    compute: Callable[[Tensor], Tensor], clouds: Tensor, device: torch.device, reporter: Reporter, stage: str
+    compute: Callable[[Tensor], Tensor], clouds: Clouds, device: torch.device, reporter: Reporter, stage: str
 ) -> Tensor:
     """What `compute` makes of the clouds' indices: a row for each, in order and exactly once, on every worker."""
     batches = torch.arange(len(clouds))[workers.share(len(clouds))].split(batch_size(clouds, device))
@@ -40,7 +41,7 @@ def in_batches(
 
 
 @torch.no_grad()
-def recalibrated(encoder: Encoder, clouds: Tensor, reporter: Reporter) -> Encoder:
+def recalibrated(encoder: Encoder, clouds: Clouds, reporter: Reporter) -> Encoder:
     """A frozen copy whose BatchNorm statistics are those of a fixed sample of `clouds`.
 
     Pretraining leaves statistics that lag behind the weights, and that are half those of moved clouds.

@@ -1,6 +1,7 @@
 """Measuring a model on a split."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,44 +12,55 @@ from graphter.evaluation.features import in_batches
 from graphter.models.predictor import Predictor
 from graphter.reporter import Reporter
 
-
-def score(
-    model: Predictor, shapes: Split, split: str, reporter: Reporter, features: Callable[[Tensor], Tensor] | None = None
-) -> dict[str, float]:
-    """Metrics named `<split>/<measure>`. `features` may stand in for the encoder, given shapes' indices."""
-    answers = _answers(model, shapes, split, reporter, features)
-    if model.parts is None or shapes.parts is None:
-        found = metrics.classification_metrics(answers.argmax(1), shapes.labels)
-    else:
-        predicted, unrestricted = answers.unbind(2)
-        found = metrics.segmentation_metrics(
-            predicted, unrestricted, shapes.parts, shapes.labels, model.classes, model.parts
-        )
-    return {f"{split}/{name}": value for name, value in found.items()}
+Features = Callable[[Tensor], Tensor]
 
 
-def shape_scores(model: Predictor, shapes: Split, split: str, measure: str, reporter: Reporter) -> list[float]:
-    """A score for each shape, such that their mean is `measure`. Two models' scores can be compared shape by shape."""
-    answers = _answers(model, shapes, split, reporter, None)
-    if model.parts is None or shapes.parts is None:
-        return metrics.classification_shares(answers.argmax(1), shapes.labels, measure).tolist()
-    predicted, unrestricted = answers.unbind(2)
-    return metrics.segmentation_shares(
-        predicted, unrestricted, shapes.parts, shapes.labels, model.parts, measure
-    ).tolist()
+class Answers(NamedTuple):
+    """`chosen` is each shape's class, or for each of its points two parts (shapes, N, 2): the likeliest of its
+    category, and of all."""
+
+    model: Predictor
+    shapes: Split
+    chosen: Tensor
+
+    def metrics(self, split: str) -> dict[str, float]:
+        """Named `<split>/<measure>`."""
+        model, (_, labels, truth) = self.model, self.shapes
+        if model.parts is None or truth is None:
+            found = metrics.classification_metrics(self.chosen, labels)
+        else:
+            predicted, unrestricted = self.chosen.unbind(2)
+            found = metrics.segmentation_metrics(predicted, unrestricted, truth, labels, model.classes, model.parts)
+        return {f"{split}/{name}": value for name, value in found.items()}
+
+    def shape_scores(self, measure: str) -> list[float]:
+        """Their mean is `measure`. Two models' scores can be compared shape by shape."""
+        parts, (_, labels, truth) = self.model.parts, self.shapes
+        if parts is None or truth is None:
+            return metrics.classification_shares(self.chosen, labels, measure).tolist()
+        predicted, unrestricted = self.chosen.unbind(2)
+        return metrics.segmentation_shares(predicted, unrestricted, truth, labels, parts, measure).tolist()
 
 
-def _answers(
-    model: Predictor, shapes: Split, split: str, reporter: Reporter, features: Callable[[Tensor], Tensor] | None
-) -> Tensor:
-    """Logits, or only the chosen parts, since all points' logits would not fit in memory."""
+def answers(
+    model: Predictor, shapes: Split, split: str, reporter: Reporter, features: Features | None = None
+) -> Answers:
+    """`features` may stand in for the encoder, given shapes' indices."""
 
     def answer(indices: Tensor) -> Tensor:
         encoded = features(indices) if features else model.encoder(shapes.points[indices].to(model.device))
         logits = model.logits(encoded, shapes.labels[indices])
-        if model.parts is None:
-            return logits
-        chosen = torch.stack([model.best_parts(logits, shapes.labels[indices]), logits.argmax(2)], 2)
+        chosen = logits.argmax(-1)
+        if model.parts is not None:
+            chosen = torch.stack([model.best_parts(logits, shapes.labels[indices]), chosen], 2)
         return torch.where(logits.isfinite().all(), chosen.float(), torch.nan)
 
-    return in_batches(answer, shapes.points, model.device, reporter, f"scoring {split}").cpu()
+    return Answers(
+        model, shapes, in_batches(answer, shapes.points, model.device, reporter, f"scoring {split}").int().cpu()
+    )
+
+
+def score(
+    model: Predictor, shapes: Split, split: str, reporter: Reporter, features: Features | None = None
+) -> dict[str, float]:
+    return answers(model, shapes, split, reporter, features).metrics(split)

@@ -1,10 +1,16 @@
 """The encoder: what pretraining is for."""
 
+from os import PathLike
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
+from graphter.clouds.geometry import cloud_of, naming
+from graphter.clouds.preprocessing import Preprocessing
+from graphter.clouds.reading import read_geometry
 from graphter.config import Config
 from graphter.errors import InputError
 from graphter.models.layers import EdgeConv, TwoLayerEdgeConv, full_precision, pool, scaled
@@ -22,6 +28,7 @@ class Pretraining(NamedTuple):
     epochs: int
     data: str  # the source's fingerprint
     val_fraction: float  # the share of it that was held out
+    saw_labels: bool = False  # whether it was finetuned
 
 
 class Encoder(nn.Module):
@@ -34,6 +41,7 @@ class Encoder(nn.Module):
         super().__init__()
         self.config = config
         self.pretraining: Pretraining | None = None
+        self.preprocessing: Preprocessing | None = None  # what its data went through, if that is known
         sizes = [3]
         self.layers = nn.ModuleList()
         with seeded(config.seed, "encoder"):
@@ -55,6 +63,17 @@ class Encoder(nn.Module):
     def embed(self, points: Tensor) -> Tensor:
         """One vector for each cloud, max-pool then mean-pool: (B, N, 3) → (B, 2·`channels`)."""
         return pool(self(points))
+
+    @property
+    def preparation(self) -> Preprocessing:
+        """For new shapes. Without a record, as in the authors' files, it is that of the standard sets."""
+        return self.preprocessing or Preprocessing(self.config.data.points, scaling="if needed")
+
+    def prepare(self, shape: str | PathLike[str] | ArrayLike) -> Tensor:
+        """A file, or any number of points (n, 3) anywhere, as training would have seen it: (N, 3)."""
+        with naming(shape if isinstance(shape, str | PathLike) else "The cloud"):
+            geometry = read_geometry(Path(shape)) if isinstance(shape, str | PathLike) else cloud_of(shape)
+            return torch.from_numpy(self.preparation.apply(geometry).cloud)
 
     def freeze(self) -> "Encoder":
         return self.eval().requires_grad_(False)

@@ -1,5 +1,6 @@
 """encoder.pt and model.pt: weights together with all that is needed to rebuild their network."""
 
+import hashlib
 from os import PathLike
 from typing import Any
 
@@ -7,6 +8,7 @@ import torch
 from torch import nn
 
 from graphter import settings
+from graphter.clouds.preprocessing import Preprocessing
 from graphter.config import Config, ModelConfig, load_config
 from graphter.errors import InputError
 from graphter.models import authors
@@ -25,8 +27,8 @@ def save_encoder(encoder: Encoder, path: Location) -> None:
 
 
 def save_model(model: Predictor, path: Location) -> None:
-    content = {**_describe(model.encoder), "classes": model.classes, "parts": model.parts, "head": _weights(model.head)}
-    write_tensors(path, _MODEL.stamp(content))
+    own = {"classes": model.classes, "parts": model.parts, "fitted_on": model.fitted_on, "head": _weights(model.head)}
+    write_tensors(path, _MODEL.stamp({**_describe(model.encoder), **own}))
 
 
 def load_encoder(path: str | PathLike[str] | Location, k: int | None = None) -> Encoder:
@@ -55,12 +57,20 @@ def load_model(
     else:
         model = Predictor(encoder, stored["classes"], stored["parts"])
         model.head.load_state_dict(stored["head"])
+        model.fitted_on = stored.get("fitted_on")
     return model.eval().requires_grad_(False)
 
 
 def dtype_of(config: Config) -> torch.dtype:
     """That of the weights, which stay float32 under bf16."""
     return torch.float64 if config.precision == "float64" else torch.float32
+
+
+def fingerprint(network: nn.Module) -> str:
+    digest = hashlib.sha256()
+    for weights in network.state_dict().values():
+        digest.update(weights.cpu().numpy().tobytes())
+    return digest.hexdigest()[:16]
 
 
 def _is(kind: Format, stored: Any) -> bool:
@@ -79,6 +89,7 @@ def _describe(encoder: Encoder) -> dict[str, Any]:
     return {
         "config": encoder.config.model_dump(),
         "pretraining": encoder.pretraining and encoder.pretraining._asdict(),
+        "preprocessing": encoder.preprocessing and encoder.preprocessing._asdict(),
         "encoder": _weights(encoder),
     }
 
@@ -93,7 +104,11 @@ def _encoder_in(file: Location, stored: Any, k: int | None) -> Encoder:
         config = config.model_copy(update={"model": model})
     encoder = Encoder(config).to(dtype_of(config))
     encoder.load_state_dict(stored["encoder"])
-    encoder.pretraining = stored["pretraining"] and Pretraining(**stored["pretraining"])
+    if stored["pretraining"]:
+        finetuned = "head" in stored and config.probe.kind == "finetune"
+        encoder.pretraining = Pretraining(**{"saw_labels": finetuned, **stored["pretraining"]})
+    if stored.get("preprocessing"):
+        encoder.preprocessing = Preprocessing(**stored["preprocessing"])
     return encoder.freeze()
 
 

@@ -28,6 +28,7 @@ class Predictor(nn.Module):
         self.classes = list(classes)
         self.parts = None if parts is None else [list(own) for own in parts]
         self.outputs = len(classes) if parts is None else 1 + max(part for own in parts for part in own)
+        self.fitted_on: str | None = None  # the fingerprint of its data
         self.finetunes = config.probe.kind == "finetune"
         self.encoder = encoder.eval().requires_grad_(self.finetunes)
         with seeded(config.seed, "head"):

@@ -2,21 +2,25 @@
 
 from dataclasses import dataclass
 from os import PathLike
+from typing import Literal
 
 import torch
 from torch import Tensor
 
-from graphter import transforms, workers
-from graphter.allocator import reusing_memory
-from graphter.config import Config, ConfigLike, load_config
+from graphter import settings, transforms, workers
+from graphter.augmentation import Augmentation
+from graphter.config import Config, ConfigLike, ProbeConfig, given_settings, load_config
 from graphter.data.dataset import Dataset
-from graphter.evaluation.cache import spare_bytes
+from graphter.data.streaming import Clouds
+from graphter.errors import InputError
 from graphter.evaluation.features import recalibrated
-from graphter.models.encoder import Pretraining
-from graphter.models.files import ENCODER_FILE, dtype_of, load_encoder, save_encoder
+from graphter.memory import reusing_memory, spare_bytes
+from graphter.models.encoder import Encoder, Pretraining
+from graphter.models.files import ENCODER_FILE, dtype_of, fingerprint, load_encoder, save_encoder
 from graphter.models.pretext import PretextNetwork, cloud_losses
 from graphter.randomness import BatchNoise
 from graphter.reporter import Reporter
+from graphter.settings import Tree
 from graphter.storage import Location
 from graphter.training import run_folder
 from graphter.training.gpu_memory import memory_advice
@@ -24,7 +28,7 @@ from graphter.training.loop import Training
 from graphter.training.schedule import Schedule
 from graphter.training.step import Losses
 
-_PROBE_ONLY = ("probe.kind", "probe.c", "probe.epochs", "probe.batch_size", "probe.lr", "probe.label_fraction")
+_PROBE_ONLY = tuple(f"probe.{key}" for key in ProbeConfig.model_fields if key != "recalibrate")
 
 
 @dataclass(frozen=True)
@@ -37,12 +41,51 @@ class PretrainResult:
 
 def pretrain(config: ConfigLike, out: str | PathLike[str], reporter: Reporter | None = None) -> PretrainResult:
     """Pretrain into the folder `out`, or resume the run that is there."""
-    config, folder = load_config(config), run_folder.local(out)
+    config, folder = load_config(network_of_init(config), config), run_folder.local(out)
     workers.pick_device(config.device)
-    data = Dataset(config.data)
-    data.load("train")
+    data = Dataset(config.data, reporter)
+    inputs_of_pretraining(config, data)  # bad input must not leave a folder behind
     with run_folder.locked(folder):
         return run_pretraining(config, data, folder, reporter or Reporter())
+
+
+def network_of_init(config: ConfigLike) -> Tree:
+    """The defaults that `pretrain.init` brings with it."""
+    given = settings.flat(given_settings(config))
+    if not given.get("pretrain.init"):
+        return {}
+    made = load_encoder(given["pretrain.init"], given.get("model.k")).config
+    return {"task": made.task, "model": made.model.model_dump()}
+
+
+def initial_encoder(config: Config) -> Encoder | None:
+    if config.pretrain.init is None:
+        return None
+    encoder = load_encoder(config.pretrain.init, config.model.k)
+    if (encoder.config.task, encoder.config.model.width) != (config.task, config.model.width):
+        raise InputError(
+            f"pretrain.init has another network: task={encoder.config.task} and "
+            f"model.width={encoder.config.model.width:g}. Use those, or leave them out."
+        )
+    return encoder
+
+
+def inputs_of_pretraining(config: Config, data: Dataset) -> tuple[dict[str, str], Encoder | None]:
+    """Read and check them all. Returns their fingerprints, and the encoder to start from."""
+    initial = workers.from_leader(lambda: initial_encoder(config))
+    check_held_out(initial, data)
+    data.load("train")
+    return data.pretraining_inputs | ({"initial encoder": fingerprint(initial)} if initial else {}), initial
+
+
+def check_held_out(trained: Encoder | None, data: Dataset) -> None:
+    made = trained.pretraining if trained else None
+    same_shapes = made and data.holds_out_validation and made.data == data.fingerprint
+    if made and same_shapes and data.config.val_fraction > made.val_fraction:
+        raise InputError(
+            f"data.val_fraction={data.config.val_fraction} would validate on shapes that the encoder was "
+            f"pretrained on. Use {made.val_fraction} or less."
+        )
 
 
 @memory_advice("pretrain.batch_size")
@@ -51,22 +94,24 @@ def run_pretraining(
     config: Config, data: Dataset, folder: Location, reporter: Reporter, until: int | None = None
 ) -> PretrainResult:
     """Train to the end of epoch `until` of the whole schedule, and save the encoder as it then is."""
-    device = workers.pick_device(config.device)
-    clouds = data.load("train").points
-    workers.from_leader(lambda: run_folder.claim(folder, "pretrain", config, {"data": data.fingerprint}, _PROBE_ONLY))
-    network = new_network(config, device)
+    device, (inputs, initial) = workers.pick_device(config.device), inputs_of_pretraining(config, data)
+    workers.from_leader(lambda: run_folder.claim(folder, "pretrain", config, inputs, _PROBE_ONLY))
+    network, clouds = new_network(config, device), data.pretraining_clouds
+    if initial:
+        network.encoder.load_state_dict(initial.state_dict())
     guess_loss = transforms.guess_loss(config.transform)
 
-    on_device = device.type == "cuda" and clouds.nbytes <= spare_bytes(device)
-    losses = pretext_losses(network, clouds.to(device) if on_device else clouds)
-    schedule = pretext_schedule(config, len(clouds))
-    measured = {"guess_loss": guess_loss}
+    on_device = isinstance(clouds, Tensor) and device.type == "cuda" and clouds.nbytes <= spare_bytes(device)
+    losses = pretext_losses(network, clouds[:].to(device) if on_device else clouds, data.up)
+    schedule, measured = pretext_schedule(config, len(clouds)), {"guess_loss": guess_loss}
     history = Training(network, losses, lambda: measured, schedule, folder, reporter, on_device).run(until)
 
     path, encoder = folder / ENCODER_FILE, network.encoder
-    encoder.pretraining = Pretraining(len(history), data.fingerprint, config.data.val_fraction)
+    saw_labels = bool(initial and initial.pretraining and initial.pretraining.saw_labels)
+    encoder.pretraining = Pretraining(len(history), data.fingerprint, config.data.val_fraction, saw_labels)
+    encoder.preprocessing = data.preprocessing
     if not workers.from_leader(lambda: path.exists() and load_encoder(path).pretraining == encoder.pretraining):
-        finished = recalibrated(encoder, clouds, reporter) if config.probe.recalibrate else encoder
+        finished = recalibrated(encoder, data.load("train").points, reporter) if config.probe.recalibrate else encoder
         workers.from_leader(lambda: save_encoder(finished, path))
     return PretrainResult(path, len(history), history[-1]["loss"], guess_loss)
 
@@ -76,14 +121,15 @@ def new_network(config: Config, device: torch.device) -> PretextNetwork:
 
 
 def pretext_schedule(config: Config, shapes: int) -> Schedule:
-    return Schedule(stage="pretrain", seed=config.seed, shapes=shapes, **config.pretrain.model_dump())
+    return Schedule(stage="pretrain", seed=config.seed, shapes=shapes, **config.pretrain.model_dump(exclude={"init"}))
 
 
-def pretext_losses(network: PretextNetwork, clouds: Tensor) -> Losses:
+def pretext_losses(network: PretextNetwork, clouds: Clouds, up: Literal["y", "z"] = "z") -> Losses:
     config, weights = network.encoder.config, next(network.parameters())
+    augmentation = Augmentation(config.data.augment, up)
 
     def losses(indices: Tensor, noise: BatchNoise) -> Tensor:
-        original = clouds[indices].to(weights)
+        original = augmentation(clouds[indices].to(weights), noise)
         moved = transforms.transform(original, config.transform, config.model.k, noise)
         return cloud_losses(network(original, moved.points), moved.which, moved.parameters)
 

@@ -1,27 +1,26 @@
 """Probing: fit a head to an encoder, to measure the encoder and to use it."""
 
-import hashlib
 from dataclasses import dataclass
 from os import PathLike
 
-from torch import nn
-
 from graphter import settings, workers
-from graphter.allocator import reusing_memory
-from graphter.config import Config, ConfigLike, given_settings, load_config
-from graphter.data.dataset import Dataset
+from graphter.config import Config, ConfigLike, changed_config, given_settings, load_config
+from graphter.data.dataset import LABELLED, Dataset
 from graphter.errors import InputError
 from graphter.evaluation.features import recalibrated
 from graphter.evaluation.scoring import score
 from graphter.history import read_history
+from graphter.memory import reusing_memory
 from graphter.models.encoder import Encoder, Pretraining
-from graphter.models.files import MODEL_FILE, dtype_of, load_encoder, load_model, save_model
+from graphter.models.files import MODEL_FILE, dtype_of, fingerprint, load_encoder, load_model, save_model
 from graphter.models.predictor import Predictor
 from graphter.reporter import Reporter
 from graphter.storage import Location
 from graphter.training import run_folder
 from graphter.training.gpu_memory import memory_advice
-from graphter.training.head_fitting import fit_linear_head, train_head
+from graphter.training.head_fitting import train_head
+from graphter.training.linear_probe import fit_linear_head, folds_for
+from graphter.training.pretraining import check_held_out
 
 RANDOM = "random"
 _FREE_AFTER_PRETRAINING = ("data", "probe", "model.k", "seed", "device", "precision")
@@ -31,6 +30,7 @@ _FREE_AFTER_PRETRAINING = ("data", "probe", "model.k", "seed", "device", "precis
 class ProbeResult:
     model: Location
     metrics: dict[str, float]
+    folds: int  # of the cross-validation behind the `val/…` metrics; 1 without it
 
 
 def probe(
@@ -48,9 +48,11 @@ def probe(
     trained = None if encoder == RANDOM else open_encoder(encoder, config)
     config, folder = probe_config(trained, config), run_folder.local(out)
     workers.pick_device(config.device)
-    data = load_probe_data(trained, config, test)
+    data = Dataset(config.data, reporter)
+    folds = folds_for(config, data, trained)
+    check_data(trained, config, data, folds, test)
     with run_folder.locked(folder):
-        return run_probe(trained, config, data, folder, reporter or Reporter(), test)
+        return run_probe(trained, config, data, folder, reporter or Reporter(), folds=folds, test=test)
 
 
 def open_encoder(path: str | PathLike[str], changes: ConfigLike) -> Encoder:
@@ -62,27 +64,24 @@ def probe_config(trained: Encoder | None, changes: ConfigLike) -> Config:
     """The encoder's saved settings with `changes`, which must not rewrite how it was made."""
     if trained is None:
         return load_config(changes)
-    saved = trained.config.model_dump()
-    config = load_config(saved, {"device": "auto"}, changes)  # this may be another machine
-    if rewritten := settings.differences(saved, config.model_dump(), _FREE_AFTER_PRETRAINING):
+    config = changed_config(trained.config, changes)
+    if rewritten := settings.differences(trained.config.model_dump(), config.model_dump(), _FREE_AFTER_PRETRAINING):
         raise InputError(f"A probe cannot change how its encoder was made: {rewritten}. Leave that setting out.")
     return config
 
 
-def load_probe_data(trained: Encoder | None, config: Config, test: bool) -> Dataset:
+def check_data(trained: Encoder | None, config: Config, data: Dataset, folds: int, test: bool) -> None:
     """Check and read all that the probe will need, so that bad data is found before any work is done."""
-    data = Dataset(config.data)
-    check_data(trained, config, data)
-    for split in ("train", "val", "test") if test else ("train", "val"):
-        data.load(split)
-    return data
-
-
-def check_data(trained: Encoder | None, config: Config, data: Dataset) -> None:
+    source, cross_validates = data.config.source, folds > 1 and config.probe.kind == "linear"
+    if not data.classes:
+        raise InputError(
+            f"{source} has no labels, which a probe needs. Give data.labels=FILE, or a data.source with a folder "
+            "for each class. A sweep can do without: search.metric=val/rankme."
+        )
     data.require("train")
-    data.require("val")
-    source, labels = data.config.source, data.labels("train")
-    if config.task == "classification" and len(labels.unique()) < 2:
+    if not cross_validates:
+        data.require("val")
+    if config.task == "classification" and len(data.labels("train").unique()) < 2:
         raise InputError(
             f"The training shapes of {source} are all of one class. Give two, or use task=segmentation for parts."
         )
@@ -90,13 +89,9 @@ def check_data(trained: Encoder | None, config: Config, data: Dataset) -> None:
         raise InputError(f"task=segmentation needs part labels (`pid`), and {source} has none. Use other data.")
     if len(data.labelled(config.probe.label_fraction, config.seed)) < 2:
         raise InputError(f"A probe needs two labelled shapes of {source}. Raise probe.label_fraction.")
-    made = trained.pretraining if trained else None
-    same_shapes = made and data.holds_out_validation and made.data == data.fingerprint
-    if made and same_shapes and data.config.val_fraction > made.val_fraction:
-        raise InputError(
-            f"data.val_fraction={data.config.val_fraction} would validate on shapes that the encoder was "
-            f"pretrained on. Use {made.val_fraction} or less."
-        )
+    check_held_out(trained, data)
+    for split in ("train", LABELLED if cross_validates else "val", *["test"] * test):
+        data.load(split)
 
 
 @memory_advice("probe.batch_size")
@@ -107,6 +102,8 @@ def run_probe(
     data: Dataset,
     folder: Location,
     reporter: Reporter,
+    *,
+    folds: int,
     test: bool = False,
     calibrated: bool = False,
 ) -> ProbeResult:
@@ -114,42 +111,44 @@ def run_probe(
 
     `calibrated` says that `trained` comes straight from a pretraining with these settings, which recalibrated it.
     """
-    device, path = workers.pick_device(config.device), folder / MODEL_FILE
-    encoder = Encoder(config).to(dtype_of(config))
-    if trained is not None:
-        encoder.load_state_dict(trained.state_dict())
-        encoder.pretraining = trained.pretraining
+    path = folder / MODEL_FILE
     inputs = {"data": data.fingerprint, "encoder": RANDOM if trained is None else fingerprint(trained)}
     workers.from_leader(lambda: run_folder.claim(folder, "probe", config, inputs, ("transform", "pretrain")))
-
     model = workers.from_leader(lambda: load_model(path) if path.exists() else None)
     if model is None:
-        encoder.to(device)
-        if config.probe.recalibrate and not calibrated:
-            encoder = recalibrated(encoder, data.load("train").points, reporter)
-        fitted = _fit(encoder, data, folder, reporter)
+        fitted = _fit(encoder_for(trained, config, data, reporter, calibrated), data, folds, folder, reporter)
         workers.from_leader(lambda: save_model(fitted, path))
         model = fitted
     last_row = workers.from_leader(lambda: read_history(folder)[-1])
     metrics = {name: value for name, value in last_row.items() if name.startswith("val/")}
     if test:
-        metrics |= score(model.to(device), data.load("test"), "test", reporter)
-    return ProbeResult(path, metrics)
+        metrics |= score(model.to(workers.pick_device(config.device)), data.load("test"), "test", reporter)
+    return ProbeResult(path, metrics, int(last_row.get("folds", 1)))
 
 
-def _fit(encoder: Encoder, data: Dataset, folder: Location, reporter: Reporter) -> Predictor:
+def encoder_for(
+    trained: Encoder | None, config: Config, data: Dataset, reporter: Reporter, calibrated: bool
+) -> Encoder:
+    """The frozen copy that is scored: on the device, with these settings, and with the statistics of this data."""
+    encoder = Encoder(config).to(dtype_of(config))
+    if trained is not None:
+        encoder.load_state_dict(trained.state_dict())
+        encoder.pretraining = trained.pretraining
+    encoder.preprocessing = data.preprocessing
+    encoder.to(workers.pick_device(config.device)).freeze()
+    recalibrates = config.probe.recalibrate and not calibrated
+    return recalibrated(encoder, data.load("train").points, reporter) if recalibrates else encoder
+
+
+def _fit(encoder: Encoder, data: Dataset, folds: int, folder: Location, reporter: Reporter) -> Predictor:
     config = encoder.config
     model = Predictor(encoder, data.classes, data.parts if config.task == "segmentation" else None).eval()
-    train = data.load("train").subset(data.labelled(config.probe.label_fraction, config.seed))
-    (fit_linear_head if config.probe.kind == "linear" else train_head)(model, train, data.load("val"), folder, reporter)
+    model.fitted_on = data.fingerprint
+    if config.probe.kind == "linear":
+        fit_linear_head(model, data, folds, folder, reporter)
+    else:
+        train_head(model, data, folder, reporter)
     if model.finetunes:
         epochs = encoder.pretraining.epochs if encoder.pretraining else 0
-        encoder.pretraining = Pretraining(epochs, data.fingerprint, config.data.val_fraction)
+        encoder.pretraining = Pretraining(epochs, data.fingerprint, config.data.val_fraction, saw_labels=True)
     return model
-
-
-def fingerprint(network: nn.Module) -> str:
-    digest = hashlib.sha256()
-    for weights in network.state_dict().values():
-        digest.update(weights.cpu().numpy().tobytes())
-    return digest.hexdigest()[:16]

@@ -9,7 +9,7 @@ from pathlib import Path
 import yaml
 
 from graphter import settings, workers
-from graphter.config import Config, load_config
+from graphter.config import PLACES, Config, load_config
 from graphter.errors import InputError
 from graphter.history import METRICS_FILE
 from graphter.models.files import ENCODER_FILE, MODEL_FILE
@@ -52,9 +52,8 @@ def claim(folder: Location, command: str, config: Config, inputs: dict[str, str]
         saved = _RUN.read_json(folder / _RUN_FILE)
         if saved["command"] != command:
             raise InputError(f"{folder} holds a {saved['command']} run. Choose another --out.")
-        # A source may move: its fingerprint tells whether it is still the same.
         changes = settings.differences(
-            load_config(saved["config"]).model_dump(), given["config"], (*ignore, "device", "data.source")
+            load_config(saved["config"]).model_dump(), given["config"], (*ignore, "device", *PLACES)
         )
         changes = changes or settings.changed_inputs(saved["inputs"], inputs)
         if changes:

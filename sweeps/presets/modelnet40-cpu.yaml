@@ -1,5 +1,5 @@
 # All of ModelNet40 with a small network and small clouds: under 30 minutes on two CPU cores.
-# Name your copy of the HDF5 release with data.source=FOLDER.
+# The data is downloaded, unless data.source=FOLDER names your copy.
 name: modelnet40-cpu
 data: {source: modelnet40, points: 128}
 model: {width: 0.25}

@@ -1,4 +1,5 @@
-# The paper's network and schedule, for a GPU cluster. Name your copy of the HDF5 release with data.source=FOLDER.
+# The paper's network and schedule, for a GPU cluster.
+# The data is downloaded, unless data.source=FOLDER names your copy.
 name: modelnet40
 data: {source: modelnet40}
 search:

@@ -1,5 +1,5 @@
 # The paper's headline setting on ModelNet40.
-# Name your copy of the HDF5 release with data.source=FOLDER.
+# The data is downloaded, unless data.source=FOLDER names your copy.
 name: paper-classification
 paper: classification
 task: classification

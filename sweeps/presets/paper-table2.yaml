@@ -1,5 +1,5 @@
 # The paper's table 2: each transformation on ModelNet40.
-# Name your copy of the HDF5 release with data.source=FOLDER.
+# The data is downloaded, unless data.source=FOLDER names your copy.
 name: paper-table2
 paper: table2
 task: classification

@@ -1,5 +1,5 @@
 # The paper's tables 4 and 5: each transformation on ShapeNet-Part.
-# Name your copy of the HDF5 release with data.source=FOLDER.
+# The data is downloaded, unless data.source=FOLDER names your copy.
 name: paper-table5
 paper: table5
 task: segmentation

@@ -1,12 +1,10 @@
 """A sweep's report: one page that needs no network, and a table of its trials."""
 
-import csv
-import io
 from pathlib import Path
 from typing import Any
 
 from graphter import plots
-from graphter.settings import spelled
+from graphter.spreadsheets import as_csv
 from graphter.storage import Location, write_atomically
 from sweeps.records import REPORT_FILES, Sweep
 from sweeps.report.figures import figures_of
@@ -42,14 +40,4 @@ def _table(summary: dict[str, Any]) -> str:
     columns = sorted(
         dict.fromkeys(["rank", "trial", *(key for row in rows for key in row)]), key=lambda key: key == "error"
     )
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(map(_cell, columns))
-    writer.writerows([_cell(row.get(key, "")) for key in columns] for row in rows)
-    return text.getvalue()
-
-
-def _cell(value: Any) -> str:
-    """A spreadsheet would run text that starts like a formula."""
-    is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{value}" if is_formula else spelled(value)
+    return as_csv([columns, *([row.get(key, "") for key in columns] for row in rows)])

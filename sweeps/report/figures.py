@@ -15,6 +15,7 @@ from graphter.settings import spelled
 from sweeps.proposals import distributions_of
 from sweeps.records import Sweep, Trial
 from sweeps.space import Dimension, Params, Value
+from sweeps.spec import RANKME
 
 _BEST, _COMPLETE, _PRUNED, _OTHER = "#d55e00", "#0072b2", "#8a8f98", "#009e73"
 _MIN_FOR_IMPORTANCES = 8
@@ -163,4 +164,5 @@ def _finalists(summary: dict[str, Any]) -> Plot | None:
 
 def _score_axis(axes: Axes, metric: str) -> None:
     axes.set_ylabel(metric)
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    if metric != RANKME:
+        axes.yaxis.set_major_formatter(PercentFormatter(1))

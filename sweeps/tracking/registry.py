@@ -8,6 +8,7 @@ from mlflow import MlflowClient
 from mlflow.entities import LoggedModelOutput, LoggedModelStatus
 from mlflow.entities.model_registry import ModelVersion
 
+from graphter.models.files import load_encoder
 from graphter.storage import Location
 from sweeps.candidate import Candidate, digest
 from sweeps.model_card import model_card
@@ -29,7 +30,7 @@ def _register(runs: Runs, name: str, candidate: Candidate, file: Location, kind:
     if not client.search_registered_models(f"name = '{name}'"):
         client.create_registered_model(name)
     known = client.search_model_versions(f"name = '{name}' AND tags.origin = '{candidate.origin}'")
-    card = model_card(candidate, kind)
+    card = model_card(candidate, kind, load_encoder(file).preprocessing)
     tags = candidate.tags | {"card": digest(card)}
     if not known:
         model_id, run_id = _log_model(runs, candidate, file, kind), runs.run_id(candidate.key)

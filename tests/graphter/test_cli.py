@@ -32,7 +32,7 @@ def test_pretrain_then_probe(tmp_path):
 
 def test_data_info(hdf5_set):
     expected = {"splits": {"train": 40, "test": 12}, "points": 32, "classes": ["long", "wide", "tall"], "parts": 0}
-    assert json.loads(invoke("data", "info", hdf5_set, "--json").stdout) == expected
+    assert json.loads(invoke("data", "info", hdf5_set, "--json").stdout).items() >= expected.items()
     assert "Parts: 25" in invoke("data", "info", "synthetic").stdout
 
 

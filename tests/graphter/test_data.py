@@ -5,7 +5,8 @@ import torch
 
 from graphter import InputError
 from graphter.config import DataConfig, load_config
-from graphter.data.dataset import Dataset, open_source
+from graphter.data.dataset import Dataset
+from graphter.data.sources import open_source
 from graphter.data.splits import hold_out, stratified
 
 
@@ -128,7 +129,7 @@ def test_wrong_sources(tmp_path):
 
 
 def test_synthetic_shapes():
-    source = open_source("synthetic")
+    source = open_source(DataConfig())
     points, parts = source.read("train", np.arange(200), 128)
     assert np.allclose(np.linalg.norm(points, axis=2).max(1), 1) and np.allclose(points.mean(1), 0, atol=1e-6)
     assert len(np.unique(parts)) == 25

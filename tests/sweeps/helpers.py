@@ -40,7 +40,7 @@ def run_here(spec, folder, threads=None):
     """The whole sweep in this process, without Ray."""
     folder.mkdir(exist_ok=True)
     found, before = preflight.inspect(spec), torch.get_num_threads()
-    heirlooms, sweep = inheritance.find(spec, found[0], folder.parent), Sweep.begin(folder, spec, *found)
+    heirlooms, sweep = inheritance.find(spec, found, folder.parent), Sweep.begin(folder, spec, *found)
     inheritance.take_over(sweep, heirlooms)
     while waiting := agenda.next_trial(sweep):
         run_trial(sweep, sweep.write(waiting).key, threads or before, gpus=0)

@@ -108,7 +108,8 @@ np.save("embeddings.npy", [model.predict(clouds), model.predict(clouds.astype(np
 """
     environment = {**os.environ, "MLFLOW_TRACKING_URI": best["tracking_uri"]}
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
-    expected = graphter.load_encoder(best["encoder"]).embed(torch.from_numpy(clouds)).numpy()
+    encoder = graphter.load_encoder(best["encoder"])
+    expected = encoder.embed(torch.stack([encoder.prepare(cloud) for cloud in clouds])).numpy()
     np.testing.assert_allclose(np.load(tmp_path / "embeddings.npy"), [expected, expected], atol=1e-5)
 
 

@@ -21,7 +21,7 @@ def test_runs_fill_the_free_places_until_the_budget_is_spent():
 
 def test_finals_count_their_own_probe_and_the_test_split(tmp_path):
     spec = make_spec(tmp_path, {"model.k": [3, 4]}, ["finalists.top=5", "finalists.seeds=2"])
-    finalists, tests, untrained = 4 * (20 + 50 + 2 * 1), 2 * 2 * 2, 2 * (50 + 1 + 2 * 2)
+    finalists, tests, untrained = 4 * (20 + 50 + 1), 2 * 2, 2 * (50 + 1 + 2)
     assert plan._seconds_afterwards(spec, COSTS, {"val": 10, "test": 20}, 1) == finalists + 3 + tests + untrained
 
 

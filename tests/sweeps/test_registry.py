@@ -24,7 +24,7 @@ from tests.sweeps.helpers import make_spec, run_here
 
 pytestmark = pytest.mark.slow
 
-CLOUDS = np.random.default_rng(0).normal(size=(5, 31, 3)) * np.random.default_rng(1).uniform(0.1, 0.5, (5, 1, 3))
+CLOUDS = np.random.default_rng(0).normal(size=(5, 24, 3)) * np.random.default_rng(1).uniform(0.1, 0.5, (5, 1, 3))
 NAMES = ["<b>x</b>", "it's", "=1+1"]
 
 
@@ -43,9 +43,9 @@ def test_both_models_take_any_floats_and_sizes(promoted):
     _, result, model = promoted
     mlflow.set_tracking_uri(result["tracking_uri"])
     encoder, predictor = (mlflow.pyfunc.load_model(f"models:/{name}@best") for name in ("mine", "mine-predictor"))
-    ragged = np.array([CLOUDS[0], CLOUDS[1, :9]], object)
+    ragged = np.array([CLOUDS[0], CLOUDS[1, :9], np.concatenate(CLOUDS)], object)
     for clouds in (CLOUDS, CLOUDS.astype(np.float32), ragged):
-        each = [torch.tensor(cloud)[None] for cloud in clouds]
+        each = [model.encoder.prepare(cloud)[None] for cloud in clouds]
         np.testing.assert_allclose(
             encoder.predict(clouds), torch.cat([model.encoder.embed(one) for one in each]), atol=1e-5
         )
@@ -147,7 +147,7 @@ def test_a_promoted_trial_labels_parts(tmp_path):
         mlflow.pyfunc.load_model(result["predictor_uri"]),
         graphter.load_model(sweep.path / "trials/0000/probe-2"),
     )
-    expected = model.best_parts(model(torch.tensor(CLOUDS), 2), 2)
+    expected = model.best_parts(model(torch.stack([model.encoder.prepare(cloud) for cloud in CLOUDS]), 2), 2)
     np.testing.assert_array_equal(predictor.predict(CLOUDS, params={"category": model.classes[2].upper()}), expected)
     with pytest.raises(ValueError, match=model.classes[0]):
         predictor.predict(CLOUDS)

@@ -1,0 +1,109 @@
+"""`graphter data`: looking at a source, and preparing it."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+
+from graphter import settings
+from graphter.cli.output import AsJson, Settings, SkipBad, exit_codes, new_app, show, table
+from graphter.cli.progress import terminal_reporter
+from graphter.config import DataConfig, load_config
+from graphter.errors import InputError
+from graphter.storage import write_atomically
+
+app = new_app("Look at data sets, and prepare them.")
+
+Source = Annotated[
+    str, typer.Argument(metavar="SOURCE", help="A folder, an .npz or .h5 file, modelnet40, shapenetpart or synthetic.")
+]
+_CLASSES_SHOWN, _DUPLICATES_SHOWN = 60, 10
+
+
+@app.command()
+def info(source: Source, arguments: Settings = None, as_json: AsJson = False) -> None:
+    """Show a data set's splits, classes and points, and the shapes that are in two splits."""
+    with exit_codes(as_json):
+        config = _data_config(source, arguments)
+        from graphter.data.info import describe_fully
+        from graphter.data.sources import open_source
+
+        with terminal_reporter() as reporter:
+            found = describe_fully(open_source(config, reporter))
+    result = {**found, "points": found["points"] or config.points, "up": config.up or found["up"]}
+    show(result, as_json, lambda output: _print_info(found | {"up": result["up"]}, config, output))
+
+
+@app.command()
+def prepare(
+    source: Source,
+    out: Annotated[Path, typer.Option(metavar="FILE.h5", help="Use it as data.source, on any machine.")],
+    arguments: Settings = None,
+    skip_bad: SkipBad = False,
+    as_json: AsJson = False,
+) -> None:
+    """Read, sample, centre and scale a source's shapes into one file."""
+    with exit_codes(as_json):
+        config = _data_config(source, arguments)
+        from graphter.data.info import describe
+        from graphter.data.prepared import is_prepared, write_prepared
+        from graphter.data.sources import check_points, open_source
+
+        if out.suffix.lower() not in (".h5", ".hdf5"):
+            raise InputError(f"--out {out} is not allowed. Give a file that ends in .h5.")
+        if out.exists() and (Path(config.source).resolve() == out.resolve() or not is_prepared(out)):
+            raise InputError(
+                f"{out} is the source, or not a prepared file, so it is not replaced. Choose another --out."
+            )
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with terminal_reporter() as reporter:
+            opened = open_source(config, reporter, skip_bad=skip_bad)
+            check_points(opened, config.source, config.points)
+            write_prepared(out, opened, config.points, reporter)
+        skipped, listing = list(opened.skipped), out.with_suffix(".skipped.txt").absolute()
+        if skipped:
+            write_atomically(listing, "".join(f"{line}.\n" for line in skipped))
+        else:
+            listing.unlink(missing_ok=True)
+    result = describe(opened) | {"file": out.absolute(), "points": config.points, "skipped": skipped}
+
+    def for_people(output: Console) -> None:
+        output.print(f"Prepared: {result['file']}  ({_sizes(result)}; {config.points:,} points each)")
+        if skipped:
+            output.print(f"Left out: {len(skipped):,}, listed in {listing}")
+
+    show(result | {"skipped_file": listing if skipped else None}, as_json, for_people)
+
+
+def _data_config(source: str, arguments: list[str] | None) -> DataConfig:
+    return load_config({"model.k": 1}, settings.read_arguments(arguments), {"data.source": source}).data
+
+
+def _sizes(found: dict[str, Any]) -> str:
+    return ", ".join(f"{size:,} {split}" for split, size in found["splits"].items())
+
+
+def _print_info(found: dict[str, Any], config: DataConfig, output: Console) -> None:
+    output.print(f"Shapes: {_sizes(found)}")
+    if found["test_is_drawn"]:
+        output.print("Test: a fifth of each class, since the source states no splits")
+    if found["classes"] and "val" not in found["splits"]:
+        output.print(f"Validation: held out from train (data.val_fraction={config.val_fraction})")
+    output.print(f"Points: {found['points']:,}" if found["points"] else "Points: as many as data.points asks for")
+    if counts := found["point_counts"]:
+        sizes = " of {min:,} to {max:,} points (median {median:,})".format(**counts) if counts["clouds"] else ""
+        output.print(f"Sampled from: {counts['meshes']:,} meshes and {counts['clouds']:,} clouds{sizes}")
+    output.print(f"Up: taken to be {found['up']} (data.up)")
+    output.print(f"Parts: {found['parts']}")
+    output.print(f"Classes: {len(found['classes']) or 'none, so it has no labels'}")
+    if found["classes"]:
+        rows = table("class", *found["splits"])
+        for name, by_split in list(found["class_counts"].items())[:_CLASSES_SHOWN]:
+            rows.add_row(name, *(f"{count:,}" for count in by_split.values()))
+        output.print(rows)
+    output.print(f"Shapes that are in two splits: {len(found['duplicates']):,}")
+    for copies in found["duplicates"][:_DUPLICATES_SHOWN]:
+        output.print("  " + " = ".join(f"{names[0]} ({split})" for split, names in copies.items()))
+    if len(found["classes"]) > _CLASSES_SHOWN or len(found["duplicates"]) > _DUPLICATES_SHOWN:
+        output.print("Long lists are cut short. --json has them whole.")

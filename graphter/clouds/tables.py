@@ -1,0 +1,183 @@
+"""XYZ, PTS, TXT and CSV files: finding the three columns of coordinates in a table of text."""
+
+import csv
+import re
+from array import array
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import islice, pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from graphter.clouds.geometry import Geometry, MalformedError, cloud_of
+
+_SEPARATORS = (";", "\t", "|", ",", None)  # None: any run of blanks
+_LINES_TO_LOOK_AT = 200
+_NUMBER = re.compile(r"[-+−]?((\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|nan|inf(inity)?)", re.I)
+_MISSING = {"", "na", "n/a", "#n/a", "null"}
+_UNIT = re.compile(r"\(.*\)|\[.*\]|[_ ](m|mm|cm|ft)$")
+_PLAIN_WORDS = {"", "pos", "position", "point", "points", "coord", "coordinate", "location", "vertex"}
+_OTHER_AXIS_NAMES = {"easting": "x", "east": "x", "northing": "y", "north": "y", "elevation": "z", "height": "z"}
+_OTHER_AXIS_NAMES |= {"points:0": "x", "points:1": "y", "points:2": "z"}
+_WITH_DECIMAL_POINTS = str.maketrans({"−": "-"})
+_WITH_DECIMAL_COMMAS = str.maketrans({"−": "-", ",": ".", ".": "?"})
+
+
+class _Layout(NamedTuple):
+    separator: str | None
+    first_line: int  # counted from 0
+    columns: list[int]
+    header: list[str] | None
+    decimal_comma: bool
+
+
+def text_of(path: Path) -> str:
+    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    _check_is_text(text[:1024])
+    return text
+
+
+def read_table(path: Path, with_parts: bool = False) -> Geometry:
+    """`with_parts`: the last column holds part ids."""
+    with path.open(encoding="utf-8-sig", errors="replace") as stream:
+        head = list(islice(stream, _LINES_TO_LOOK_AT))
+        _check_is_text("".join(head))
+        layout = _layout(head)
+        stream.seek(0)
+        values = _values(stream, layout._replace(columns=[*layout.columns, *[-1] * with_parts]), path.suffix.lower())
+    table = np.frombuffer(values).reshape(-1, 3 + with_parts)
+    return cloud_of(table, table[:, 3] if with_parts else None)
+
+
+def _check_is_text(start: str) -> None:
+    if "\0" in start:
+        raise MalformedError("it is not UTF-8 text. Save it as UTF-8")
+
+
+def _cells(line: str, separator: str | None) -> list[str]:
+    if '"' in line:
+        cells = next(csv.reader([line.strip("\n")], delimiter=separator or " ", skipinitialspace=True))
+    else:
+        cells = line.split(separator)
+    cells = [cell.strip() for cell in cells]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def _is_comment(line: str) -> bool:
+    return line.lstrip(' \t"').startswith(("#", "//", "%"))
+
+
+def _without_remark(line: str) -> str:
+    return re.split(r"\s(#(?!N/A)|//)", line)[0] if "#" in line or "//" in line else line
+
+
+def _numeric_places(cells: list[str]) -> tuple[int, ...]:
+    return tuple(place for place, cell in enumerate(cells) if _NUMBER.fullmatch(cell))
+
+
+def _layout(head: list[str]) -> _Layout:
+    def rows_under(separator: str | None) -> dict[int, list[str]]:
+        rows = {at: _cells(_without_remark(line), separator) for at, line in enumerate(head) if not _is_comment(line)}
+        return {at: cells for at, cells in rows.items() if len(_numeric_places(cells)) >= 3}
+
+    def fit(separator: str | None) -> tuple[int, int]:
+        """How many rows it explains, and then how little of them it leaves as text."""
+        rows = found[separator].values()
+        return len(rows), -sum(len(cells) - cells.count("") - len(_numeric_places(cells)) for cells in rows)
+
+    found = {each: rows_under(each) for each in _SEPARATORS if each is None or any(each in line for line in head)}
+    separator = max(found, key=fit)
+    if not (rows := found[separator]):
+        raise MalformedError("it has no rows of three numbers, so it holds no points")
+    numeric = Counter(map(_numeric_places, reversed(rows.values()))).most_common(1)[0][0]
+    rows = {at: cells for at, cells in rows.items() if set(numeric[:3]) <= set(_numeric_places(cells))}
+    first_line = min(rows)
+
+    header, columns, below_header = None, None, 0
+    for at, line in enumerate(head[:first_line]):
+        names = _cells(line.lstrip("#/% "), separator)
+        if axes := _axis_places(names):
+            header, columns, below_header = names, axes, at + 1
+    if columns is None:
+        serials = [cells[numeric[0]] for cells in rows.values()]
+        steps = {int(b) - int(a) for a, b in pairwise(serials)} if all(map(str.isdecimal, serials)) else set()
+        columns = list(numeric[1:4] if steps == {1} and len(serials) > 2 and len(numeric) > 3 else numeric[:3])
+    for at in range(below_header, first_line):  # a damaged first row must not pass for a title
+        own = set(columns) & set(_numeric_places(_cells(head[at], separator)))
+        if len(own) > 1 and (header or columns[0] in own):
+            first_line = min(first_line, at)
+    coordinates = [cells[place] for cells in rows.values() for place in columns if place < len(cells)]
+    return _Layout(separator, first_line, columns, header, _has_decimal_commas(coordinates))
+
+
+def _axis_places(names: list[str]) -> list[int] | None:
+    """Where a header has x, y and z. A normal's `nx` or `normal x` is none of them."""
+    places: dict[str, int] = {}
+    for place, name in enumerate(names):
+        name = _UNIT.sub("", name.lower()).strip()
+        words = re.split(r"[\W_]+", name)
+        if len(own := [word for word in words if word not in _PLAIN_WORDS]) == 1 and own[0] in ("x", "y", "z"):
+            places.setdefault(own[0], place)
+        elif name in _OTHER_AXIS_NAMES:
+            places.setdefault(f"other {_OTHER_AXIS_NAMES[name]}", place)
+    axes = [places.get(axis, places.get(f"other {axis}", -1)) for axis in "xyz"]
+    if min(axes[:2]) >= 0 and axes[2] < 0:
+        raise MalformedError(f"its header ({', '.join(names)}) has x and y but no z. Name the third coordinate z")
+    return axes if min(axes) >= 0 else None
+
+
+def _has_decimal_commas(coordinates: list[str]) -> bool:
+    with_commas = [cell for cell in coordinates if "," in cell]
+    could_be_thousands = all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell) for cell in with_commas)
+    if with_commas and could_be_thousands and len(with_commas) < len(coordinates):
+        raise MalformedError(f"the comma in {with_commas[0]} may mark decimals or thousands. Use only a decimal point")
+    return bool(with_commas)
+
+
+def _values(lines: Iterable[str], layout: _Layout, suffix: str) -> "array[float]":
+    values, marks = array("d"), _WITH_DECIMAL_COMMAS if layout.decimal_comma else _WITH_DECIMAL_POINTS
+    claimed = rows = width = 0
+    for number, line, cells in _rows(lines, layout):
+        if len(cells) == 1 and cells[0].isdecimal() and (suffix == ".pts" or number <= layout.first_line):
+            claimed += int(cells[0]) if suffix == ".pts" else 0  # each of its scans starts with a count
+        elif number > layout.first_line and cells != layout.header:
+            if layout.header and len(cells) > len(layout.header) and not rows:
+                raise MalformedError(
+                    f"line {number} has {len(cells)} columns, and its header {len(layout.header)}. Name each column"
+                )
+            if len(cells) < width and not line.endswith("\n") and not line.endswith(layout.separator or "\n"):
+                raise MalformedError(f"it is truncated in line {number:,}")
+            width, rows = min(width or len(cells), len(cells)), rows + 1
+            try:
+                values.extend([float(cells[place].translate(marks)) for place in layout.columns])
+            except (ValueError, IndexError):
+                values.extend(_with_gaps(number, line, cells, layout))
+    if claimed > rows:
+        raise MalformedError(f"it is truncated: it claims {claimed:,} points, but holds {rows:,}")
+    return values
+
+
+def _rows(lines: Iterable[str], layout: _Layout) -> Iterator[tuple[int, str, list[str]]]:
+    for number, line in enumerate(lines, 1):
+        if not _is_comment(line) and (cells := _cells(_without_remark(line), layout.separator)):
+            yield number, line, cells
+
+
+def _with_gaps(number: int, line: str, cells: list[str], layout: _Layout) -> list[float]:
+    """A row with an empty coordinate is a point that was not measured. Anything else in its place is an error."""
+    cells = cells + [""] * (line.count(layout.separator) + 1 - len(cells) if layout.separator else 0)
+    if max(layout.columns) >= len(cells):
+        raise MalformedError(f"line {number:,} is truncated, or is not a point: {line.strip()[:60]!r}")
+    marks = _WITH_DECIMAL_COMMAS if layout.decimal_comma else _WITH_DECIMAL_POINTS
+    for cell in (cells[place] for place in layout.columns):
+        if cell.lower() not in _MISSING and not re.fullmatch(
+            r"[-+]?\d*\.?\d+(e[-+]?\d+)?|nan", cell.translate(marks), re.I
+        ):
+            raise MalformedError(
+                f"line {number:,} has {cell[:40]!r} for a coordinate. Write a plain number, like 1234.5"
+            )
+    return [np.nan] * 3 + [0.0] * (len(layout.columns) - 3)

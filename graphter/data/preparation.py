@@ -1,0 +1,145 @@
+"""Reading and preprocessing many shapes in parallel, into a cache that keeps each one once it is done."""
+
+import hashlib
+import sqlite3
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import BrokenExecutor
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import NamedTuple
+
+import joblib
+import numpy as np
+from filelock import FileLock
+
+from graphter.clouds.geometry import MalformedError
+from graphter.clouds.preprocessing import Preprocessing
+from graphter.clouds.signatures import signature
+from graphter.data.listing import Entry
+from graphter.data.source import DETAILS, Details, Indices, Shapes
+from graphter.errors import InputError, RunError
+from graphter.reporter import Reporter
+from graphter.storage import cache_folder
+
+_VERSION = 1  # of the readers and the tables. A new one starts a new cache
+_SAVE_SECONDS = 1.0
+_WORTH_PROCESSES, _BYTES_PER_FILE = 16 << 20, 32 << 10  # opening a file costs about as much as that many bytes
+# Shapes are kept under their content and never replaced, so a file that changes cannot disturb a run under way.
+_TABLES = """
+CREATE TABLE IF NOT EXISTS files (place TEXT PRIMARY KEY, stamp TEXT, details BLOB);
+CREATE TABLE IF NOT EXISTS shapes (key INTEGER PRIMARY KEY, cloud BLOB, parts BLOB);
+"""
+
+
+class _Done(NamedTuple):
+    key: int
+    details: bytes
+    cloud: bytes
+    parts: bytes | None
+
+
+class ShapeCache:
+    """That of the folder or file `home`. Without one, it lasts only as long as this object."""
+
+    def __init__(self, home: Path | None, preprocessing: Preprocessing) -> None:
+        self._preprocessing, self._path = preprocessing, None
+        if home:
+            name = hashlib.sha256(repr((_VERSION, home.resolve(), tuple(preprocessing))).encode()).hexdigest()[:24]
+            self._path = cache_folder() / "shapes" / f"{name}.db"
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+        with self._plain_errors():
+            self._database = sqlite3.connect(self._path or "", timeout=600, check_same_thread=False)
+
+    def __del__(self) -> None:
+        if hasattr(self, "_database"):
+            self._database.close()
+
+    def prepare(self, entries: Sequence[Entry], reporter: Reporter) -> tuple[Details, dict[int, str]]:
+        """Each entry's details, and for the position of each bad one a line that says what is wrong."""
+        details, faults, missing = np.zeros(len(entries), DETAILS), {}, []
+        with FileLock(f"{self._path}.lock") if self._path else nullcontext(), self._plain_errors():
+            self._database.executescript(_TABLES)
+            for at, entry in enumerate(entries):
+                query = "SELECT details FROM files WHERE place = ? AND stamp = ?"
+                if known := self._database.execute(query, (entry.place, entry.stamp)).fetchone():
+                    details[at] = np.frombuffer(known[0], DETAILS)[0]
+                else:
+                    missing.append(at)
+            saved_at, results = time.monotonic(), _prepared([entries[at] for at in missing], self._preprocessing)
+            try:
+                for done, (at, result) in enumerate(zip(missing, results, strict=True), 1):
+                    if isinstance(result, str):
+                        faults[at] = f"{entries[at].place}: {result}"
+                    else:
+                        details[at] = np.frombuffer(result.details, DETAILS)[0]
+                        self._keep(entries[at], result)
+                    if time.monotonic() - saved_at > _SAVE_SECONDS:
+                        self._database.commit()
+                        saved_at = time.monotonic()
+                    reporter.progress("preparing", done, len(missing))
+            finally:
+                self._database.commit()
+        return details, faults
+
+    def read(self, keys: Indices, points: int) -> Shapes:
+        clouds, parts = np.empty((len(keys), points, 3), np.float32), []
+        with self._plain_errors():
+            for row, key in enumerate(keys.tolist()):
+                cloud, ids = self._database.execute("SELECT cloud, parts FROM shapes WHERE key = ?", (key,)).fetchone()
+                clouds[row] = np.frombuffer(cloud, np.float32, 3 * points).reshape(points, 3)
+                parts += [np.frombuffer(ids, np.int16, points)] if ids else []
+        return Shapes(clouds, np.array(parts) if parts and len(parts) == len(keys) else None)
+
+    def _keep(self, entry: Entry, done: _Done) -> None:
+        self._database.execute("INSERT OR IGNORE INTO shapes VALUES (?, ?, ?)", (done.key, done.cloud, done.parts))
+        self._database.execute("REPLACE INTO files VALUES (?, ?, ?)", (entry.place, entry.stamp, done.details))
+
+    @contextmanager
+    def _plain_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            raise OSError(
+                f"The cache of prepared shapes, {self._path or 'a temporary file'}, failed: {error}. "
+                "Make room, delete it, or set XDG_CACHE_HOME to another disk."
+            ) from None
+
+
+def refuse(faults: Sequence[str], way_on: str) -> None:
+    """Raise one error for all `faults`, if there are any."""
+    if len(faults) == 1:
+        raise InputError(f"{faults[0]}.\nPut that right, or {way_on}.")
+    if faults:
+        lines = "".join(f"  {fault}.\n" for fault in faults)
+        raise InputError(f"{len(faults):,} shapes cannot be used:\n{lines}Put those right, or {way_on}.")
+
+
+def _prepared(entries: list[Entry], preprocessing: Preprocessing) -> Iterator[_Done | str]:
+    if sum(entry.size + _BYTES_PER_FILE for entry in entries if entry.size) < _WORTH_PROCESSES or len(entries) < 2:
+        yield from (_prepare(entry, preprocessing) for entry in entries)
+        return
+    # Unlike multiprocessing's, joblib's workers do not run the user's script again.
+    with joblib.parallel_config("loky", idle_worker_timeout=5):
+        pool = joblib.Parallel(min(joblib.cpu_count(), len(entries), 32), return_as="generator")
+    try:
+        yield from pool(joblib.delayed(_prepare)(entry, preprocessing) for entry in entries)
+    except BrokenExecutor:
+        raise RunError(
+            "A process that was reading shapes died, most likely out of memory. "
+            "Set LOKY_MAX_CPU_COUNT=1 to read one file at a time. What is done is kept."
+        ) from None
+
+
+def _prepare(entry: Entry, preprocessing: Preprocessing) -> _Done | str:
+    try:
+        geometry = entry.read()
+        cloud, frame, parts = preprocessing.apply(geometry)
+    except MalformedError as error:
+        return str(error)
+    digest = hashlib.blake2b(digest_size=8)
+    for values in geometry:
+        digest.update(b"|" if values is None else np.ascontiguousarray(values).data)
+    key, count = int.from_bytes(digest.digest(), signed=True), len(geometry.vertices) * (geometry.triangles is None)
+    details = np.array([(key, count, frame, signature(geometry.vertices))], DETAILS)
+    return _Done(key, details.tobytes(), cloud.tobytes(), None if parts is None else parts.tobytes())

@@ -1,0 +1,1 @@
+"""Answers for new shapes: embeddings, similar shapes, classes, parts and scores."""

@@ -1,0 +1,71 @@
+"""`graphter predict`: a class for each shape, or a PLY file with a part for each of its points."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from graphter.clouds.geometry import naming
+from graphter.clouds.ply_output import is_prediction, write_parts
+from graphter.clouds.reading import READERS
+from graphter.errors import InputError
+from graphter.inference.answers import category_of, likeliest_class, parts_of
+from graphter.inference.inputs import Shape
+from graphter.models.predictor import Predictor
+from graphter.reporter import Reporter
+from graphter.spreadsheets import as_csv
+from graphter.storage import write_atomically
+
+TABLE_FILE = "predictions.csv"
+_COLUMNS = ("name", "label", "probability")
+
+
+def classify(model: Predictor, shapes: Sequence[Shape], out: Path | None, reporter: Reporter) -> list[dict[str, Any]]:
+    if out:
+        table = out / TABLE_FILE
+        if table.exists() and not table.read_bytes().startswith(as_csv([_COLUMNS]).encode()):
+            raise InputError(f"{table} exists and is not an earlier prediction. Choose another --out.")
+        out.mkdir(parents=True, exist_ok=True)
+    rows = []
+    for shape in shapes:
+        rows.append((shape.name, *likeliest_class(model, shape.prepared().cloud)))
+        reporter.progress("predicting", len(rows), len(shapes))
+    if out:
+        write_atomically(out / TABLE_FILE, as_csv([_COLUMNS, *rows]))
+    return [dict(zip(_COLUMNS, row, strict=True)) for row in rows]
+
+
+def segment(
+    model: Predictor, shapes: Sequence[Shape], out: Path, category: str | None, reporter: Reporter
+) -> list[dict[str, Any]]:
+    how = "Give --category" if category else "{} has no known category. Give --category"
+    categories = [category_of(model, category, shape.groups, how.format(shape.name)) for shape in shapes]
+    predictions: list[dict[str, Any]] = []
+    for shape, index, file in zip(shapes, categories, _files(shapes, out), strict=True):
+        with naming(shape.name):
+            original = shape.original()
+        write_parts(file, original, parts_of(model, shape.prepared(), original.vertices, index))
+        predictions.append({"name": shape.name, "category": model.classes[index], "file": file.absolute()})
+        reporter.progress("predicting", len(predictions), len(shapes))
+    return predictions
+
+
+def _files(shapes: Sequence[Shape], out: Path) -> list[Path]:
+    """Each input's own name with .ply. Where two would meet, their folders and extensions tell them apart."""
+
+    def within_out(name: str) -> str:
+        return "/".join(part for part in name.replace("\\", "/").split("/") if part not in ("", ".", "..")) or "shape"
+
+    def without_format(name: str) -> str:
+        suffix = PurePosixPath(name).suffix
+        return name.removesuffix(suffix) if suffix.lower() in READERS else name
+
+    short = [without_format(within_out(shape.inner_name)) for shape in shapes]
+    uses, taken, files = Counter(map(str.casefold, short)), Counter[str](), []
+    for shape, name in zip(shapes, short, strict=True):
+        name = name if uses[name.casefold()] == 1 else within_out(shape.name)
+        taken[name.casefold()] += 1
+        files.append(out / (f"{name}.ply" if taken[name.casefold()] == 1 else f"{name}-{taken[name.casefold()]}.ply"))
+        if files[-1].exists() and not is_prediction(files[-1]):
+            raise InputError(f"{files[-1]} exists and is not an earlier prediction. Choose another --out.")
+    return files

@@ -1,0 +1,85 @@
+"""Sweeps on a user's folders: with few labels, and with none."""
+
+import mlflow
+import numpy as np
+import pytest
+import torch
+
+import graphter
+from graphter import InputError
+from graphter.data.dataset import Dataset
+from graphter.evaluation.rankme import effective_rank
+from graphter.history import read_history
+from sweeps import mirror, preflight
+from sweeps.candidate import measure_of
+from sweeps.records import Sweep
+from sweeps.report import write_report
+from sweeps.summary import findings, summarise
+from sweeps.tracking_store import Store
+from tests.helpers import run_json
+from tests.shapes import CLASSES, mesh, write_meshes
+from tests.sweeps.helpers import make_spec, run_here, write_spec
+
+
+@pytest.mark.slow
+def test_an_unlabelled_folder_with_a_small_labelled_one(tmp_path):
+    write_meshes(tmp_path / "labelled")
+    write_meshes(tmp_path / "more", "{kind}_{number}.{suffix}", each=12, seed=1)
+    write_meshes(tmp_path / "more", "copy_{kind}_{number}.{suffix}")
+    changes = {"data.source": "labelled", "data.unlabelled": "more", "data.limit": None, "data.points": 64}
+    changes |= {"finalists": {"top": 1, "seeds": 2}, "resources.concurrent_trials": 1}
+    result = run_json(
+        "sweeps", "run", write_spec(tmp_path, {"data.augment": ["none", "upright"]}, changes), cwd=tmp_path
+    )
+    sweep, best = Sweep.open(tmp_path / "runs/tiny"), result["best"]
+    assert [trial["state"] for trial in result["trials"]] == ["complete"] * 2 and result["folds"] == 5
+    assert len(Dataset(sweep.spec.config().data).pretraining_clouds) == 21 + 36
+    assert result["baseline"]["params"] == best["params"] and "5-fold" in (sweep.path / "report.html").read_text()
+    run = sweep.read(f"finalists/{best['number']:04d}/seed-1000")
+    scores = sweep.shape_scores(run)["val"]
+    assert len(scores) == 24 and np.mean(scores) == pytest.approx(run.metrics["val/accuracy"])
+
+    mlflow.set_tracking_uri(best["tracking_uri"])
+    raw = np.array([mesh(kind, np.random.default_rng(7)).sample(3000, seed=0) + 5e6 for kind in CLASSES])
+    assert list(mlflow.pyfunc.load_model(best["predictor_uri"]).predict(raw)["label"]) == list(CLASSES)
+
+
+def test_without_labels_trials_are_ranked_by_rankme(tmp_path):
+    write_meshes(tmp_path / "shapes", "{kind}_{number}.{suffix}")
+    settings, space = [f"data.source={tmp_path / 'shapes'}", "pretrain.epochs=4"], {"model.k": [3, 4, 5, 6, 7]}
+    with pytest.raises(InputError, match=r"has no labels.*search.metric=val/rankme"):
+        preflight.inspect(make_spec(tmp_path, space, settings))
+    sweep = run_here(make_spec(tmp_path, space, settings, metric="val/rankme", grace_steps=0), tmp_path / "tiny")
+    summary = summarise(sweep)
+    best, encoder = summary["best"], graphter.load_encoder(summary["best"]["encoder"])
+    assert [len(read_history(sweep.folder(trial))) for trial in sweep.trials()] == [4] * 5
+    clouds = torch.stack([encoder.prepare(path) for path in (tmp_path / "shapes").iterdir()])
+    assert best["metrics"]["val/rankme"] == pytest.approx(effective_rank(encoder.embed(clouds)), rel=1e-3)
+    assert best["metrics"]["val/rankme"] == max(trial["metrics"]["val/rankme"] for trial in summary["trials"])
+    said = findings(summary)
+    assert "Heuristic" in said and "%" not in str(said) and "pretraining" not in said["Untrained"]
+    assert mirror.sync(sweep, Store.of(tmp_path, local=True))["model_uri"] == "models:/tiny@best"
+    page = write_report(sweep, sweep.path)["report"].read_text()
+    assert "Heuristic" in page and "For verdicts" not in page
+
+
+@pytest.mark.parametrize(
+    ("space", "settings", "message"),
+    [({"model.width": [0.1, 0.2]}, [], "grows with the width"), ({"model.k": [3]}, ["finalists.top=2"], "no verdict")],
+)
+def test_what_rankme_cannot_decide(tmp_path, space, settings, message):
+    with pytest.raises(InputError, match=message):
+        make_spec(tmp_path, space, settings, metric="val/rankme")
+
+
+def test_a_sweep_keeps_the_way_that_it_began_to_score(tmp_path, hdf5_set):
+    spec = make_spec(tmp_path, {"model.k": [3]}, [f"data.source={hdf5_set}"])
+    found = preflight.inspect(spec)
+    (tmp_path / "tiny").mkdir()
+    Sweep.begin(tmp_path / "tiny", spec, *found._replace(folds=1))
+    sweep = run_here(spec, tmp_path / "tiny")
+    assert (found.folds, sweep.folds) == (5, 1) and "folds" not in read_history(sweep.path / "trials/0000/probe-2")[0]
+
+
+def test_the_measure_is_the_one_that_registered_models_hold(tmp_path):
+    assert measure_of("val/accuracy", make_spec(tmp_path).fixed, "synthetic-1", 1) == "823ede212dd05a5b"
