@@ -70,7 +70,7 @@ def _ratios(ours: Case) -> list[_Ratio]:
     k, points = ours.config.model.k, ours.config.data.points
     parts = changed({"task": "segmentation", "data.points": 2 * points})
     embed, small = ours._replace(embeds=True), changed({**_SMALL_STEP, "data.points": min(points, 256)})
-    large = changed({"data.points": 10 * points})._replace(repeats=min(2, ours.repeats))
+    large = changed({"data.points": 10 * points})
     return [
         _Ratio(f"{ours.threads} thread(s) ÷ {2 * ours.threads}", ours, ours._replace(threads=2 * ours.threads)),
         _Ratio(f"k={2 * k} ÷ k={k}", changed({"model.k": 2 * k}), ours),

@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import psutil
 import torch
@@ -28,8 +28,8 @@ from graphter.training.step import Step
 DENSE, COMPILED, PEER, OURS = "dense", "dense, compiled", "PyTorch Geometric", "factorised"
 FLOOR, DATA = "floor", "data"
 GPU_WARM_UP = 2  # one step compiles the kernels, and the next is recorded
+_ENOUGH_SECONDS = 60
 
-T = TypeVar("T")
 Figures = dict[str, float]
 
 
@@ -44,16 +44,12 @@ class Case(NamedTuple):
 def measure(case: Case) -> Figures:
     """`seconds`, and for a network `extra_bytes` and its `loss` (for embeddings, their mean square)."""
     try:
-        return in_own_process(_measure, case)
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            return process.submit(_measure, case).result()
     except (BrokenExecutor, torch.OutOfMemoryError):
         raise RunError(
             f"The {case.form} form died, most likely out of memory. Lower pretrain.batch_size or data.points."
         ) from None
-
-
-def in_own_process(work: Callable[..., T], *arguments: object) -> T:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(work, *arguments).result()
 
 
 def seconds_of(work: Callable[[], object], device: torch.device) -> float:
@@ -110,10 +106,13 @@ def _measure_network(network: PretextNetwork, case: Case, device: torch.device) 
     if case.form == COMPILED:
         network.compile()
     before = torch.cuda.memory_allocated(device) if on_gpu else psutil.Process().memory_info().rss
-    warm_up = GPU_WARM_UP if on_gpu else case.form == COMPILED
-    seconds = min(seconds_of(work, device) for _ in range(case.repeats + warm_up))
+    for _ in range(GPU_WARM_UP if on_gpu else case.form == COMPILED):
+        work()
+    times: list[float] = []
+    while len(times) < case.repeats and sum(times) < _ENOUGH_SECONDS:
+        times.append(seconds_of(work, device))
     peak = torch.cuda.max_memory_allocated(device) if on_gpu else peak_resident_bytes()
-    return {"seconds": seconds, "extra_bytes": peak - before, "loss": outcomes[-1].item()}
+    return {"seconds": min(times), "extra_bytes": peak - before, "loss": outcomes[-1].item()}
 
 
 def _measure_floor(network: PretextNetwork, repeats: int) -> Figures:

@@ -75,7 +75,7 @@ def probe(
 def bench(
     arguments: Settings = None,
     threads: Annotated[int, typer.Option(min=1, help="CPU threads.")] = 1,
-    repeats: Annotated[int, typer.Option(min=1, help="Steps timed for each form; the best counts.")] = 3,
+    repeats: Annotated[int, typer.Option(min=1, help="Steps for each form, within a minute. The best counts.")] = 3,
     compiled: Annotated[bool, typer.Option("--compile", help="Also time the dense form under torch.compile.")] = False,
     peer: Annotated[bool, typer.Option("--peer", help="Also time PyTorch Geometric's EdgeConv.")] = False,
     everything: Annotated[bool, typer.Option("--all", help="Also vary threads, k, points and the task.")] = False,

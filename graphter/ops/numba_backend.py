@@ -1,5 +1,6 @@
 """`graphter.ops.Backend` for CPUs: allocates the results, and hands the tensors to compiled kernels."""
 
+import math
 from collections.abc import Callable
 
 import numba
@@ -10,6 +11,8 @@ from torch import Tensor
 from graphter.ops import argmax_dtype, numba_edges, numba_knn, numba_norm, numba_products, statistics
 from graphter.ops.lanes import Array
 
+_LARGE_BYTES, _CACHE_LINE = 1 << 19, 64
+
 moments_backward, batch_affine = statistics.moments_backward, statistics.batch_affine
 
 
@@ -19,12 +22,16 @@ def tiled_product(left: Tensor, right: Tensor) -> Tensor:
         return torch.mm(left, right)
     # A weight's gradient is a long sum for a small result, so there the threads share the sum.
     depth_shares = min(threads, depth) if depth > rows else 1
-    out = left.new_empty(depth_shares, rows, columns)
+    out = _empty(left, depth_shares, rows, columns)
     numba_products.multiply(_matrix(left), _matrix(right), threads // depth_shares, out.numpy())
     return out.sum(0) if depth_shares > 1 else out[0]
 
 
-product = tiled_product if numba_products.BEATS_BLAS else torch.mm
+def blas_product(left: Tensor, right: Tensor) -> Tensor:
+    return torch.mm(left, right, out=_empty(left, len(left), right.shape[1]))
+
+
+product = tiled_product if numba_products.BEATS_BLAS else blas_product
 
 
 def nearest(features: Tensor, k: int) -> Tensor:
@@ -57,7 +64,7 @@ def gather_reduce_backward(
     grad_top: Tensor,
     grad_sums: Tensor,
 ) -> Tensor:
-    grad = projected.new_empty(projected.shape)
+    grad = _empty(projected, *projected.shape)
     line = statistics.gradient_line(sums, grad_sums, neighbours.numel(), projected.dtype)
     _launch(numba_edges.gather_reduce_backward, _halves(projected), neighbours, argmax, grad_top, line, _halves(grad))
     return grad
@@ -70,7 +77,7 @@ def moments(values: Tensor) -> Tensor:
 
 
 def activate(values: Tensor, scale: Tensor, shift: Tensor, slope: float) -> Tensor:
-    out = values.new_empty(values.shape)
+    out = _empty(values, *values.shape)
     _launch(numba_norm.activate, values, scale.to(values.dtype), shift.to(values.dtype), slope, out)
     return out
 
@@ -78,11 +85,22 @@ def activate(values: Tensor, scale: Tensor, shift: Tensor, slope: float) -> Tens
 def activate_backward(
     grad: Tensor, values: Tensor, scale: Tensor, shift: Tensor, slope: float
 ) -> tuple[Tensor, Tensor, Tensor]:
-    grad_values, sums = values.new_empty(values.shape), _block_sums(values, values.dtype)
+    grad_values, sums = _empty(values, *values.shape), _block_sums(values, values.dtype)
     scale, shift = scale.to(values.dtype), shift.to(values.dtype)
     _launch(numba_norm.activate_backward, grad, values, scale, shift, slope, grad_values, sums)
     grad_scale, grad_shift = sums.sum(0)
     return grad_values, grad_scale, grad_shift
+
+
+def _empty(like: Tensor, *shape: int) -> Tensor:
+    """Large results come from numpy, which asks for huge pages. And glibc cannot give torch, which asks for
+    alignment, a freed block of just the same size, so the heap would grow by a quarter."""
+    size = math.prod(shape) * like.element_size()
+    if size < _LARGE_BYTES or like.dtype not in (torch.float32, torch.float64):
+        return like.new_empty(shape)
+    memory = np.empty(size + _CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE
+    return torch.from_numpy(memory[start : start + size].view(f"f{like.element_size()}").reshape(shape))
 
 
 def _halves(projected: Tensor) -> Tensor:
@@ -91,7 +109,7 @@ def _halves(projected: Tensor) -> Tensor:
 
 def _one_per_channel(projected: Tensor) -> Tensor:
     clouds, points, both = projected.shape
-    return projected.new_empty(clouds, points, both // 2)
+    return _empty(projected, clouds, points, both // 2)
 
 
 def _block_sums(values: Tensor, dtype: torch.dtype) -> Tensor:

@@ -130,7 +130,11 @@ def test_bad_inputs_and_outputs_lose_nothing(trained, tmp_path):
 
 def test_parts_for_every_original_point(tmp_path):
     source = write_shapenet_text(tmp_path / "parts", each=12)
-    probed = graphter.probe("random", SMALL | {"task": "segmentation", "data.source": source}, tmp_path / "probe")
+    probed = graphter.probe(
+        "random",
+        SMALL | {"task": "segmentation", "data.source": source, "model.width": 0.25, "probe.c": 1},
+        tmp_path / "probe",
+    )
     assert probed.folds == 5 and probed.metrics["val/miou"] > 0.7
     scan = np.random.default_rng(1).uniform(-1, 1, (3000, 3)) * [2, 2, 1] + [6e5, 5e6, 0]
     (inputs := tmp_path / "in").mkdir()
@@ -143,7 +147,7 @@ def test_parts_for_every_original_point(tmp_path):
     )
     written = trimesh.load(cloud)
     labels = written.metadata["_ply_raw"]["vertex"]["data"]["label"]
-    assert np.array_equal(written.vertices, scan) and (labels == 47 + (scan[:, 1] > 5e6)).mean() > 0.8
+    assert np.array_equal(written.vertices, scan) and (labels == 47 + (scan[:, 1] > 5e6)).mean() > 0.9
     assert len(np.unique(np.c_[written.colors, labels], axis=0)) == len(np.unique(written.colors, axis=0)) == 2
     assert trimesh.load(box).area == 6
     served = serving._load_pyfunc(str(probed.model)).predict([np.r_[scan, [[np.nan] * 3]]], {"category": "Table"})

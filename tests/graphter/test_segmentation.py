@@ -8,9 +8,10 @@ import torch
 import graphter
 from graphter import InputError
 from graphter.config import DataConfig
-from graphter.data.dataset import Dataset, describe
+from graphter.data.dataset import Dataset
+from graphter.data.info import describe
 from graphter.evaluation.metrics import segmentation_metrics
-from graphter.training import head_fitting
+from graphter.training import linear_probe
 from tests.helpers import TINY
 
 NAMES, PARTS = ["cup", "unused", "desk"], [[0, 1], [], [4, 5, 6]]
@@ -105,10 +106,10 @@ def test_each_probe_learns_parts(two_categories, tmp_path, kind):
 
 
 def test_the_linear_probe_fits_a_bounded_sample(two_categories, tmp_path, monkeypatch):
-    fit, rows = head_fitting.fit_linear, []
-    monkeypatch.setattr(head_fitting, "POINT_SAMPLE", 100)
+    fit, rows = linear_probe.fit_linear, []
+    monkeypatch.setattr(linear_probe, "POINT_SAMPLE", 100)
     monkeypatch.setattr(
-        head_fitting, "fit_linear", lambda inputs, *rest: rows.append(len(inputs)) or fit(inputs, *rest)
+        linear_probe, "fit_linear", lambda inputs, *rest: rows.append(len(inputs)) or fit(inputs, *rest)
     )
     graphter.probe("random", {**TINY, "task": "segmentation", "data.source": two_categories}, tmp_path / "probe")
     assert rows == [90]

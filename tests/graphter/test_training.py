@@ -294,7 +294,7 @@ def test_a_probe_sees_only_its_share_of_the_labels(tmp_path, kind):
     hidden = torch.ones(100, dtype=torch.bool).index_fill(0, labelled, False)
     other.load("train").labels[hidden] = 0
     models = [
-        run_probe(None, graphter.load_config(config), each, tmp_path / name, graphter.Reporter()).model
+        run_probe(None, graphter.load_config(config), each, tmp_path / name, graphter.Reporter(), folds=1).model
         for name, each in [("true", data), ("changed", other)]
     ]
     torch.testing.assert_close(*(graphter.load_model(path).state_dict() for path in models), rtol=0, atol=0)

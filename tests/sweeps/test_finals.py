@@ -11,7 +11,7 @@ import torch
 import graphter
 from graphter import InputError
 from graphter.data.dataset import Dataset
-from graphter.evaluation.scoring import score, shape_scores
+from graphter.evaluation.scoring import answers, score
 from sweeps import agenda, mirror
 from sweeps.finals import finals_of
 from sweeps.records import Sweep
@@ -69,7 +69,7 @@ def test_the_winners_figures_are_those_of_plain_runs_on_its_seeds(tmp_path, task
     model = graphter.load_model(tmp_path / "1000-pretrained")
     shapes = Dataset(model.config.data).load("val").subset(torch.arange(23))  # classes of unequal sizes
     for name in METRICS[task]:
-        each = shape_scores(model, shapes, "val", name[4:], graphter.Reporter())
+        each = answers(model, shapes, "val", graphter.Reporter()).shape_scores(name[4:])
         assert np.mean(each) == pytest.approx(score(model, shapes, "val", graphter.Reporter())[name])
 
 

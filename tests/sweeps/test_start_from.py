@@ -51,4 +51,4 @@ def test_a_wider_sweep_keeps_the_trials_that_compare(tmp_path):
             start_from="gone",
         )
         with pytest.raises(InputError, match=message):
-            inheritance.find(other, preflight.inspect(other)[0], tmp_path)
+            inheritance.find(other, preflight.inspect(other), tmp_path)
