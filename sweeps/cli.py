@@ -9,7 +9,8 @@ import typer
 from rich.console import Console
 
 from graphter import settings
-from graphter.cli.output import AsJson, console, exit_codes, new_app, show
+from graphter.cli.arguments import AsJson
+from graphter.cli.output import console, exit_codes, new_app, show
 from graphter.cli.progress import terminal_reporter
 from graphter.errors import RunError
 from graphter.storage import Location, locate

@@ -4,11 +4,16 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
 import graphter
+from graphter.clouds.signatures import are_among, signature
 from graphter.data.dataset import Dataset
+from graphter.inference.embeddings import Gallery
+from graphter.inference.inputs import open_inputs
+from graphter.training.linear_probe import validation_answers
 from sweeps import agenda, preflight
 from sweeps.records import Sweep
 from sweeps.summary import summarise
@@ -51,3 +56,18 @@ def test_a_sweep_with_finals_gives_the_same_verdicts():
     assert summary["best"]["metrics"] == pytest.approx(expected["best"])
     assert summary["verdicts"] == {name: pytest.approx(verdict) for name, verdict in expected["verdicts"].items()}
     assert (sweep.seconds_spent(), sweep.starts(sweep.trials()[0])[0]["workers"][0]["threads"]) == (12.5, 1)
+
+
+def test_a_prepared_file_its_model_and_its_features():
+    folder = Path(__file__).parent / "stored/v1-own-data"
+    expected, model = json.loads((folder / "expected.json").read_text()), graphter.load_model(folder / "probe")
+    data = Dataset(model.config.data.model_copy(update={"source": str(folder / "set.h5")}))
+    assert (data.fingerprint, data.sizes, data.classes) == (model.fitted_on, expected["sizes"], model.classes)
+    assert validation_answers(model, data, folder / "probe", graphter.Reporter()).metrics("val") == expected["metrics"]
+    cloud = model.encoder.prepare(folder / "cone.off")
+    assert min((stored - cloud).abs().max() for stored in data.load("all").points) < 1e-6
+    signatures = np.concatenate([details["signature"] for details in data.source.details.values()])
+    assert are_among(signature(graphter.read_cloud(folder / "cone.off"))[None], signatures).all()
+    (shape,), _ = open_inputs([str(folder / "cone.off")], model.encoder, None, False, graphter.Reporter())
+    (match,) = Gallery(folder / "features.npz", model.encoder).most_like(shape, 1)
+    assert match == {"name": "cone/cone_0.off", "similarity": pytest.approx(1, abs=1e-4)}

@@ -1,23 +1,21 @@
 """`graphter data`: looking at a source, and preparing it."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.console import Console
 
-from graphter import settings
-from graphter.cli.output import AsJson, Settings, SkipBad, exit_codes, new_app, show, table
+from graphter.cli.arguments import AsJson, Settings, SkipBad, Source, configured, given
+from graphter.cli.output import exit_codes, new_app, show, table
 from graphter.cli.progress import terminal_reporter
-from graphter.config import DataConfig, load_config
 from graphter.errors import InputError
-from graphter.storage import write_atomically
+
+if TYPE_CHECKING:
+    from graphter.config import DataConfig
 
 app = new_app("Look at data sets, and prepare them.")
 
-Source = Annotated[
-    str, typer.Argument(metavar="SOURCE", help="A folder, an .npz or .h5 file, modelnet40, shapenetpart or synthetic.")
-]
 _CLASSES_SHOWN, _DUPLICATES_SHOWN = 60, 10
 
 
@@ -49,6 +47,7 @@ def prepare(
         from graphter.data.info import describe
         from graphter.data.prepared import is_prepared, write_prepared
         from graphter.data.sources import check_points, open_source
+        from graphter.storage import write_atomically
 
         if out.suffix.lower() not in (".h5", ".hdf5"):
             raise InputError(f"--out {out} is not allowed. Give a file that ends in .h5.")
@@ -76,15 +75,15 @@ def prepare(
     show(result | {"skipped_file": listing if skipped else None}, as_json, for_people)
 
 
-def _data_config(source: str, arguments: list[str] | None) -> DataConfig:
-    return load_config({"model.k": 1}, settings.read_arguments(arguments), {"data.source": source}).data
+def _data_config(source: str, arguments: list[str] | None) -> "DataConfig":
+    return configured({"model.k": 1}, given(arguments), {"data.source": source}).data
 
 
 def _sizes(found: dict[str, Any]) -> str:
     return ", ".join(f"{size:,} {split}" for split, size in found["splits"].items())
 
 
-def _print_info(found: dict[str, Any], config: DataConfig, output: Console) -> None:
+def _print_info(found: dict[str, Any], config: "DataConfig", output: Console) -> None:
     output.print(f"Shapes: {_sizes(found)}")
     if found["test_is_drawn"]:
         output.print("Test: a fifth of each class, since the source states no splits")
@@ -92,8 +91,9 @@ def _print_info(found: dict[str, Any], config: DataConfig, output: Console) -> N
         output.print(f"Validation: held out from train (data.val_fraction={config.val_fraction})")
     output.print(f"Points: {found['points']:,}" if found["points"] else "Points: as many as data.points asks for")
     if counts := found["point_counts"]:
-        sizes = " of {min:,} to {max:,} points (median {median:,})".format(**counts) if counts["clouds"] else ""
-        output.print(f"Sampled from: {counts['meshes']:,} meshes and {counts['clouds']:,} clouds{sizes}")
+        output.print(f"Sampled from: {counts['meshes']:,} meshes, {counts['clouds']:,} clouds")
+        if counts["clouds"]:
+            output.print("Points in those clouds: least {min:,}, median {median:,}, most {max:,}".format(**counts))
     output.print(f"Up: taken to be {found['up']} (data.up)")
     output.print(f"Parts: {found['parts']}")
     output.print(f"Classes: {len(found['classes']) or 'none, so it has no labels'}")

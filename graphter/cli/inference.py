@@ -7,11 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 from rich.console import Console
 
-from graphter import settings
-from graphter.cli.data import Source
-from graphter.cli.output import AsJson, Settings, SkipBad, console, exit_codes, new_app, print_metrics, show, table
+from graphter.cli.arguments import AsJson, Settings, SkipBad, Source, configured, given
+from graphter.cli.output import console, exit_codes, new_app, print_metrics, show, table
 from graphter.cli.progress import terminal_reporter
-from graphter.config import load_config
 from graphter.errors import InputError
 from graphter.reporter import Reporter
 
@@ -157,12 +155,12 @@ def evaluate(
 ) -> None:
     """Measure a model on labelled shapes."""
     with exit_codes(as_json), terminal_reporter() as reporter:
-        changes = settings.merged(settings.read_arguments(arguments), {"data": {"source": source}})
+        changes = given(arguments)
         from graphter.inference import evaluation
         from graphter.models.files import load_model
 
         network = load_model(model, head, k)
-        result = evaluation.evaluate(network, evaluation.settings_for(network, changes), split, reporter)
+        result = evaluation.evaluate(network, evaluation.settings_for(network, source, changes), split, reporter)
 
     def for_people(output: Console) -> None:
         output.print(f"Shapes: {result['shapes']:,} ({result['split']})")
@@ -174,13 +172,13 @@ def evaluate(
 def _device(name: str) -> "torch.device":
     from graphter.workers import pick_device
 
-    return pick_device(load_config({"device": name}).device)
+    return pick_device(configured({"device": name}).device)
 
 
-def _open(given: list[str], encoder: "Encoder", split: str | None, skip_bad: bool, reporter: Reporter) -> "Inputs":
+def _open(names: list[str], encoder: "Encoder", split: str | None, skip_bad: bool, reporter: Reporter) -> "Inputs":
     from graphter.inference.inputs import open_inputs
 
-    inputs = open_inputs(given, encoder, split, skip_bad, reporter)
+    inputs = open_inputs(names, encoder, split, skip_bad, reporter)
     for line in inputs.skipped:
         console(sys.stderr).print(f"Left out {line}.")
     return inputs

@@ -7,13 +7,12 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
-from graphter import settings
+from graphter.cli.arguments import AsJson, Settings, configured, given
 from graphter.cli.data import app as data_app
 from graphter.cli.inference import app as inference_app
-from graphter.cli.output import AsJson, Settings, exit_codes, new_app, print_metrics, show, table
+from graphter.cli.output import exit_codes, new_app, print_metrics, show, table
 from graphter.cli.progress import terminal_reporter
 from graphter.cli.show import app as show_app
-from graphter.config import load_config
 
 app = new_app("Self-supervised learning on point clouds, on one machine. For sweeps, see graphter-sweep.")
 app.add_typer(inference_app)
@@ -27,13 +26,13 @@ Out = Annotated[Path, typer.Option(metavar="RUN", help="The run's folder. The sa
 def pretrain(out: Out, arguments: Settings = None, as_json: AsJson = False) -> None:
     """Pretrain an encoder, without labels."""
     with exit_codes(as_json):
-        given = settings.read_arguments(arguments)
-        config = load_config(given)
+        changes = given(arguments)
+        config = configured(changes)
         from graphter import workers
         from graphter.training import pretraining
 
         with workers.torchrun_group(config.device), terminal_reporter() as reporter:
-            result = pretraining.pretrain(given, out, reporter)
+            result = pretraining.pretrain(changes, out, reporter)
 
     def for_people(output: Console) -> None:
         output.print(f"Loss after epoch {result.epochs}: {result.loss:.4g} (constant guess: {result.guess_loss:.4g})")
@@ -52,11 +51,11 @@ def probe(
 ) -> None:
     """Fit a head for classes or parts to an encoder, and measure it."""
     with exit_codes(as_json):
-        changes = settings.read_arguments(arguments)
+        changes = given(arguments)
         from graphter import workers
         from graphter.training import probing
 
-        device = load_config({"device": changes.get("device", "auto")}).device
+        device = configured({"device": changes.get("device", "auto")}).device
         with workers.torchrun_group(device), terminal_reporter() as reporter:
             result = probing.probe(encoder, changes, out, reporter, test=test)
 
@@ -81,12 +80,13 @@ def bench(
     everything: Annotated[bool, typer.Option("--all", help="Also vary threads, k, points and the task.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Time a pretraining step against the dense form of EdgeConv, and against its matrix products alone.
+    """Time a pretraining step against the dense form of EdgeConv.
 
-    The step has the paper's size with pretrain.batch_size=4, unless settings change it.
+    The step has the paper's size with pretrain.batch_size=4, unless settings change it. Its floor is its matrix
+    products alone.
     """
     with exit_codes(as_json):
-        config = load_config({"pretrain.batch_size": 4}, settings.read_arguments(arguments))
+        config = configured({"pretrain.batch_size": 4}, given(arguments))
         from graphter.bench.compare import compare
 
         with terminal_reporter() as reporter:

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Annotated, Any, TextIO
+from typing import Any, TextIO
 
 import typer
 from rich import box
@@ -13,13 +13,6 @@ from rich.console import Console
 from rich.table import Table
 
 from graphter.errors import InputError, RunError
-
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
-SkipBad = Annotated[bool, typer.Option("--skip-bad", help="Leave out the shapes that cannot be used, and list them.")]
-Settings = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="[CONFIG] [KEY=VALUE]...", help="A YAML file, then settings such as model.k=12."),
-]
 
 
 def new_app(help: str) -> typer.Typer:

@@ -5,10 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from graphter import settings
-from graphter.cli.output import AsJson, Settings, exit_codes, new_app, show
+from graphter.cli.arguments import AsJson, Settings, configured, given
+from graphter.cli.output import exit_codes, new_app, show
 from graphter.cli.progress import terminal_reporter
-from graphter.config import load_config
 from graphter.errors import InputError
 
 if TYPE_CHECKING:
@@ -32,7 +31,7 @@ def transforms(
     """A cloud under each sampling and transformation, with the moved points marked."""
     with exit_codes(as_json):
         _check_format(out)
-        config = load_config(settings.read_arguments(arguments))
+        config = configured(given(arguments))
         from graphter import pictures
 
         _save(pictures.transformations(config, shape, up), out, as_json)
@@ -52,7 +51,7 @@ def parts(
     """True and predicted parts, side by side."""
     with exit_codes(as_json):
         _check_format(out)
-        changes = settings.read_arguments(arguments)
+        changes = given(arguments)
         from graphter import pictures
 
         _save(pictures.parts(model, head, changes, split, shapes, up), out, as_json)
@@ -69,7 +68,7 @@ def embeddings(
     """A 2-D map of the shapes' embeddings, coloured by class."""
     with exit_codes(as_json):
         _check_format(out)
-        changes = settings.read_arguments(arguments)
+        changes = given(arguments)
         from graphter import pictures
 
         with terminal_reporter() as reporter:

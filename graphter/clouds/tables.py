@@ -5,7 +5,7 @@ import re
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import islice, pairwise
+from itertools import filterfalse, islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from graphter.clouds.geometry import Geometry, MalformedError, cloud_of
 _SEPARATORS = (";", "\t", "|", ",", None)  # None: any run of blanks
 _LINES_TO_LOOK_AT = 200
 _NUMBER = re.compile(r"[-+−]?((\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|nan|inf(inity)?)", re.I)
+_GROUPED = re.compile(r"(?<![\d.,])\d{1,3}([ \xa0\u202f]\d{3})+[.,]\d+")
 _MISSING = {"", "na", "n/a", "#n/a", "null"}
 _UNIT = re.compile(r"\(.*\)|\[.*\]|[_ ](m|mm|cm|ft)$")
 _PLAIN_WORDS = {"", "pos", "position", "point", "points", "coord", "coordinate", "location", "vertex"}
@@ -57,6 +58,8 @@ def _check_is_text(start: str) -> None:
 
 
 def _cells(line: str, separator: str | None) -> list[str]:
+    if line.count('"') == 2 and line.startswith('"') and line.rstrip().endswith('"'):  # a whole row in one cell
+        line = line.replace('"', "")
     if '"' in line:
         cells = next(csv.reader([line.strip("\n")], delimiter=separator or " ", skipinitialspace=True))
     else:
@@ -89,6 +92,9 @@ def _layout(head: list[str]) -> _Layout:
         rows = found[separator].values()
         return len(rows), -sum(len(cells) - cells.count("") - len(_numeric_places(cells)) for cells in rows)
 
+    for line in filterfalse(_is_comment, head):
+        if (grouped := _GROUPED.search(line)) and (" " not in grouped[0] or re.search(r"[;\t|]|\d,\d.*\.", line)):
+            raise MalformedError(f"{grouped[0]!r} may be one number or several. Write numbers without blanks in them")
     found = {each: rows_under(each) for each in _SEPARATORS if each is None or any(each in line for line in head)}
     separator = max(found, key=fit)
     if not (rows := found[separator]):

@@ -106,7 +106,7 @@ def _rows(table: Location, finder: _Finder) -> Rows:
 
     def under(separator: str) -> Rows:
         reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
-        stripped = ((reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
+        stripped = ((reader.line_num, [cell.replace("\0", "").strip() for cell in cells]) for cells in reader)
         return [
             (line, cells[: 1 + max(at for at, cell in enumerate(cells) if cell)])
             for line, cells in stripped
@@ -145,5 +145,7 @@ def _without_header(table: Location, rows: Rows, finder: _Finder) -> tuple[int, 
                     f"{table} has further columns from line {line} on, so its labels are unclear. "
                     "Add a first row that names the columns file, label and, if there is one, split."
                 )
+            if all(split_named(own[1]) for _, own in rows[at:] if len(own) > 1):
+                raise InputError(f"{table} has no labels in its second column. Give it the columns file and label.")
             return at, [0, 1, 2]
     raise InputError(f"data.labels: no row of {table} starts with a shape's file. Give it the columns file and label.")

@@ -15,11 +15,11 @@ from graphter.reporter import Reporter
 from graphter.settings import Tree
 
 
-def settings_for(model: Predictor, changes: Tree) -> Config:
+def settings_for(model: Predictor, source: str, changes: Tree) -> Config:
     """The model's own, so that shapes are prepared as its data was. No shape is left out unless `changes` says so."""
     preprocessing = model.encoder.preparation
     own = {"data": {"limit": None, "resample": preprocessing.resample}}
-    config = changed_config(model.config, settings.merged(own, changes))
+    config = changed_config(model.config, settings.merged(settings.merged(own, changes), {"data": {"source": source}}))
     if rewritten := settings.differences(model.config.model_dump(), config.model_dump(), ("data", "device")):
         raise InputError(f"`evaluate` cannot change the model: {rewritten}. Leave that setting out.")
     return config

@@ -10,12 +10,14 @@ import pytest
 import graphter
 from graphter import InputError
 from graphter.data.dataset import Dataset
-from graphter.data.download import local_copy
+from graphter.data.s3_copy import local_copy
 from graphter.storage import entries
 from sweeps import claim
 from sweeps.claim import claimed, live_claim
 from tests.cluster.services import SECRET
+from tests.graphter.test_cli import invoke
 from tests.helpers import TINY, finish, free_port, start, write_hdf5_set
+from tests.shapes import write_meshes
 
 pytestmark = pytest.mark.slow
 
@@ -37,8 +39,22 @@ def test_a_machine_downloads_data_once_and_again_when_it_changes(bucket, hdf5_se
 
     upload(write_hdf5_set(tmp_path / "other", points=40), source)
     assert Dataset(remote.config).source.points == 40
-    with pytest.raises(InputError, match="holds no HDF5 files"):
+    with pytest.raises(InputError, match="holds no files"):
         local_copy(bucket / "nothing")
+
+
+def test_shapes_labels_and_prepared_files_in_s3(bucket, tmp_path):
+    files = write_meshes(tmp_path / "shapes", "deep/{number}/{kind}.{suffix}", each=5)
+    (tmp_path / "t.csv").write_text("".join(f"{path},{kind}\n" for path, kind in files.items()))
+    invoke("data", "prepare", tmp_path / "shapes", f"data.labels={tmp_path / 't.csv'}", "--out", tmp_path / "set.h5")
+    for path in [*files, tmp_path / "t.csv", tmp_path / "set.h5"]:
+        (bucket / path.relative_to(tmp_path).as_posix()).write_bytes(path.read_bytes())
+    sources = [
+        {"source": tmp_path / "set.h5"},
+        {"source": str(bucket / "set.h5")},
+        {"source": str(bucket / "shapes"), "labels": str(bucket / "t.csv")},
+    ]
+    assert len({Dataset(graphter.load_config({"data": source}).data).fingerprint for source in sources}) == 1
 
 
 @pytest.mark.parametrize(

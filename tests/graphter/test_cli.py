@@ -61,6 +61,8 @@ def test_help_imports_nothing_heavy():
     script = "import sys, graphter.cli.main, sweeps.cli; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert "typer" in loaded and not {"torch", "ray", "mlflow", "optuna", "numba"} & set(loaded)
+    script = "import sys, graphter.cli.main; assert 'pydantic' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import threading
 import zipfile
@@ -121,6 +122,7 @@ def test_labels_as_spreadsheets_save_them(flat, tmp_path, before, row):
         (lambda text: text + "ball_0.off,cone,train\n", "lines 2 and 17 disagree about ball_0.off"),
         (lambda text: text.replace("test", "holdout"), "line 6: holdout is not a split"),
         (lambda text: text.replace(",cone,", ",cone, large,"), "line 7 has more cells than the header"),
+        (lambda text: re.sub(",.*,", ",", text), "no labels in its second column"),
         (lambda text: "a,b\nc,d\n", "no row of .* starts with a shape's file"),
         (lambda text: text.replace("cone,", "c\udcf4ne,"), "not a table of UTF-8 text"),
     ],

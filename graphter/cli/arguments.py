@@ -1,0 +1,30 @@
+"""The arguments that commands share. pydantic is imported only to read them, so that `--help` is quick."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from graphter.config import Config, ConfigLike
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
+SkipBad = Annotated[bool, typer.Option("--skip-bad", help="Leave out the shapes that cannot be used, and list them.")]
+Settings = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[CONFIG] [KEY=VALUE]...", help="A YAML file, then settings such as model.k=12."),
+]
+Source = Annotated[
+    str, typer.Argument(metavar="SOURCE", help="A folder, an .npz or .h5 file, modelnet40, shapenetpart or synthetic.")
+]
+
+
+def given(arguments: list[str] | None) -> dict[str, Any]:
+    from graphter.settings import read_arguments
+
+    return read_arguments(arguments)
+
+
+def configured(*layers: "ConfigLike") -> "Config":
+    from graphter.config import load_config
+
+    return load_config(*layers)
