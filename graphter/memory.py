@@ -3,7 +3,6 @@
 import ctypes
 import os
 import platform
-import resource
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -45,7 +44,7 @@ def spare_bytes(device: torch.device) -> int:
         allowed = total * torch.cuda.get_per_process_memory_fraction(device) - torch.cuda.memory_allocated(device)
         return int(min(free, allowed)) // 5
     limits = [text for path in _CONTAINER_LIMITS if path.exists() and (text := path.read_text().strip()).isdigit()]
-    allowed = resource.getrlimit(resource.RLIMIT_AS)[0]
-    unmapped = [] if allowed == resource.RLIM_INFINITY else [allowed - psutil.Process().memory_info().vms]
+    allowed = psutil.Process().rlimit(psutil.RLIMIT_AS)[0] if hasattr(psutil, "RLIMIT_AS") else -1
+    unmapped = [allowed - psutil.Process().memory_info().vms] if allowed > 0 else []
     memory = min([psutil.virtual_memory().available, *map(int, limits), *unmapped])
     return int(0.4 * memory * min(1, torch.get_num_threads() / (os.cpu_count() or 1)))

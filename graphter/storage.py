@@ -51,7 +51,7 @@ def replacing(path: Path) -> Iterator[Path]:
     partial = path.with_name(f".{path.name[:200]}.{uuid.uuid4().hex[:8]}{_PARTIAL}")
     try:
         yield partial
-        with partial.open("rb") as stream:
+        with partial.open("r+b") as stream:
             os.fsync(stream.fileno())
         partial.replace(path)
     except OSError as error:

@@ -7,6 +7,7 @@ from graphter.data.info import describe
 from graphter.models.files import fingerprint, load_encoder
 from graphter.reporter import Reporter
 from graphter.training import pretraining, probing
+from graphter.training.exposure import note_exposure
 from graphter.training.linear_probe import folds_for
 from sweeps.pruning import probe_epochs
 from sweeps.spec import Spec
@@ -31,6 +32,7 @@ def inspect(spec: Spec, reporter: Reporter | None = None) -> Findings:
     folds = folds_for(config, data, encoder)
     if spec.probes:
         probing.check_data(encoder, config, data, folds, test=bool(spec.paper or spec.finalists))
+        note_exposure(encoder, data)
     if spec.finalists:
         final = spec.config(final_seed=config.seed)
         folds_for(final, data, encoder)

@@ -59,6 +59,7 @@ def prepare(
         with terminal_reporter() as reporter:
             opened = open_source(config, reporter, skip_bad=skip_bad)
             check_points(opened, config.source, config.points)
+            opened.up = config.up or opened.up
             write_prepared(out, opened, config.points, reporter)
         skipped, listing = list(opened.skipped), out.with_suffix(".skipped.txt").absolute()
         if skipped:

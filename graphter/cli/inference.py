@@ -165,6 +165,8 @@ def evaluate(
     def for_people(output: Console) -> None:
         output.print(f"Shapes: {result['shapes']:,} ({result['split']})")
         print_metrics(result["metrics"], output)
+        if result["seen"]:
+            output.print("These shapes helped to fit or to choose the model, so the scores are optimistic.")
 
     show(result, as_json, for_people)
 

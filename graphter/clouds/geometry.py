@@ -19,6 +19,10 @@ class MalformedError(ValueError):
     """What is wrong with a shape, and the fix. Whoever knows the shape's name adds it."""
 
 
+class NoPointsError(MalformedError):
+    """The file is no damaged shape, but none at all."""
+
+
 @contextmanager
 def naming(shape: object) -> Iterator[None]:
     try:
@@ -42,7 +46,7 @@ def cloud_of(values: ArrayLike, parts: NDArray[Any] | None = None) -> Geometry:
     """Without the points that have NaN or infinity, as a depth camera gives where it saw nothing."""
     points = np.asarray(values)
     if not points.size:
-        raise MalformedError("it holds no points")
+        raise NoPointsError("it holds no points")
     if points.dtype.kind not in "fiu" or points.ndim != 2 or points.shape[1] < 3:
         raise MalformedError(f"it holds {points.dtype} values of the shape {points.shape}, not numbers (points, 3)")
     check_claim(len(points))

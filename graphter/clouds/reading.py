@@ -7,7 +7,7 @@ from os import PathLike
 from pathlib import Path
 
 from graphter.clouds import meshes, scans, tables
-from graphter.clouds.geometry import Geometry, MalformedError, Points, naming
+from graphter.clouds.geometry import Geometry, MalformedError, NoPointsError, Points, naming
 from graphter.clouds.sampling import sample
 from graphter.errors import InputError
 
@@ -45,10 +45,10 @@ def read_geometry(path: Path, with_parts: bool = False) -> Geometry:
         raise MalformedError("it is not a file" if path.exists() else "there is no such file")
     if suffix not in READERS:
         raise MalformedError(f"its format is not one of {FORMATS}. Convert it")
-    if not 0 < (size := path.stat().st_size) <= MAX_FILE_BYTES:
-        raise MalformedError(
-            f"it is over the limit of {MAX_FILE_BYTES >> 30} GiB. Thin it out" if size else "it is empty"
-        )
+    if not (size := path.stat().st_size):
+        raise NoPointsError("it is empty")
+    if size > MAX_FILE_BYTES:
+        raise MalformedError(f"it is over the limit of {MAX_FILE_BYTES >> 30} GiB. Thin it out")
     with parsing(suffix[1:].upper()):
         return tables.read_table(path, True) if with_parts else READERS[suffix](path)
 

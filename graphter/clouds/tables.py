@@ -5,13 +5,13 @@ import re
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import filterfalse, islice, pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from graphter.clouds.geometry import Geometry, MalformedError, cloud_of
+from graphter.clouds.geometry import Geometry, MalformedError, NoPointsError, cloud_of
 
 _SEPARATORS = (";", "\t", "|", ",", None)  # None: any run of blanks
 _LINES_TO_LOOK_AT = 200
@@ -83,41 +83,55 @@ def _numeric_places(cells: list[str]) -> tuple[int, ...]:
 
 
 def _layout(head: list[str]) -> _Layout:
-    def rows_under(separator: str | None) -> dict[int, list[str]]:
-        rows = {at: _cells(_without_remark(line), separator) for at, line in enumerate(head) if not _is_comment(line)}
-        return {at: cells for at, cells in rows.items() if len(_numeric_places(cells)) >= 3}
-
-    def fit(separator: str | None) -> tuple[int, int]:
-        """How many rows it explains, and then how little of them it leaves as text."""
-        rows = found[separator].values()
-        return len(rows), -sum(len(cells) - cells.count("") - len(_numeric_places(cells)) for cells in rows)
-
-    for line in filterfalse(_is_comment, head):
-        if (grouped := _GROUPED.search(line)) and (" " not in grouped[0] or re.search(r"[;\t|]|\d,\d.*\.", line)):
-            raise MalformedError(f"{grouped[0]!r} may be one number or several. Write numbers without blanks in them")
-    found = {each: rows_under(each) for each in _SEPARATORS if each is None or any(each in line for line in head)}
-    separator = max(found, key=fit)
-    if not (rows := found[separator]):
-        raise MalformedError("it has no rows of three numbers, so it holds no points")
+    separator, rows = _rows_of_numbers(head)
     numeric = Counter(map(_numeric_places, reversed(rows.values()))).most_common(1)[0][0]
     rows = {at: cells for at, cells in rows.items() if set(numeric[:3]) <= set(_numeric_places(cells))}
     first_line = min(rows)
-
     header, columns, below_header = None, None, 0
     for at, line in enumerate(head[:first_line]):
         names = _cells(line.lstrip("#/% "), separator)
         if axes := _axis_places(names):
             header, columns, below_header = names, axes, at + 1
     if columns is None:
-        serials = [cells[numeric[0]] for cells in rows.values()]
-        steps = {int(b) - int(a) for a, b in pairwise(serials)} if all(map(str.isdecimal, serials)) else set()
-        columns = list(numeric[1:4] if steps == {1} and len(serials) > 2 and len(numeric) > 3 else numeric[:3])
+        above = [_cells(line, separator) for line in head[:first_line] if line.strip() and not _is_comment(line)]
+        columns = _unnamed_columns(list(rows.values()), numeric, above[-1] if above else [])
     for at in range(below_header, first_line):  # a damaged first row must not pass for a title
         own = set(columns) & set(_numeric_places(_cells(head[at], separator)))
         if len(own) > 1 and (header or columns[0] in own):
             first_line = min(first_line, at)
     coordinates = [cells[place] for cells in rows.values() for place in columns if place < len(cells)]
     return _Layout(separator, first_line, columns, header, _has_decimal_commas(coordinates))
+
+
+def _rows_of_numbers(head: list[str]) -> tuple[str | None, dict[int, list[str]]]:
+    """The separator that explains the most lines and leaves the least as text, and those lines' cells by position."""
+    lines = {at: _without_remark(line) for at, line in enumerate(head) if not _is_comment(line)}
+    for line in lines.values():
+        if (grouped := _GROUPED.search(line)) and (" " not in grouped[0] or re.search(r"[;\t|]|\d,\d.*\.", line)):
+            raise MalformedError(f"{grouped[0]!r} may be one number or several. Write numbers without blanks in them")
+
+    def rows_under(separator: str | None) -> dict[int, list[str]]:
+        rows = {at: _cells(line, separator) for at, line in lines.items()}
+        return {at: cells for at, cells in rows.items() if len(_numeric_places(cells)) >= 3}
+
+    def fit(separator: str | None) -> tuple[int, int]:
+        rows = found[separator].values()
+        return len(rows), -sum(len(cells) - cells.count("") - len(_numeric_places(cells)) for cells in rows)
+
+    found = {each: rows_under(each) for each in _SEPARATORS if each is None or any(each in line for line in head)}
+    if not found[separator := max(found, key=fit)]:
+        raise NoPointsError("it has no rows of three numbers, so it holds no points")
+    return separator, found[separator]
+
+
+def _unnamed_columns(rows: list[list[str]], numeric: tuple[int, ...], line_above: list[str]) -> list[int]:
+    """The first three of numbers, not counting one that numbers the rows."""
+    serials = [cells[numeric[0]] for cells in rows]
+    steps = {int(b) - int(a) for a, b in pairwise(serials)} if all(map(str.isdecimal, serials)) else set()
+    candidates = numeric[1:] if steps == {1} and len(rows) > 2 and len(numeric) > 3 else numeric
+    if len(candidates) > 3 and len(line_above) == len(rows[0]) and not _numeric_places(line_above):
+        raise MalformedError(f"its header ({', '.join(line_above)}) does not say which are x, y and z. Name them so")
+    return list(candidates[:3])
 
 
 def _axis_places(names: list[str]) -> list[int] | None:

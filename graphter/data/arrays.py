@@ -45,7 +45,7 @@ def catalogue_of(path: Path) -> Catalogue:
 def _members(path: Path, archive: zipfile.ZipFile, split: str | None, classes: list[str] | None) -> list[Member]:
     if (clouds := _array(archive, "points", split)) is None:
         return []
-    if clouds.ndim != 3 or clouds.shape[2] < 3 or clouds.dtype.kind not in "fiu":
+    if clouds.ndim != 3 or clouds.shape[2] < 3 or not clouds.size or clouds.dtype.kind not in "fiu":
         raise MalformedError(
             f"its clouds are {clouds.dtype} of the shape {clouds.shape}, not numbers (shapes, points, 3)"
         )

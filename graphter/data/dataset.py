@@ -112,6 +112,16 @@ class Dataset:
         digest = hashlib.sha256(b"".join(each.signatures.round(3).tobytes() for each in self._unlabelled))
         return {"data": self.fingerprint, "unlabelled data": digest.hexdigest()[:16]}
 
+    def digests(self, split: str, with_unlabelled: bool = False) -> set[int]:
+        """Of the split's shapes that came from files."""
+        selections = [*self._selected(split), *(self._unlabelled if with_unlabelled else [])]
+        return {
+            key
+            for source, own, rows in selections
+            if source.details
+            for key in source.details[own]["key"][rows].tolist()
+        }
+
     def labelled(self, fraction: float, seed: int, split: str = "train") -> Tensor:
         """The indices of the split's shapes whose labels a probe may use."""
         labels = self.labels(split).numpy()
@@ -159,11 +169,8 @@ class Dataset:
 
     def _split(self, selections: list[_Selection]) -> Split:
         labels = torch.from_numpy(np.concatenate([each.labels for each in selections]))
-        rows, points, has_parts = (
-            np.arange(len(labels)),
-            self.config.points,
-            bool(self.source.parts(selections[0].split)),
-        )
+        rows, points = np.arange(len(labels)), self.config.points
+        has_parts = bool(self.source.parts(selections[0].split))
         streams = len(rows) * points * 12 > spare_bytes(torch.device("cpu"))
         clouds: Clouds = StreamedClouds(partial(_read, selections, points), rows, points)
         clouds = clouds if streams else torch.empty(clouds.shape, dtype=torch.float32, device="cpu")

@@ -1,6 +1,7 @@
 """The standard HDF5 layouts, as ModelNet40, ShapeNet-Part and ScanObjectNN are distributed."""
 
 import hashlib
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -128,6 +129,15 @@ def read_rows(array: h5py.Dataset, rows: Indices, points: int) -> NDArray[Any]:
     return np.array([array[row, :points] for row in rows], array.dtype).reshape(len(rows), points, *array.shape[2:])
 
 
+def is_whole(array: h5py.Dataset) -> bool:
+    """What was never written would read as zeros, however much of it a header claims."""
+    if array.chunks:
+        return array.id.get_num_chunks() == math.prod(
+            -(-size // step) for size, step in zip(array.shape, array.chunks, strict=True)
+        )
+    return array.is_virtual or array.id.get_storage_size() >= array.nbytes
+
+
 def _into_unit_sphere(clouds: NDArray[Any]) -> NDArray[np.float64]:
     centred = clouds - clouds.mean(1, np.float64, keepdims=True)
     return centred / np.linalg.norm(centred, axis=2).max(1).clip(min=1e-30)[:, None, None]
@@ -187,6 +197,10 @@ def _inspect(path: Path, needs_labels: bool) -> _File:
             raise InputError(f"{path}: `data` has the shape {shape}. It must be (shapes, points, 3).")
         if shape[1] > MAX_STORED_POINTS:
             raise InputError(f"{path} claims clouds of {shape[1]:,} points, over the limit of {MAX_STORED_POINTS:,}.")
+        if not is_whole(stored["data"]):
+            raise InputError(
+                f"{path} claims {shape[0] * shape[1]:,} points, and does not hold them all. Write it again."
+            )
         if has_labels and stored["label"].shape not in ((shape[0],), (shape[0], 1)):
             raise InputError(f"{path}: `label` has the shape {stored['label'].shape}, not ({shape[0]}, 1).")
         if "pid" in stored and stored["pid"].shape != shape[:2]:

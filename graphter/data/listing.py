@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from graphter.clouds.geometry import Geometry, MalformedError
+from graphter.clouds.geometry import Geometry, MalformedError, NoPointsError
 from graphter.clouds.reading import FORMATS, READERS, TABLE_SUFFIXES, read_geometry
 from graphter.errors import InputError
 
@@ -57,7 +57,9 @@ def shapes_in(folder: Path, besides: Collection[object] = ()) -> list[Entry]:
             paths.append(path)
     if any(path.parent != folder for path in paths):  # lists and notes often lie beside the folders
         paths = [
-            path for path in paths if path.parent != folder or path.suffix.lower() not in TABLE_SUFFIXES or _reads(path)
+            path
+            for path in paths
+            if path.parent != folder or path.suffix.lower() not in TABLE_SUFFIXES or _has_points(path)
         ]
     if not paths:
         raise InputError(f"{folder} holds no training files or other shapes. Give a folder of {FORMATS} or HDF5 files.")
@@ -82,12 +84,12 @@ def _is_prose(path: Path) -> bool:
     """A scan may be called `license_plate.txt`, but a table of labels may also have three columns of numbers."""
     if not _ABOUT_THE_DATA.fullmatch(path.stem):
         return False
-    return not re.search(r"[-_ ]", path.stem) or path.suffix.lower() == ".csv" or not _reads(path)
+    return not re.search(r"[-_ ]", path.stem) or path.suffix.lower() == ".csv" or not _has_points(path)
 
 
-def _reads(path: Path) -> bool:
+def _has_points(path: Path) -> bool:
     try:
         read_geometry(path)
     except MalformedError as error:
-        return "no rows of three numbers" not in str(error) and "it is empty" not in str(error)
+        return not isinstance(error, NoPointsError)
     return True

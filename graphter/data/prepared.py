@@ -7,7 +7,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from graphter.data.hdf5 import MAX_SHAPES_IN_A_FILE, MAX_STORED_POINTS, opened, read_rows
+from graphter.data.hdf5 import is_whole, opened, read_rows
 from graphter.data.source import SPLITS, Indices, Shapes, Source
 from graphter.errors import InputError
 from graphter.reporter import Reporter
@@ -59,8 +59,8 @@ class PreparedSource(Source):
             )
             groups = {split: file[split] for split in SPLITS if split in file}
             (self.points,) = {group["points"].shape[1] for group in groups.values()}
-            sizes = [{len(array) for array in group.values()} for group in groups.values()]
-            if any(len(own) > 1 or max(own) > MAX_SHAPES_IN_A_FILE for own in sizes) or self.points > MAX_STORED_POINTS:
+            arrays = [list(group.values()) for group in groups.values()]
+            if not all(len(set(map(len, own))) == 1 and all(map(is_whole, own)) for own in arrays):
                 raise ValueError
             self.labels = {split: group["labels"][:] for split, group in groups.items()}
             self.details = {split: group["details"][:] for split, group in groups.items() if "details" in group} or None

@@ -38,8 +38,13 @@ def evaluate(model: Predictor, config: Config, split: str | None, reporter: Repo
     shapes = shapes._replace(labels=_in_the_models_numbers(model, data, shapes.labels))
     if model.parts is not None and shapes.parts is None:
         raise InputError(f"The model labels parts, and {source} has no part labels. Use `graphter predict`.")
+    if model.parts is not None and shapes.parts is not None:
+        for label in shapes.labels.unique().tolist():
+            if not set(shapes.parts[shapes.labels == label].unique().tolist()) & set(model.parts[label]):
+                name, own = model.classes[label], model.parts[label]
+                raise InputError(f"{source} numbers the parts of {name} differently. The model's ids are {own}.")
     metrics = score(model.to(workers.pick_device(config.device)), shapes, "test" if split == ALL else split, reporter)
-    return {"split": split, "shapes": len(shapes.labels), "metrics": metrics}
+    return {"split": split, "shapes": len(shapes.labels), "metrics": metrics, "seen": is_own and split != "test"}
 
 
 def _in_the_models_numbers(model: Predictor, data: Dataset, labels: torch.Tensor) -> torch.Tensor:

@@ -29,6 +29,7 @@ class Pretraining(NamedTuple):
     data: str  # the source's fingerprint
     val_fraction: float  # the share of it that was held out
     saw_labels: bool = False  # whether it was finetuned
+    shapes: tuple[int, ...] = ()  # the digests of those that came from files
 
 
 class Encoder(nn.Module):

@@ -15,7 +15,7 @@ from graphter.data.streaming import Clouds
 from graphter.errors import InputError
 from graphter.evaluation.features import recalibrated
 from graphter.memory import reusing_memory, spare_bytes
-from graphter.models.encoder import Encoder, Pretraining
+from graphter.models.encoder import Encoder
 from graphter.models.files import ENCODER_FILE, dtype_of, fingerprint, load_encoder, save_encoder
 from graphter.models.pretext import PretextNetwork, cloud_losses
 from graphter.randomness import BatchNoise
@@ -23,6 +23,7 @@ from graphter.reporter import Reporter
 from graphter.settings import Tree
 from graphter.storage import Location
 from graphter.training import run_folder
+from graphter.training.exposure import after_training, check_held_out
 from graphter.training.gpu_memory import memory_advice
 from graphter.training.loop import Training
 from graphter.training.schedule import Schedule
@@ -78,16 +79,6 @@ def inputs_of_pretraining(config: Config, data: Dataset) -> tuple[dict[str, str]
     return data.pretraining_inputs | ({"initial encoder": fingerprint(initial)} if initial else {}), initial
 
 
-def check_held_out(trained: Encoder | None, data: Dataset) -> None:
-    made = trained.pretraining if trained else None
-    same_shapes = made and data.holds_out_validation and made.data == data.fingerprint
-    if made and same_shapes and data.config.val_fraction > made.val_fraction:
-        raise InputError(
-            f"data.val_fraction={data.config.val_fraction} would validate on shapes that the encoder was "
-            f"pretrained on. Use {made.val_fraction} or less."
-        )
-
-
 @memory_advice("pretrain.batch_size")
 @reusing_memory()
 def run_pretraining(
@@ -107,8 +98,9 @@ def run_pretraining(
     history = Training(network, losses, lambda: measured, schedule, folder, reporter, on_device).run(until)
 
     path, encoder = folder / ENCODER_FILE, network.encoder
-    saw_labels = bool(initial and initial.pretraining and initial.pretraining.saw_labels)
-    encoder.pretraining = Pretraining(len(history), data.fingerprint, config.data.val_fraction, saw_labels)
+    encoder.pretraining = after_training(
+        initial.pretraining if initial else None, data, len(history), with_labels=False
+    )
     encoder.preprocessing = data.preprocessing
     if not workers.from_leader(lambda: path.exists() and load_encoder(path).pretraining == encoder.pretraining):
         finished = recalibrated(encoder, data.load("train").points, reporter) if config.probe.recalibrate else encoder

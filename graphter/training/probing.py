@@ -11,16 +11,16 @@ from graphter.evaluation.features import recalibrated
 from graphter.evaluation.scoring import score
 from graphter.history import read_history
 from graphter.memory import reusing_memory
-from graphter.models.encoder import Encoder, Pretraining
+from graphter.models.encoder import Encoder
 from graphter.models.files import MODEL_FILE, dtype_of, fingerprint, load_encoder, load_model, save_model
 from graphter.models.predictor import Predictor
 from graphter.reporter import Reporter
 from graphter.storage import Location
 from graphter.training import run_folder
+from graphter.training.exposure import after_training, check_held_out, note_exposure
 from graphter.training.gpu_memory import memory_advice
 from graphter.training.head_fitting import train_head
 from graphter.training.linear_probe import fit_linear_head, folds_for
-from graphter.training.pretraining import check_held_out
 
 RANDOM = "random"
 _FREE_AFTER_PRETRAINING = ("data", "probe", "model.k", "seed", "device", "precision")
@@ -51,6 +51,8 @@ def probe(
     data = Dataset(config.data, reporter)
     folds = folds_for(config, data, trained)
     check_data(trained, config, data, folds, test)
+    if workers.is_leader():
+        note_exposure(trained, data)
     with run_folder.locked(folder):
         return run_probe(trained, config, data, folder, reporter or Reporter(), folds=folds, test=test)
 
@@ -150,5 +152,5 @@ def _fit(encoder: Encoder, data: Dataset, folds: int, folder: Location, reporter
         train_head(model, data, folder, reporter)
     if model.finetunes:
         epochs = encoder.pretraining.epochs if encoder.pretraining else 0
-        encoder.pretraining = Pretraining(epochs, data.fingerprint, config.data.val_fraction, saw_labels=True)
+        encoder.pretraining = after_training(encoder.pretraining, data, epochs, with_labels=True)
     return model

@@ -13,7 +13,7 @@ from tests.sweeps.helpers import FIVE_DIMENSIONS, write_spec
 @pytest.mark.slow
 @pytest.mark.exhaustive
 def test_200_trials_hold_the_drivers_memory_flat(tmp_path):
-    """With -s it also prints the pace, for docs/measurements.md."""
+    """With -s it also prints the pace, for docs/performance.md."""
     spec = write_spec(tmp_path, FIVE_DIMENSIONS, {"resources.concurrent_trials": 1}, trials=200, pruner="none")
     driver, megabytes = start("sweeps", "run", spec, "resources.cpus_per_worker=1", cwd=tmp_path), {}
     for count in (80, 195):  # by the first, MLflow has been imported

@@ -95,6 +95,7 @@ def test_evaluate(trained, tmp_path):
     folder, _, probed = trained
     own = result_of("evaluate", folder / "probe", shutil.copytree(folder / "meshes", tmp_path / "moved"))
     assert (own["split"], own["shapes"]) == ("test", 6) and own["metrics"].items() <= probed["metrics"].items()
+    assert not own["seen"] and result_of("evaluate", folder / "probe", tmp_path / "moved", "--split", "val")["seen"]
     write_meshes(new := tmp_path / "new", each=4, seed=1)
     shutil.rmtree(new / "ball")
     (new / "plate").rename(new / "PLATE")
@@ -222,3 +223,14 @@ def test_augmented_pretraining_differs_and_repeats(tmp_path):
     ]
     assert losses[0] != losses[1]
     assert_same_weights(tmp_path / "first/state.pt", tmp_path / "second/state.pt", 0)
+
+
+def test_shapes_that_are_labelled_after_pretraining(tmp_path, caplog):
+    files = write_meshes(tmp_path / "shapes", "{kind}_{number}.{suffix}")
+    encoder = graphter.pretrain(TINY | {"data.source": tmp_path / "shapes"}, tmp_path / "run").encoder
+    (table := tmp_path / "t.csv").write_text("".join(f"{path.name},{kind}\n" for path, kind in files.items()))
+    tuned = graphter.probe(encoder, {"data.labels": table, "probe.kind": "finetune"}, tmp_path / "tuned").model
+    assert "pretrained on 3 val and 6 test shapes" in caplog.text
+    table.write_text("".join(f"{path.name},{kind},{'test' * (path.stem[-1] < '5')}\n" for path, kind in files.items()))
+    with pytest.raises(InputError, match=r"was finetuned, and has learnt from .*15 test shapes"):
+        graphter.probe(tuned, {"probe.kind": "linear"}, tmp_path / "refused")

@@ -159,6 +159,7 @@ def test_every_format_that_states_its_size_notices_a_cut(tmp_path, share):
         ("a.csv", "1;2;3\n1,234;5;6\n", "may mark decimals or thousands"),
         ("a.csv", "1,5;2,5;3,5\n1.234,5;2;3\n", "line 2 has '1.234,5'"),
         ("a.txt", "289 814,5\t4 320,5\t7\n", "'289 814,5' may be one number or several"),
+        ("a.csv", "time,a,b,c\n0.5,1,2,3\n", "does not say which are x, y and z"),
         ("a.csv", "x,y,z\n1,oops,3\n4,5,6\n7,8,9\n", "line 2 has 'oops'"),
         ("a.xyz", "1 2 3\n4 5\n7 8 9\n", "line 2 is truncated"),
         ("a.xyz", "1 2 3 0 0\n4 5 6", "truncated in line 2"),

@@ -198,6 +198,14 @@ def test_arrays(tmp_path):
     assert not (tmp_path / "sprung").exists()
 
 
+@pytest.mark.parametrize("chunks", [None, (1, 1000, 3)])
+def test_an_hdf5_file_that_claims_billions_of_points(tmp_path, chunks):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("data", (9_000_000, 1000, 3), "f4", chunks=chunks)
+    with pytest.raises(InputError, match="claims 9,000,000,000 points"):
+        dataset(tmp_path / "a.h5")
+
+
 def test_shapenet_as_text(tmp_path):
     data = dataset(write_shapenet_text(tmp_path / "unpacked/inner").parent)
     assert (data.classes, data.parts, data.up) == (["Mug", "Table"], [[36, 37], [47, 48]], "y")
