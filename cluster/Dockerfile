@@ -10,7 +10,7 @@ RUN apt-get update \
 # PyPI's torch brings the CUDA libraries with it. The driver comes from the host.
 ARG TORCH="torch>=2.11"
 RUN pip install --no-cache-dir "$TORCH"
-COPY pyproject.toml README.md /src/
+COPY pyproject.toml README.md LICENSE /src/
 COPY graphter /src/graphter
 COPY sweeps /src/sweeps
 RUN pip install --no-cache-dir "/src[server]" && rm -r /src

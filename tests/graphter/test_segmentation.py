@@ -111,7 +111,8 @@ def test_the_linear_probe_fits_a_bounded_sample(two_categories, tmp_path, monkey
     monkeypatch.setattr(
         linear_probe, "fit_linear", lambda inputs, *rest: rows.append(len(inputs)) or fit(inputs, *rest)
     )
-    graphter.probe("random", {**TINY, "task": "segmentation", "data.source": two_categories}, tmp_path / "probe")
+    config = {**TINY, "task": "segmentation", "data.source": two_categories, "probe.folds": 1}
+    graphter.probe("random", config, tmp_path / "probe")
     assert rows == [90]
 
 
