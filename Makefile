@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 TORCH ?= torch>=2.11
 
-.PHONY: quickstart test test-all gpu-check lint install
+.PHONY: quickstart test test-all test-oldest gpu-check lint install
 
 quickstart: install
 	$(VENV)/bin/graphter-sweep run quickstart
@@ -13,6 +13,13 @@ test: install
 
 test-all: install
 	$(VENV)/bin/pytest --all $(ARGS)
+
+test-oldest:
+	$(PYTHON) -m venv --clear .venv-oldest
+	.venv-oldest/bin/pip install --quiet '$(TORCH)'
+	sed -n '/"torch/d; s/^    "\(.*\)>=\(.*\)",$$/\1==\2/p' pyproject.toml > .venv-oldest/pins.txt
+	.venv-oldest/bin/pip install --quiet --requirement .venv-oldest/pins.txt --editable '.[dev]'
+	.venv-oldest/bin/pytest $(ARGS)
 
 gpu-check: install
 	$(VENV)/bin/python -c 'import torch; torch.cuda.init()'
