@@ -1,8 +1,11 @@
 """Reading and preprocessing many shapes in parallel, into a cache that keeps each one once it is done."""
 
 import hashlib
+import os
 import sqlite3
+import threading
 import time
+import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager, nullcontext
@@ -120,15 +123,31 @@ def _prepared(entries: list[Entry], preprocessing: Preprocessing) -> Iterator[_D
         yield from (_prepare(entry, preprocessing) for entry in entries)
         return
     # Unlike multiprocessing's, joblib's workers do not run the user's script again.
-    with joblib.parallel_config("loky", idle_worker_timeout=5):
+    with joblib.parallel_config("loky", idle_worker_timeout=5, initializer=_leave_with, initargs=[os.getpid()]):
         pool = joblib.Parallel(min(joblib.cpu_count(), len(entries), 32), return_as="generator")
+    results = pool(joblib.delayed(_prepare)(entry, preprocessing) for entry in entries)
     try:
-        yield from pool(joblib.delayed(_prepare)(entry, preprocessing) for entry in entries)
+        for result in results:  # noqa: UP028 (yield from would close them outside the block below)
+            yield result
     except BrokenExecutor:
         raise RunError(
             "A process that was reading shapes died, most likely out of memory. "
             "Set LOKY_MAX_CPU_COUNT=1 to read one file at a time. What is done is kept."
         ) from None
+    finally:
+        with warnings.catch_warnings(action="ignore"):  # about the work that Ctrl-C cut off
+            results.close()
+
+
+def _leave_with(parent: int) -> None:
+    """A worker would wait for ever for a parent that was killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _prepare(entry: Entry, preprocessing: Preprocessing) -> _Done | str:

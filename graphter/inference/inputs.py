@@ -1,7 +1,7 @@
 """The files, folders and sets that a command is given, as the clouds that an encoder was trained to see."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,11 +13,13 @@ from graphter.config import NAMED_SETS, SYNTHETIC
 from graphter.data import arrays, shapenet_text
 from graphter.data.listing import Entry, entry_of, printable, shapes_in
 from graphter.data.preparation import ShapeCache, refuse
-from graphter.data.source import Source
+from graphter.data.source import Shapes, Source
 from graphter.data.sources import match_scaling, path_of, stored_set
 from graphter.errors import InputError
 from graphter.models.encoder import Encoder
 from graphter.reporter import Reporter
+
+_BLOCK = 64  # shapes read together, since a compressed set is unpacked in such pieces
 
 
 class Shape(NamedTuple):
@@ -106,9 +108,13 @@ def _from_set(
         raise InputError(f"{name} has no {split} split. It has: {', '.join(source.labels)}.")
     match_scaling(source, name, preprocessing)
 
+    @lru_cache(maxsize=2)
+    def block(split: str, first: int, points: int) -> Shapes:
+        return source.read(split, np.arange(first, min(first + _BLOCK, len(source.labels[split]))), points)
+
     def prepared(split: str, index: int, points: int) -> Prepared:
         frame = source.details[split]["frame"][index] if source.details else UNMOVED
-        return Prepared(source.read(split, np.array([index]), points).points[0], frame, None)
+        return Prepared(block(split, index - index % _BLOCK, points).points[index % _BLOCK], frame, None)
 
     def original(split: str, index: int) -> Geometry:
         cloud, frame, _ = prepared(split, index, source.points or preprocessing.points)

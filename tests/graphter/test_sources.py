@@ -4,12 +4,14 @@ import json
 import os
 import re
 import shutil
+import signal
 import threading
 import zipfile
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import h5py
+import joblib
 import numpy as np
 import pytest
 import torch
@@ -23,8 +25,9 @@ from graphter.data.dataset import Dataset
 from graphter.data.streaming import StreamedClouds
 from tests.graphter.test_cli import invoke
 from tests.graphter.test_reading import Trap
-from tests.helpers import TINY, assert_same_weights, free_port
+from tests.helpers import TINY, assert_same_weights, finish, free_port, start, wait_until
 from tests.shapes import CLASSES, mesh, write_meshes, write_shapenet_text
+from tests.sweeps.helpers import assert_gone, family
 
 FLAT = "{kind}_{number}.{suffix}"
 
@@ -301,6 +304,25 @@ def test_several_processes_prepare_the_same(tmp_path, monkeypatch):
     alone = dataset(tmp_path / "a").load("train")
     monkeypatch.setattr(preparation, "_WORTH_PROCESSES", 0)
     torch.testing.assert_close(dataset(tmp_path / "b").load("train"), alone, rtol=0, atol=0)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(joblib.cpu_count() < 2, reason="one core prepares without workers")
+@pytest.mark.parametrize(("number", "code"), [(signal.SIGTERM, 130), (signal.SIGKILL, -9)])
+def test_a_stopped_preparation_leaves_no_process_and_no_file(tmp_path, number, code):
+    (tmp_path / "in").mkdir()
+    np.save(tmp_path / "in/0.npy", np.random.default_rng(0).normal(size=(9000, 3)))
+    for copy in range(1, 1000):
+        (tmp_path / f"in/{copy}.npy").hardlink_to(tmp_path / "in/0.npy")
+    process = start(
+        "graphter", "data", "prepare", tmp_path / "in", "data.resample=farthest", "--out", tmp_path / "a.h5"
+    )
+    wait_until(lambda: any(each.cpu_times().user > 1.5 for each in family(process)[1:]), process)
+    processes = family(process)
+    process.send_signal(number)
+    message = finish(process, code)[1]
+    assert_gone(processes)
+    assert [path.name for path in tmp_path.iterdir()] == ["in"] and (code < 0 or len(message.splitlines()) == 1)
 
 
 @pytest.mark.parametrize("kind", ["linear", "head"])
