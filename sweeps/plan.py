@@ -16,7 +16,7 @@ from graphter import workers
 from graphter.bench import costs
 from graphter.bench.costs import ProbeCost
 from graphter.data.dataset import Dataset
-from graphter.errors import RunError
+from graphter.errors import InputError, RunError
 from graphter.reporter import Reporter
 from sweeps import preflight
 from sweeps.placement import Placement, place
@@ -46,6 +46,8 @@ def plan(spec: Spec, reporter: Reporter) -> dict[str, Any]:
         machine["CPU"] = float(len(psutil.Process().cpu_affinity()))
     finalists = min(spec.finalists.top, limit) * spec.finalists.seeds if spec.finalists else 0
     placement = place(spec, [machine], max(limit, finalists))
+    if placement.gpus and not machine["GPU"]:
+        raise InputError("The spec asks for GPUs, and `plan` times this machine, which has none. Run it on a GPU node.")
     # Neighbours slow each other down, so as many are timed at once as would share this machine's CPUs.
     at_once = placement.concurrent_trials * placement.workers
     together = 1 if placement.gpus else max(1, min(at_once, int(machine["CPU"] / placement.cpus), 4))
@@ -54,12 +56,11 @@ def plan(spec: Spec, reporter: Reporter) -> dict[str, Any]:
     under_train = placement.workers > 1 or not spec.space
     around = start * (_STARTS + _STARTS_OF_RAY_TRAIN * under_train)
     afterwards = _seconds_afterwards(spec, each, data.sizes, placement.concurrent_trials)
+    shapes = 0 if spec.encoder else len(data.pretraining_clouds)
     epochs, seconds = {}, {}
     for pruner in ("none", "asha"):
         search = spec.search and spec.search.model_copy(update={"pruner": pruner})
-        epochs[pruner] = probe_epochs(
-            spec.model_copy(update={"search": search}), 1 if spec.encoder else len(data.pretraining_clouds)
-        )
+        epochs[pruner] = probe_epochs(spec.model_copy(update={"search": search}), shapes)
         trials = [spec.repeats * one for one in _trial_seconds(each, limit, epochs[pruner])]
         budget = spec.search.time_budget if spec.search else None
         seconds[pruner] = around + _makespan(trials, placement.concurrent_trials, budget) + afterwards
@@ -140,7 +141,7 @@ def _measure(
 ) -> tuple[_Costs, dict[str, int], float]:
     started, data = time.time(), Dataset(spec.config().data)
     torch.set_num_threads(max(1, int(placement.cpus)))
-    device = {} if placement.gpus and torch.cuda.is_available() else {"device": "cpu"}
+    device = {} if placement.gpus else {"device": "cpu"}
     known: dict[str, _Costs] = {}
     for network in networks:
         if str(network) not in known:

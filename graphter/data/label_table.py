@@ -85,13 +85,22 @@ def _endings(name: str) -> list[str]:
 def _records(table: Location, finder: _Finder) -> Iterator[tuple[int, str, str, str]]:
     """Each row's line, file, label and split."""
     rows = _rows(table, finder)
-    start, columns = _header(rows) or _without_header(table, rows, finder)
-    for line, cells in rows[start:]:
-        if len(cells) > len(rows[start - 1][1]) and start and not _is_comment(cells, finder) and _header(rows):
+    header = _header(rows)
+    start, columns = header or _without_header(table, rows, finder)
+    records = [(line, cells) for line, cells in rows[start:] if not _is_comment(cells, finder)]
+    if columns[2] < 0:  # under any heading: passing over it would train on test shapes
+        others = (place for place in range(len(rows[start - 1][1])) if place not in columns)
+        columns[2] = next((place for place in others if _names_splits(records, place)), -1)
+    for line, cells in records:
+        if header and len(cells) > len(rows[start - 1][1]):
             raise InputError(f"{table}, line {line} has more cells than the header. Put quotes around its label.")
-        if not _is_comment(cells, finder):
-            name, label, split = (cells[place] if 0 <= place < len(cells) else "" for place in columns)
-            yield line, name, label, split
+        name, label, split = (cells[place] if 0 <= place < len(cells) else "" for place in columns)
+        yield line, name, label, split
+
+
+def _names_splits(rows: Rows, place: int) -> bool:
+    values = {cells[place] for _, cells in rows if place < len(cells)} - {""}
+    return bool(values) and all(map(split_named, values))
 
 
 def _is_comment(cells: list[str], finder: _Finder) -> bool:
@@ -113,9 +122,9 @@ def _rows(table: Location, finder: _Finder) -> Rows:
             if any(cells)
         ]
 
-    def fit(rows: Rows) -> tuple[bool, int, int]:
+    def fit(rows: Rows) -> tuple[int, bool, int]:
         several = [cells for _, cells in rows[:_ROWS_TO_LOOK_AT] if len(cells) > 1]
-        return bool(_header(rows)), sum(any(map(finder.find, cells)) for cells in several), len(several)
+        return sum(any(map(finder.find, cells)) for cells in several), bool(_header(rows)), len(several)
 
     try:
         text = table.read_bytes().decode("utf-8-sig")
@@ -137,15 +146,15 @@ def _header(rows: Rows) -> tuple[int, list[int]] | None:
 def _without_header(table: Location, rows: Rows, finder: _Finder) -> tuple[int, list[int]]:
     """Titles and unknown headings come before the first row that names a shape, or a file at all."""
     for at, (line, cells) in enumerate(rows):
-        if finder.find(cells[0]) or (len(cells) > 1 and re.search(r"\.[a-z]{3}$", cells[0], re.I)):
-            if any(
-                len(own) > 3 or (len(own) == 3 and not split_named(own[2])) for _, own in rows[at:] if own[0][:1] != "#"
-            ):
+        if finder.find(cells[0]) or (len(cells) > 1 and re.fullmatch(r"[^#].*\.[a-z]{3}", cells[0], re.I)):
+            records = [row for row in rows[at:] if not _is_comment(row[1], finder)]
+            width = max(len(own) for _, own in records)
+            if width > 3 or (width == 3 and not _names_splits(records, 2)):
                 raise InputError(
                     f"{table} has further columns from line {line} on, so its labels are unclear. "
                     "Add a first row that names the columns file, label and, if there is one, split."
                 )
-            if all(split_named(own[1]) for _, own in rows[at:] if len(own) > 1):
+            if width == 1 or _names_splits(records, 1):
                 raise InputError(f"{table} has no labels in its second column. Give it the columns file and label.")
             return at, [0, 1, 2]
     raise InputError(f"data.labels: no row of {table} starts with a shape's file. Give it the columns file and label.")

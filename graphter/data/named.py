@@ -70,10 +70,8 @@ def _download(archive: _Archive, file: Path, reporter: Reporter) -> None:
         "It is for non-commercial research only."
     )
     pooch.get_logger().setLevel(logging.WARNING)
-    download, failures = (
-        pooch.HTTPDownloader(progressbar=_Progress(reporter), chunk_size=1 << 20, timeout=_PATIENCE_SECONDS),
-        [],
-    )
+    download = pooch.HTTPDownloader(progressbar=_Progress(reporter), chunk_size=1 << 20, timeout=_PATIENCE_SECONDS)
+    failures = []
     for mirror in os.environ.get("GRAPHTER_MIRRORS", "").split() or archive.mirrors:
         try:
             pooch.retrieve(

@@ -36,9 +36,9 @@ def evaluate(model: Predictor, config: Config, split: str | None, reporter: Repo
     match_scaling(data.source, source, model.encoder.preparation)
     shapes = data.load(split)
     shapes = shapes._replace(labels=_in_the_models_numbers(model, data, shapes.labels))
-    if model.parts is not None and shapes.parts is None:
-        raise InputError(f"The model labels parts, and {source} has no part labels. Use `graphter predict`.")
-    if model.parts is not None and shapes.parts is not None:
+    if model.parts is not None:
+        if shapes.parts is None:
+            raise InputError(f"The model labels parts, and {source} has no part labels. Use `graphter predict`.")
         for label in shapes.labels.unique().tolist():
             if not set(shapes.parts[shapes.labels == label].unique().tolist()) & set(model.parts[label]):
                 name, own = model.classes[label], model.parts[label]
@@ -48,8 +48,8 @@ def evaluate(model: Predictor, config: Config, split: str | None, reporter: Repo
 
 
 def _in_the_models_numbers(model: Predictor, data: Dataset, labels: torch.Tensor) -> torch.Tensor:
-    """Classes are matched by name. A model whose classes have only numbers takes a set of as many in its order."""
-    if model.classes == [str(label) for label in range(len(data.classes))] and not data.classes[0].isdecimal():
+    """Classes are matched by name. A model whose classes have only numbers takes an HDF5 set by its numbers."""
+    if model.classes == [str(label) for label in range(len(data.classes))] and not data.source.details:
         return labels
     known = [name for label, name in enumerate(model.classes) if model.parts is None or model.parts[label]]
     numbers = {spelling: model.classes.index(name) for name in known for spelling in (name.casefold(), name)}

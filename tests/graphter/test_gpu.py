@@ -14,7 +14,6 @@ from graphter.history import read_history
 from graphter.models.pretext import PretextNetwork
 from graphter.ops.functions import knn
 from graphter.training import pretraining
-from graphter.training.schedule import Schedule
 from graphter.training.step import Step
 from tests.graphter.test_ops import assert_nearest
 from tests.graphter.test_training import StopAfter
@@ -44,8 +43,13 @@ def test_knn_at_full_size(points, channels, k, dtype):
 @pytest.mark.gpu
 @pytest.mark.parametrize(
     "changes",
-    [{}, {"precision": "bf16"}, {"transform.kind": "lowpass", "transform.sampling": "local"}],
-    ids=["float32", "bf16", "lowpass"],
+    [
+        {},
+        {"precision": "bf16"},
+        {"transform.kind": "lowpass", "transform.sampling": "local"},
+        {"data.augment": "rotate"},
+    ],
+    ids=["float32", "bf16", "lowpass", "augmented"],
 )
 def test_replayed_resumed_and_plain_steps_give_the_same_bits(tmp_path, monkeypatch, changes):
     config = {**SMALL, **changes}
@@ -66,7 +70,7 @@ def test_replayed_resumed_and_plain_steps_give_the_same_bits(tmp_path, monkeypat
 def test_a_step_never_waits_for_the_gpu(task):
     config = graphter.load_config(SMALL, {"task": task})
     network = PretextNetwork(config, 6).cuda()
-    schedule = Schedule(stage="pretrain", seed=0, shapes=8, **config.pretrain.model_dump())
+    schedule = pretraining.pretext_schedule(config, 8)
     step = Step(network, pretraining.pretext_losses(network, torch.rand(8, 96, 3).cuda()), schedule, on_device=True)
     batch = torch.arange(8).cuda()
     first, _ = (step(batch, 0, 0, 1).item() for _ in range(2))

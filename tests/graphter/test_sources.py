@@ -102,6 +102,8 @@ def flat(tmp_path_factory):
     [
         ("file,label,split\n", "{0},{1},{2}\n"),
         ("", "{0},{1},{2}\n"),
+        ("Each file and its class\n", "{0},{1},{2}\n"),
+        ("file,by,label,used for\n", "{0},me,{1},{2}\n"),
         ("\ufeffFile Name;Class;Set;\r\n", "{0};{1};{2};\r\n"),
         ("My labels,,\n,,\n# checked\nFILE,LABEL,SPLIT\n", '"{0}", "{1}" ,{2}\n\n'),
         ("sep=;\nnotes;split;label;path\n", "a, b;{2};{1};C:\\shapes\\{0}\n"),

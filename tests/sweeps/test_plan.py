@@ -1,5 +1,7 @@
 import pytest
+import torch
 
+from graphter import InputError, Reporter
 from graphter.bench.costs import ProbeCost
 from sweeps import plan
 from tests.helpers import run_json
@@ -38,3 +40,9 @@ def test_the_command_starts_nothing_and_writes_nothing(tmp_path):
     assert (found["trials"], found["finalist_runs"], found["rungs"]) == (12, 9, [100, 200])
     assert found["seconds"]["unpruned"] > (12 + 9) * 400 * found["epoch_seconds"] > 0
     assert found["worker_bytes"]["main"] > 1e8 and list(tmp_path.iterdir()) == [spec]
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+def test_a_cpu_does_not_stand_in_for_a_gpu(tmp_path):
+    with pytest.raises(InputError, match="which has none"):
+        plan.plan(make_spec(tmp_path, None, ["device=auto", "resources.gpus_per_worker=1"]), Reporter())
