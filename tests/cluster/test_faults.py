@@ -217,7 +217,10 @@ def test_on_a_cluster(cluster, bucket, tracking, tmp_path, undisturbed, fault, w
         assert len(sweep.starts(sweep.read("trials/0001"))) > 1
     assert not list(sweep.path.rglob("state.previous.pt"))
     client = assert_mirrored(sweep, tracking.uri)
-    assert len(client.search_model_versions(f"name = '{scene.name}'")) == 1
+    winner, synced = sweep.best(sweep.trials()).key, {first.key} if fault is truncate_the_newest_checkpoint else set()
+    origins = [version.tags["origin"] for version in client.search_model_versions(f"name = '{scene.name}'")]
+    assert sorted(origins) == [f"{sweep.id}/{key}" for key in sorted({winner, *synced})]  # `sync` registers the leader
+    assert client.get_model_version_by_alias(scene.name, "best").tags["origin"] == f"{sweep.id}/{winner}"
     assert_nothing_left(cluster)
 
 
