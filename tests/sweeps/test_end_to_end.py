@@ -172,6 +172,7 @@ def test_under_ray_train_a_diverged_trial_fails_alone_and_a_lost_worker_does_not
     assert resumed == following and len(set(resumed)) == 2  # the workers stay for the next trial
 
 
+@pytest.mark.exhaustive
 def test_when_every_trial_fails_the_first_error_is_shown(tmp_path):
     spec = write_spec(tmp_path, {"pretrain.lr": [1e30, 1e31]}, sampler="grid")
     unreachable = {**os.environ, "MLFLOW_TRACKING_URI": f"http://me:secret@127.0.0.1:{free_port()}"}

@@ -91,6 +91,7 @@ def test_each_preset_runs_to_its_table(tmp_path, name, trials):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_segmentation_sweep_with_two_workers(tmp_path):
     settings = {**TINY, "task": "segmentation", "precision": "float64", "data.limit": 17}
     (tmp_path / "parts.yaml").write_text(
