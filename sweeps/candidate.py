@@ -12,16 +12,8 @@ from sweeps.records import Sweep, Trial
 from sweeps.space import setting
 
 _MEASURE_KEYS = (
-    *("data.points", "data.limit", "data.val_fraction"),
-    *(
-        "probe.kind",
-        "probe.c",
-        "probe.epochs",
-        "probe.batch_size",
-        "probe.lr",
-        "probe.label_fraction",
-        "probe.recalibrate",
-    ),
+    *(f"data.{key}" for key in ("points", "limit", "val_fraction")),
+    *(f"probe.{key}" for key in ("kind", "c", "epochs", "batch_size", "lr", "label_fraction", "recalibrate")),
 )
 
 

@@ -240,9 +240,8 @@ def _fixed_settings(sections: _SweepSections, given: Tree) -> Tree:
             )
         from graphter.training.pretraining import network_of_init
 
-        given = settings.merged(
-            network_of_init(settings.merged(given, settings.nested(space.first_values(searched)))), given
-        )
+        first_trial = settings.merged(given, settings.nested(space.first_values(searched)))
+        given = settings.merged(network_of_init(first_trial), given)
     resolved = settings.flat(load_config(given, space.first_values(searched)).model_dump())
     varying = set(searched)
     if "pretrain.optimizer" in searched:  # each optimiser brings its own defaults

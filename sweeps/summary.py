@@ -74,10 +74,8 @@ def findings(summary: dict[str, Any]) -> dict[str, str]:
     if best is None:
         return {"Best": "no trial is complete yet"}
     if "seeds" in best:
-        return (
-            sentences({"winner": best, "untrained": baseline, "verdicts": summary["verdicts"]}, metric)
-            | summary["notes"]
-        )
+        outcome = {"winner": best, "untrained": baseline, "verdicts": summary["verdicts"]}
+        return sentences(outcome, metric) | summary["notes"]
     untrained = (baseline and baseline["error"]) or "not measured yet"
     if baseline and baseline["state"] == "complete":
         gain = 100 * (best["metrics"][metric] - baseline["metrics"][metric])

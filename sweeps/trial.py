@@ -51,9 +51,7 @@ def run_trial(sweep: Sweep, key: str, cpus: float, gpus: float, seat: Mapping[st
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else f"cpu ({platform.machine()})"
     seats = workers.from_each({**(seat or {}), "pid": os.getpid(), "threads": torch.get_num_threads(), "device": name})
     workers.from_leader(lambda: sweep.record_start(trial, seats))
-    shared = config.data.model_copy(
-        update={"augment": "none"}
-    )  # which may be searched, and changes nothing that is read
+    shared = config.data.model_copy(update={"augment": "none"})  # it may be searched, and changes no stored cloud
     data = _dataset(shared, sweep.inputs["data"], sweep.inputs.get("unlabelled data"))
 
     with _share_of_gpu(device, gpus):

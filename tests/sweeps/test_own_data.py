@@ -14,9 +14,10 @@ from sweeps import mirror, preflight
 from sweeps.candidate import measure_of
 from sweeps.records import Sweep
 from sweeps.report import write_report
+from sweeps.spec import load_spec
 from sweeps.summary import findings, summarise
 from sweeps.tracking_store import Store
-from tests.helpers import run_json
+from tests.helpers import TINY, run_json
 from tests.shapes import CLASSES, mesh, write_meshes
 from tests.sweeps.helpers import make_spec, run_here, write_spec
 
@@ -83,3 +84,20 @@ def test_a_sweep_keeps_the_way_that_it_began_to_score(tmp_path, hdf5_set):
 
 def test_the_measure_is_the_one_that_registered_models_hold(tmp_path):
     assert measure_of("val/accuracy", make_spec(tmp_path).fixed, "synthetic-1", 1) == "823ede212dd05a5b"
+
+
+def test_an_existing_encoder_as_a_start_and_scored_without_labels(tmp_path):
+    start = graphter.pretrain(TINY | {"model.width": 0.1}, tmp_path / "run").encoder
+    (tmp_path / "spec.yaml").write_text(
+        f"pretrain: {{init: {start}, epochs: 1, lr: 1e-9}}\ndata: {{points: 24, limit: 20}}"
+    )
+    sweep = run_here(load_spec(str(tmp_path / "spec.yaml"), {}), tmp_path / "spec")
+    trained = graphter.load_encoder(sweep.path / "trials/0000")
+    torch.testing.assert_close(list(trained.parameters()), list(graphter.load_encoder(start).parameters()))
+    assert "initial encoder" in sweep.inputs
+
+    (tmp_path / "rank.yaml").write_text(f"encoder: {start}\nsearch: {{metric: val/rankme}}")
+    best = summarise(run_here(load_spec(str(tmp_path / "rank.yaml"), {}), tmp_path / "rank"))["best"]
+    clouds = Dataset(graphter.load_config(TINY).data).load("train").points
+    expected = effective_rank(graphter.load_encoder(best["encoder"]).embed(clouds))
+    assert best["metrics"] == {"val/rankme": pytest.approx(expected, rel=1e-3)}
