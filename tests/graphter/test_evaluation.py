@@ -32,6 +32,7 @@ def test_the_linear_fit_finds_scikit_learns_optimum(c):
     assert np.abs(logits.softmax(1).numpy() - expected).max() < 0.005
 
 
+@pytest.mark.exhaustive
 def test_the_linear_probe_is_within_a_point_of_scikit_learn_on_real_features(reference, tmp_path):
     settings = {"data.source": reference / "data" / "modelnet40", "data.limit": 2000, "data.points": 128}
     result = graphter.probe("random", {**settings, "model.width": 0.25, "model.k": 12}, tmp_path, test=True)
