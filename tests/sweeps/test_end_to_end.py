@@ -154,6 +154,7 @@ def test_a_time_budget_ends_a_sweep_cleanly_and_ctrl_c_leaves_no_process(tmp_pat
     assert "RUNNING" not in {run.info.status for run in children(tmp_path / "runs")[2]}
 
 
+@pytest.mark.exhaustive
 def test_under_ray_train_a_diverged_trial_fails_alone_and_a_lost_worker_does_not(tmp_path):
     resources = {"resources.workers": 2, "resources.cpus_per_worker": 0.5, "resources.concurrent_trials": 1}
     spec = write_spec(
