@@ -11,5 +11,5 @@ search:
     transform.isotropic: [true, false]
     transform.rate: {low: 0.25, high: 1.0, step: 0.25}
     model.k: {low: 6, high: 16}
-  trials: 8
+  trials: 10
   grace_steps: 0
