@@ -42,8 +42,7 @@ def trials_left(sweep: Sweep) -> int:
 
 def most_at_once(sweep: Sweep) -> int:
     """How many runs could still be under way together."""
-    plan, left = sweep.spec.finalists, trials_left(sweep)
-    return max(left, min(plan.top, sweep.spec.trial_limit) * plan.seeds) if plan else left
+    return max(trials_left(sweep), sweep.spec.widest_finals)
 
 
 def reopen_failed(sweep: Sweep) -> None:

@@ -17,7 +17,8 @@ from graphter.storage import Location, locate
 from sweeps import mirror, ray_session, ui
 from sweeps.background import repeating
 from sweeps.records import Sweep, sweeps_in
-from sweeps.spec import DEFAULT_PRESET, checked_name, load_spec, preset_names
+from sweeps.sections import checked_name
+from sweeps.spec import DEFAULT_PRESET, load_spec, preset_names
 from sweeps.summary import print_best, print_trials, summarise
 from sweeps.tracking_store import Store
 
@@ -177,6 +178,29 @@ def report(
             output.print(str(path))
 
     show(result, as_json, for_people)
+
+
+@app.command("replay")
+def show_replay(
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[NAME] [KEY=VALUE]...", help="A sweep, then ASHA's search.rungs or search.grace_steps."
+        ),
+    ] = None,
+    storage: Storage = None,
+    times: Annotated[int, typer.Option(min=2, max=10_000, help="How often each search is replayed.")] = 200,
+    as_json: AsJson = False,
+) -> None:
+    """Replay searches on a finished grid, and say what they find and how far early scores can be trusted."""
+    with exit_codes(as_json):
+        name, changes = settings.split_arguments(arguments)
+        sweep = Sweep.find(_folder(storage), name)
+        from sweeps.replay import print_replay, replay
+
+        with terminal_reporter() as reporter:
+            found = replay(sweep, changes, times, reporter)
+    show(found, as_json, lambda output: print_replay(found, output))
 
 
 @app.command()

@@ -4,6 +4,7 @@ import statistics
 import time
 from dataclasses import dataclass
 
+from graphter.settings import Tree
 from sweeps.records import Role, Sweep, Trial
 
 FIRST_SEED = 1000  # above the sweep's own, and clear of those of search.repeats
@@ -27,6 +28,14 @@ class Finalist:
 
 
 @dataclass(frozen=True)
+class Comparison:
+    """One probe of `finalists.compare`, on each seed."""
+
+    pretrained: list[Trial]
+    untrained: list[Trial]
+
+
+@dataclass(frozen=True)
 class Finals:
     """Runs that have not been started are here too, in the state `running`."""
 
@@ -34,21 +43,26 @@ class Finals:
     winner: Finalist | None  # once all have finished. A setting that failed on a seed cannot win
     tests: list[Trial]  # of the winner's models
     untrained: list[Trial]  # its network, probe and seeds, without pretraining
+    comparisons: list[Comparison]
 
     @property
     def runs(self) -> list[Trial]:
-        return [*(run for finalist in self.finalists for run in finalist.runs), *self.tests, *self.untrained]
+        compared = (run for each in self.comparisons for run in (*each.pretrained, *each.untrained))
+        return [*(run for each in self.finalists for run in each.runs), *self.tests, *self.untrained, *compared]
 
 
 def finals_of(sweep: Sweep, trials: list[Trial]) -> Finals:
     plan = sweep.spec.finalists
     if plan is None:
-        return Finals([], None, [], [])
+        return Finals([], None, [], [], [])
     seeds = [sweep.spec.fixed["seed"] + FIRST_SEED + index for index in range(plan.seeds)]
 
-    def runs_of(trial: Trial, role: Role) -> list[Trial]:
+    def runs_of(trial: Trial, role: Role, probe: Tree | None = None) -> list[Trial]:
         planned = (
-            Trial(number=trial.number, params=trial.params, role=role, seed=s, started=time.time()) for s in seeds
+            Trial(
+                number=trial.number, params=trial.params, role=role, seed=seed, probe=probe or {}, started=time.time()
+            )
+            for seed in seeds
         )
         return [sweep.stored(run) or run for run in planned]
 
@@ -61,8 +75,10 @@ def finals_of(sweep: Sweep, trials: list[Trial]) -> Finals:
         key=lambda finalist: -finalist.mean(sweep.spec.metric) if finalist.state == "complete" else 1,
     )
     if not finalists or finalists[0].state != "complete" or any(each.state == "running" for each in finalists):
-        return Finals(finalists, None, [], [])
-    winner = finalists[0]
-    return Finals(
-        finalists, winner, runs_of(winner.trial, "test"), runs_of(sweep.new_baseline(winner.trial), "untrained")
-    )
+        return Finals(finalists, None, [], [], [])
+    winner, baseline = finalists[0], sweep.new_baseline(finalists[0].trial)
+    comparisons = [
+        Comparison(runs_of(winner.trial, "comparison", probe), runs_of(baseline, "comparison", probe))
+        for probe in plan.compare
+    ]
+    return Finals(finalists, winner, runs_of(winner.trial, "test"), runs_of(baseline, "untrained"), comparisons)

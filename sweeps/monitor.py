@@ -41,7 +41,7 @@ def following(sweep: Sweep, output: Console) -> Iterator[None]:
         nonlocal quiet_since
         trials = _started(sweep)
         for trial in trials:
-            if trial.key not in seen and _pretrains(trial):
+            if trial.key not in seen and trial.pretrains:
                 verb = "resumed" if trial.key in unfinished else "started"
                 output.print(f"{trial.title}: {verb} {setting(trial.params)}".strip())
             for line in _news(seen.get(trial.key), trial, sweep.spec.metric):
@@ -50,7 +50,7 @@ def following(sweep: Sweep, output: Console) -> Iterator[None]:
         training = {
             trial.key: trial
             for trial in trials
-            if trial.state == "running" and _pretrains(trial) and not sweep.spec.encoder
+            if trial.state == "running" and trial.pretrains and not sweep.spec.encoder
         }
         if output.is_terminal:
             bars.update(overall, completed=sum(trial.state != "running" for trial in sweep.trials()))
@@ -76,12 +76,8 @@ def _started(sweep: Sweep) -> list[Trial]:
     return trials if searching else [*trials, *filter(None, map(sweep.stored, afterwards(sweep, trials)))]
 
 
-def _pretrains(trial: Trial) -> bool:
-    return trial.number is not None and trial.role != "test"
-
-
 def _news(before: Trial | None, trial: Trial, metric: str) -> Iterator[str]:
-    metric = metric.replace("val/", "test/") if trial.role == "test" else metric
+    metric = metric.replace("val/", "test/") if trial.role in ("test", "comparison") else metric
     for score in trial.scores[len(before.scores) if before else 0 :]:
         ending = f", {trial.state}" if score is trial.scores[-1] and trial.state in ("complete", "pruned") else ""
         yield (

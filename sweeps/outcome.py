@@ -7,12 +7,25 @@ from sweeps.records import Sweep
 from sweeps.space import setting
 from sweeps.spec import RANKME
 
+COMPARISON_COLUMNS = ("probe", "untrained", "pretrained", "gain", "verdict")
+COMPARISON_NOTE = (
+    "On test, ± a 95% interval over seeds and shapes. Finetuning an untrained encoder is supervised learning."
+)
+
 
 def outcome_of(sweep: Sweep, finals: Finals) -> dict[str, Any]:
     """`winner` and `untrained` hold means over seeds. Both are None until the winner is known."""
+    outcome: dict[str, Any] = {
+        "finalists": [],
+        "verdicts": {"runner_up": None, "untrained": None},
+        "winner": None,
+        "untrained": None,
+        "curve": [],
+        "comparisons": [],
+    }
     if not finals.finalists:
-        return {"finalists": [], "verdicts": {"runner_up": None, "untrained": None}, "winner": None, "untrained": None}
-    from sweeps.verdicts import measured, verdicts_of  # SciPy would slow down every `status`
+        return outcome
+    from sweeps.verdicts import comparisons_of, curve_of, measured, verdicts_of  # SciPy would slow down every `status`
 
     def both(validated: Any, tested: Any) -> dict[str, dict[str, float]]:
         on_val, on_test = measured(sweep, validated, "val"), measured(sweep, tested, "test")
@@ -29,11 +42,11 @@ def outcome_of(sweep: Sweep, finals: Finals) -> dict[str, Any]:
         }
         for finalist in finals.finalists
     ]
-    outcome: dict[str, Any] = {
+    outcome |= {
         "finalists": finalists,
         "verdicts": verdicts_of(sweep, finals),
-        "winner": None,
-        "untrained": None,
+        "curve": curve_of(sweep, finals),
+        "comparisons": comparisons_of(sweep, finals),
     }
     if finals.winner:
         error = next((run.error for run in [*finals.tests, *finals.untrained] if run.error), None)
@@ -57,6 +70,22 @@ def sentences(outcome: dict[str, Any], metric: str) -> dict[str, str]:
         lines["Test"] = f"failed. {winner['error']}" if winner["error"] else "not measured yet"
     mean = f"{with_interval(winner, metric)} over {len(winner['seeds'])} seeds"
     return lines | {"Validation": f"{mean}; optimistic, since it chose the winner"}
+
+
+def comparison_cells(row: dict[str, Any]) -> list[str]:
+    """Under `COMPARISON_COLUMNS`."""
+    probe = setting(row["probe"]) + (", then linear" if row["then_linear"] else "")
+    if row["state"] != "complete":
+        return [probe, "-", "-", "-", f"failed. {row['error']}" if row["error"] else "to come"]
+    return [probe, percent(**row["untrained"]), percent(**row["pretrained"]), points(**row["gain"]), row["verdict"]]
+
+
+def percent(mean: float, interval: float) -> str:
+    return f"{mean:.2%} ±{100 * interval:.2f}"
+
+
+def points(mean: float, interval: float) -> str:
+    return f"{100 * mean:+.2f} ±{100 * interval:.2f}"
 
 
 def with_interval(scored: dict[str, Any], metric: str) -> str:
@@ -85,5 +114,4 @@ def _against(verdict: dict[str, Any], other: str, split: str) -> str:
     relation = {"better": "is better than", "worse": "is worse than"}.get(
         verdict["verdict"], "cannot be told apart from"
     )
-    gap = f"{100 * verdict['difference']:+.2f} ±{100 * verdict['interval']:.2f} points on {split}"
-    return f"the winner {relation} {other} ({gap})"
+    return f"the winner {relation} {other} ({points(verdict['difference'], verdict['interval'])} points on {split})"

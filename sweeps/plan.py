@@ -4,6 +4,7 @@ import heapq
 import multiprocessing
 import statistics
 import time
+from collections.abc import Iterable
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -35,7 +36,7 @@ _STARTS, _STARTS_OF_RAY_TRAIN = 9, 7
 class _Costs:
     epoch: float
     probe: ProbeCost
-    final_probe: ProbeCost
+    final_probes: list[ProbeCost]  # the finalists', then each of `finalists.compare`
 
 
 def plan(spec: Spec, reporter: Reporter) -> dict[str, Any]:
@@ -45,7 +46,7 @@ def plan(spec: Spec, reporter: Reporter) -> dict[str, Any]:
     if hasattr(psutil.Process, "cpu_affinity"):
         machine["CPU"] = float(len(psutil.Process().cpu_affinity()))
     finalists = min(spec.finalists.top, limit) * spec.finalists.seeds if spec.finalists else 0
-    placement = place(spec, [machine], max(limit, finalists))
+    placement = place(spec, [machine], max(limit, spec.widest_finals))
     if placement.gpus and not machine["GPU"]:
         raise InputError("The spec asks for GPUs, and `plan` times this machine, which has none. Run it on a GPU node.")
     # Neighbours slow each other down, so as many are timed at once as would share this machine's CPUs.
@@ -55,13 +56,14 @@ def plan(spec: Spec, reporter: Reporter) -> dict[str, Any]:
 
     under_train = placement.workers > 1 or not spec.space
     around = start * (_STARTS + _STARTS_OF_RAY_TRAIN * under_train)
-    afterwards = _seconds_afterwards(spec, each, data.sizes, placement.concurrent_trials)
     shapes = 0 if spec.encoder else len(data.pretraining_clouds)
     epochs, seconds = {}, {}
     for pruner in ("none", "asha"):
-        search = spec.search and spec.search.model_copy(update={"pruner": pruner})
-        epochs[pruner] = probe_epochs(spec.model_copy(update={"search": search}), shapes)
-        trials = [spec.repeats * one for one in _trial_seconds(each, limit, epochs[pruner])]
+        variant = spec.model_copy(update={"search": spec.search and spec.search.model_copy(update={"pruner": pruner})})
+        epochs[pruner] = probe_epochs(variant, shapes)
+        trials = [spec.repeats * one for one in _trial_seconds(each, limit, epochs[pruner], variant.prunes)]
+        stops = 1 if variant.prunes else len(epochs[pruner])
+        afterwards = _seconds_afterwards(spec, each, data.sizes, stops, placement.concurrent_trials)
         budget = spec.search.time_budget if spec.search else None
         seconds[pruner] = around + _makespan(trials, placement.concurrent_trials, budget) + afterwards
     return {
@@ -73,7 +75,7 @@ def plan(spec: Spec, reporter: Reporter) -> dict[str, Any]:
         "placement": str(placement),
         "fits_here": placement.fits and at_once * placement.cpus <= machine["CPU"],
         "epochs": epochs["none"][-1],
-        "rungs": epochs["asha"][:-1],
+        "rungs": epochs["asha"][:-1] if spec.space and spec.probes else [],
         "pruner": spec.search.pruner if spec.search else "none",
         "epoch_seconds": each.epoch,
         "probe_seconds": each.probe.seconds,
@@ -145,53 +147,58 @@ def _measure(
     known: dict[str, _Costs] = {}
     for network in networks:
         if str(network) not in known:
-            config, final = (spec.config(network, seed).model_copy(update=device) for seed in (None, 0))
+            config = spec.config(network).model_copy(update=device)
+            compared = spec.finalists.compare if spec.finalists else []
+            finals = [spec.config(network, 0, probe).model_copy(update=device) for probe in [{}, *compared]]
             epoch = 0 if spec.encoder else costs.epoch_seconds(config, data, placement.workers)
             probe = costs.probe_cost(config, data, placement.workers, folds if spec.probes else None)
-            final_probe = (
+            final_probes = [
                 probe
                 if final.probe == config.probe
                 else costs.probe_cost(final, data, placement.workers, final.probe.folds or folds)
-            )
-            known[str(network)] = _Costs(epoch, probe, final_probe)
+                for final in finals
+            ]
+            known[str(network)] = _Costs(epoch, probe, final_probes)
     *typical, largest = (known[str(network)] for network in networks)
 
-    def mean(probes: list[ProbeCost]) -> ProbeCost:
+    def mean(probes: Iterable[ProbeCost]) -> ProbeCost:
         seconds, per_shape, _ = map(statistics.fmean, zip(*probes, strict=True))
         return ProbeCost(seconds, per_shape, 0)
 
     memory = costs.peak_bytes(workers.pick_device(config.device))
-    memory["gpu" if "gpu" in memory else "main"] += max(largest.probe.kept_bytes, largest.final_probe.kept_bytes)
-    epoch = statistics.fmean(one.epoch for one in typical)
-    return (
-        _Costs(epoch, mean([one.probe for one in typical]), mean([one.final_probe for one in typical])),
-        memory,
-        started,
+    memory["gpu" if "gpu" in memory else "main"] += max(
+        one.kept_bytes for one in (largest.probe, *largest.final_probes)
     )
+    epoch = statistics.fmean(one.epoch for one in typical)
+    final_probes = list(map(mean, zip(*(one.final_probes for one in typical), strict=True)))
+    return _Costs(epoch, mean(one.probe for one in typical), final_probes), memory, started
 
 
-def _trial_seconds(each: _Costs, trials: int, epochs: list[int]) -> list[float]:
-    """Once a rung has enough scores, every other trial ends there."""
+def _trial_seconds(each: _Costs, trials: int, epochs: list[int], prunes: bool) -> list[float]:
+    """Once a rung that `prunes` has enough scores, every other trial ends there."""
     arrivals, seconds = [0] * len(epochs), []
     for _ in range(trials):
         for rung, epoch in enumerate(epochs):
             arrivals[rung] += 1
-            if epoch == epochs[-1] or (arrivals[rung] >= MIN_SCORES and (arrivals[rung] - MIN_SCORES) % 2 == 0):
+            is_pruned = prunes and arrivals[rung] >= MIN_SCORES and (arrivals[rung] - MIN_SCORES) % 2 == 0
+            if epoch == epochs[-1] or is_pruned:
                 seconds.append(epoch * each.epoch + (rung + 1) * each.probe.seconds)
                 break
     return seconds
 
 
-def _seconds_afterwards(spec: Spec, each: _Costs, sizes: dict[str, int], at_once: int) -> float:
-    """The baseline and the finals, which score validation once more for each shape's own score."""
+def _seconds_afterwards(spec: Spec, each: _Costs, sizes: dict[str, int], stops: int, at_once: int) -> float:
+    """The baseline and the finals, which probe at `stops` epochs and score validation once more, shape by shape."""
     baseline = [spec.repeats * each.probe.seconds]
     if not spec.finalists:
         return baseline[0]
-    on_val, on_test = (each.final_probe.per_shape * sizes.get(split, 0) for split in ("val", "test"))
+    final, *compared = each.final_probes
+    on_val, on_test = (final.per_shape * sizes.get(split, 0) for split in ("val", "test"))
     training = 0 if spec.encoder else spec.config().pretrain.epochs * each.epoch
     seeds = spec.finalists.seeds
-    finalists = [training + each.final_probe.seconds + on_val] * seeds * min(spec.finalists.top, spec.trial_limit)
-    tests = [on_test] * seeds + [each.final_probe.seconds + on_val + on_test] * seeds
+    finalists = [training + stops * final.seconds + on_val] * seeds * min(spec.finalists.top, spec.trial_limit)
+    tests = [on_test] * seeds + [final.seconds + on_val + on_test] * seeds
+    tests += [probe.seconds + probe.per_shape * sizes.get("test", 0) for probe in compared for _ in range(2 * seeds)]
     return _makespan(finalists + baseline, at_once) + _makespan(tests, at_once)
 
 

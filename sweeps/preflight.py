@@ -33,8 +33,8 @@ def inspect(spec: Spec, reporter: Reporter | None = None) -> Findings:
     if spec.probes:
         probing.check_data(encoder, config, data, folds, test=bool(spec.paper or spec.finalists))
         note_exposure(encoder, data)
-    if spec.finalists:
-        final = spec.config(final_seed=config.seed)
+    for probe in [{}, *spec.finalists.compare] if spec.finalists else []:
+        final = spec.config(final_seed=config.seed, probe=probe)
         folds_for(final, data, encoder)
         probing.check_data(encoder, final, data, final.probe.folds or folds, test=True)
     return Findings(inputs, describe(data.source), probe_epochs(spec, shapes), folds)

@@ -19,7 +19,7 @@ from sweeps.tracking_store import Store
 
 
 def promote_trial(sweep: Sweep, trial: Trial, name: str, store: Store) -> dict[str, Any]:
-    if trial.number is None or trial.role == "test" or trial.state not in ("complete", "pruned"):
+    if not trial.pretrains or trial.state not in ("complete", "pruned"):
         raise InputError(f"{sweep.folder(trial)} is not a finished trial. Give the folder of a complete or pruned one.")
     mirror.sync(sweep, store)
     with mirror.plain_errors(store):

@@ -10,8 +10,9 @@ from optuna.trial import FrozenTrial, TrialState
 from graphter.randomness import derive_seed
 from sweeps import space
 from sweeps.records import Trial
+from sweeps.sections import MAX_TRIALS
 from sweeps.space import Dimension, Params
-from sweeps.spec import MAX_TRIALS, Spec
+from sweeps.spec import Spec
 
 _RANDOM_TRIALS = 8  # before TPE has enough to model
 _TPE_ATTEMPTS, _RANDOM_ATTEMPTS = 4, 200

@@ -10,18 +10,25 @@ from sweeps.records import Trial
 from sweeps.spec import Spec
 
 MIN_SCORES = 4
+DEFAULT_RUNGS = (0.25, 0.5)
 
 
 def probe_epochs(spec: Spec, training_shapes: int) -> list[int]:
-    """Rungs at a quarter and a half of the schedule but not before `search.grace_steps`, then the last epoch."""
+    """The rungs, then the last epoch. Rungs that prune do not come before `search.grace_steps`."""
     if spec.encoder:
         return [0]
     schedule = spec.config().pretrain
-    if spec.search is None or not spec.space or spec.search.pruner == "none" or not spec.probes:
+    if spec.search is None:
         return [schedule.epochs]
-    earliest = math.ceil(spec.search.grace_steps / math.ceil(training_shapes / schedule.batch_size))
-    rungs = {max(earliest, math.ceil(schedule.epochs / parts)) for parts in (4, 2)}
+    shares = spec.search.rungs if spec.search.rungs is not None else DEFAULT_RUNGS if spec.prunes else ()
+    grace = spec.search.grace_steps if spec.prunes else 0
+    earliest = math.ceil(grace / math.ceil(training_shapes / schedule.batch_size))
+    rungs = {max(earliest, epoch_at(share, schedule.epochs)) for share in shares}
     return [*sorted(rung for rung in rungs if rung < schedule.epochs), schedule.epochs]
+
+
+def epoch_at(share: float, epochs: int) -> int:
+    return max(1, math.ceil(round(share * epochs, 9)))  # 0.7 · 10 is a little more than 7
 
 
 def should_prune(trial: Trial, trials: list[Trial], metric: str) -> bool:

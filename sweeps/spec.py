@@ -1,26 +1,21 @@
 """What the user asked for: graphter's settings, and the sections that only a sweep has."""
 
-import re
-from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal
-
-from pydantic import AfterValidator, Field, field_validator
+from typing import Any
 
 from graphter import settings
-from graphter.config import AnyCase, Config, Count, Positive, ProbeConfig, load_config, moved_count
+from graphter.config import Config, load_config, moved_count
 from graphter.errors import InputError
-from graphter.settings import Section, Tree
+from graphter.settings import Tree
 from graphter.storage import locate
 from sweeps import space
+from sweeps.sections import MAX_TRIALS, SweepSections
 from sweeps.space import Params, Space
 
 PRESETS = Path(__file__).parent / "presets"
 DEFAULT_PRESET = "quickstart"
 DEFAULT_TRIALS = 16
-MAX_TRIALS = 10_000
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 # What trials may be ranked by. The first is the default.
 METRICS = {
     "classification": ("val/accuracy", "val/class_accuracy"),
@@ -29,84 +24,7 @@ METRICS = {
 RANKME = "val/rankme"
 
 
-class Search(Section):
-    space: Space
-    trials: Annotated[int, Field(ge=1, le=MAX_TRIALS)] | None = None
-    sampler: Annotated[Literal["tpe", "random", "grid"], AnyCase] = "tpe"
-    pruner: Annotated[Literal["asha", "none"], AnyCase] = "asha"
-    grace_steps: Annotated[int, Field(ge=0)] = 500
-    metric: Annotated[str, AnyCase] | None = None
-    repeats: Annotated[int, Field(ge=1, le=100)] = 1
-    time_budget: Positive | None = None  # in seconds
-    start_from: list[str | dict[str, Any]] = Field(default_factory=list)  # earlier sweeps, and settings to try first
-
-    @field_validator("start_from", mode="before")
-    @classmethod
-    def _as_list(cls, given: Any) -> Any:
-        entries = given if isinstance(given, list) else [given] if given else []
-        if not all(isinstance(entry, str | Mapping) for entry in entries):
-            raise ValueError("search.start_from must list sweeps' names, or settings such as {model.k: 20}.")
-        places = [
-            str(locate(one, "search.start_from")) if isinstance(one, str) and "/" in one else one for one in entries
-        ]
-        return [settings.flat(place) if isinstance(place, Mapping) else place for place in places]
-
-    @field_validator("time_budget", mode="before")
-    @classmethod
-    def _in_seconds(cls, given: Any) -> Any:
-        if not isinstance(given, str):
-            return given
-        term = r"(\d+(?:\.\d+)?) *([dhms]|days?|hours?|min(?:ute)?s?|sec(?:ond)?s?) *"
-        text = given.lower().strip() + ("s" if re.fullmatch(r"[\d. ]+", given) else "")
-        if not re.fullmatch(f"(?:{term})+", text):
-            raise ValueError(f"search.time_budget={given} is not a duration. Write it like 90s, 45m, 1h30m or 2d.")
-        return sum(float(number) * _SECONDS[unit[0]] for number, unit in re.findall(term, text))
-
-
-class Finalists(Section):
-    top: Annotated[int, Field(ge=1, le=100)] = 3
-    seeds: Annotated[int, Field(ge=2, le=100)] = 3  # one seed could not show how much seeds matter
-    probe: dict[str, Any] = Field(default_factory=dict)  # the `probe.*` settings that differ from the search's
-
-    @field_validator("probe", mode="before")
-    @classmethod
-    def _checked(cls, given: Any) -> Any:
-        written = given if isinstance(given, Mapping) else {"kind": given} if given else {}
-        return settings.validated(ProbeConfig, written, "finalists.probe.").model_dump(exclude_unset=True)
-
-
-class Resources(Section):
-    workers: Count = 1
-    gpus_per_worker: Annotated[float, Field(ge=0, le=1)] | None = None
-    cpus_per_worker: Positive | None = None
-    concurrent_trials: Count | None = None
-
-
-def checked_name(name: str, key: str = "name") -> str:
-    """It names a folder, an MLflow experiment or a registered model, and appears in filters and commands."""
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", name) or name.startswith("mlflow."):
-        raise InputError(
-            f"{key}={name!r} is not allowed. Set {key}= to at most 100 letters, digits, '-', '_' and '.', "
-            "starting with a letter or digit, and not with 'mlflow.'."
-        )
-    return name
-
-
-class Registry(Section):
-    name: Annotated[str, AfterValidator(lambda name: checked_name(name, "registry.name"))] | None = None
-
-
-class _SweepSections(Section):
-    name: Annotated[str, AfterValidator(lambda name: checked_name(name))]
-    encoder: str | None = None
-    paper: Literal["table2", "table3", "table5", "classification", "segmentation"] | None = None
-    search: Search | None = None
-    finalists: Finalists | None = None
-    registry: Registry = Registry()
-    resources: Resources = Resources()
-
-
-class Spec(_SweepSections):
+class Spec(SweepSections):
     fixed: Tree  # every setting that all trials share, resolved, under dotted keys
 
     @property
@@ -117,6 +35,10 @@ class Spec(_SweepSections):
     def probes(self) -> bool:
         """Whether trials are scored by a probe, and not by the heuristic that needs no labels."""
         return self.metric != RANKME
+
+    @property
+    def prunes(self) -> bool:
+        return self.search is not None and self.search.pruner == "asha" and bool(self.space) and self.probes
 
     @property
     def model_name(self) -> str:
@@ -158,6 +80,12 @@ class Spec(_SweepSections):
             return wanted
         return min(wanted, len(set(map(self.experiment, space.grid(self.space)))))
 
+    @property
+    def widest_finals(self) -> int:
+        """How many runs of the finals can be under way together."""
+        plan = self.finalists
+        return max(min(plan.top, self.trial_limit), 2 * len(plan.compare)) * plan.seeds if plan else 0
+
     def experiment(self, params: Params) -> tuple[object, ...]:
         """Equal for settings that do the same: rates that move as many points, and any sampling of all points."""
         values = {**self.fixed, **params}
@@ -176,10 +104,13 @@ class Spec(_SweepSections):
         defaults = {key: value for key, value in settings.flat(Config().model_dump()).items() if key not in self.space}
         return {**defaults, **fixed, **tree}
 
-    def config(self, params: Params | None = None, final_seed: int | None = None) -> Config:
-        """A trial's settings, or with `final_seed` a finalist's. Keys that `params` lacks take their first value."""
+    def config(self, params: Params | None = None, final_seed: int | None = None, probe: Tree | None = None) -> Config:
+        """A trial's settings, or with `final_seed` a finalist's, or with `probe` too a comparison's.
+
+        Keys that `params` lacks take their first value.
+        """
         final = {"seed": final_seed, "probe": self.finalists.probe} if self.finalists and final_seed is not None else {}
-        return load_config(self.fixed, space.first_values(self.space), params, final)
+        return load_config(self.fixed, space.first_values(self.space), params, final, {"probe": probe or {}})
 
     def flat_config(self, params: Params, final_seed: int | None = None) -> Tree:
         return settings.flat(self.config(params, final_seed).model_dump())
@@ -201,15 +132,15 @@ def load_spec(source: str | None, overrides: Tree) -> Spec:
         )
     tree = settings.merged(tree, overrides)
 
-    known = [*settings.keys(Config), *settings.keys(_SweepSections)]
+    known = [*settings.keys(Config), *settings.keys(SweepSections)]
     for key in settings.flat(tree):
-        if key.partition(".")[0] not in {**Config.model_fields, **_SweepSections.model_fields}:
+        if key.partition(".")[0] not in {**Config.model_fields, **SweepSections.model_fields}:
             raise InputError(settings.unknown_key(key, known))
-    given = {key: tree.pop(key, None) for key in _SweepSections.model_fields}
+    given = {key: tree.pop(key, None) for key in SweepSections.model_fields}
     own: dict[str, Any] = {key: value for key, value in given.items() if value or (key, value) == ("finalists", {})}
     if isinstance(own.get("search"), dict):
         own["search"] = {**own["search"], "space": space.read_space(own["search"].get("space"), tree)}
-    sections = settings.validated(_SweepSections, own)
+    sections = settings.validated(SweepSections, own)
     if sections.encoder:
         sections = sections.model_copy(update={"encoder": str(locate(sections.encoder, "encoder"))})
     spec = Spec(**dict(sections), fixed=_fixed_settings(sections, tree))
@@ -225,7 +156,7 @@ def _find(source: str) -> Path:
     raise InputError(f"{source} is neither a file nor a preset. The presets are {', '.join(preset_names())}.")
 
 
-def _fixed_settings(sections: _SweepSections, given: Tree) -> Tree:
+def _fixed_settings(sections: SweepSections, given: Tree) -> Tree:
     if sections.encoder:
         if sections.search and sections.search.space:
             raise InputError("A spec with `encoder` only probes, so it cannot search. Add search=null.")

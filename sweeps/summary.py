@@ -14,7 +14,15 @@ from graphter.settings import spelled
 from sweeps import paper
 from sweeps.claim import live_claim
 from sweeps.finals import finals_of, joint_state
-from sweeps.outcome import how_scored, outcome_of, sentences, with_interval
+from sweeps.outcome import (
+    COMPARISON_COLUMNS,
+    COMPARISON_NOTE,
+    comparison_cells,
+    how_scored,
+    outcome_of,
+    sentences,
+    with_interval,
+)
 from sweeps.records import REPORT_FILES, Sweep, Trial
 from sweeps.space import setting
 from sweeps.spec import RANKME
@@ -38,8 +46,7 @@ def summarise(sweep: Sweep) -> dict[str, Any]:
         "ranking": [trial.number for trial in sweep.ranked(trials)],
         "best": None,
         "baseline": _describe(sweep, baseline) if baseline else None,
-        "finalists": outcome["finalists"],
-        "verdicts": outcome["verdicts"],
+        **{key: outcome[key] for key in ("finalists", "verdicts", "curve", "comparisons")},
     }
     if finals.winner:
         best = finals.winner.runs[0]
@@ -119,6 +126,8 @@ def print_trials(summary: dict[str, Any], output: Console) -> None:
     output.print()
     if summary["finalists"]:
         _print_finalists(summary, output)
+    if summary["comparisons"]:
+        _print_comparisons(summary["comparisons"], output)
     if "paper" in summary:
         paper.print_comparison(summary["paper"], output)
 
@@ -139,6 +148,14 @@ def _print_finalists(summary: dict[str, Any], output: Console) -> None:
         if finalist["error"]:
             output.print(f"Finalist {finalist['number']} failed: {finalist['error']}")
     output.print()
+
+
+def _print_comparisons(comparisons: list[dict[str, Any]], output: Console) -> None:
+    rows = table(*COMPARISON_COLUMNS)
+    for row in comparisons:
+        rows.add_row(*comparison_cells(row))
+    output.print(rows)
+    output.print(COMPARISON_NOTE, end="\n\n")
 
 
 def print_best(summary: dict[str, Any], output: Console) -> None:
@@ -166,7 +183,7 @@ def _command() -> list[str]:
 
 
 def _describe(sweep: Sweep, trial: Trial) -> dict[str, Any]:
-    pretrains = trial.number is not None and not sweep.spec.encoder
+    pretrains = trial.pretrains and not sweep.spec.encoder
     return {
         "number": trial.number,
         "params": trial.params,

@@ -4,7 +4,6 @@ import gc
 import os
 import platform
 import socket
-import statistics
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -12,28 +11,17 @@ from functools import lru_cache, partial
 from typing import Any
 
 import torch
-from scipy.special import stdtrit
 
 from graphter import workers
-from graphter.config import Config, DataConfig
+from graphter.config import DataConfig
 from graphter.data.dataset import Dataset
 from graphter.errors import GpuMemoryError, InputError, UnreachableError
-from graphter.evaluation.rankme import rankme
-from graphter.evaluation.scoring import Answers, answers
-from graphter.models.encoder import Encoder
-from graphter.models.files import ENCODER_FILE, MODEL_FILE, load_encoder, load_model, save_encoder
-from graphter.models.predictor import Predictor
-from graphter.reporter import Reporter
-from graphter.storage import Location
 from graphter.training.checkpoints import drop_previous_state
-from graphter.training.linear_probe import validation_answers
-from graphter.training.pretraining import run_pretraining
-from graphter.training.probing import encoder_for, run_probe
+from sweeps.judging import Judge, Metrics
 from sweeps.pruning import should_prune
-from sweeps.records import PICTURE_FILE, Score, Sweep, Trial
-from sweeps.spec import RANKME
+from sweeps.records import Score, Sweep, Trial
+from sweeps.uncertainty import over_seeds
 
-Metrics = dict[str, float]
 _CUDA_CONTEXT_BYTES = 1 << 30  # what a process takes beside its tensors
 
 
@@ -44,7 +32,7 @@ def run_trial(sweep: Sweep, key: str, cpus: float, gpus: float, seat: Mapping[st
     """
     torch.set_num_threads(max(1, int(cpus)))
     trial = workers.from_leader(lambda: sweep.read(key))
-    config = sweep.spec.config(trial.params, trial.seed)
+    config = sweep.spec.config(trial.params, trial.seed, trial.probe)
     if not gpus:  # it may see GPUs that Ray gave to others
         config = config.model_copy(update={"device": "cpu"})
     device = workers.pick_device(config.device)
@@ -56,10 +44,10 @@ def run_trial(sweep: Sweep, key: str, cpus: float, gpus: float, seat: Mapping[st
 
     with _share_of_gpu(device, gpus):
         while trial.state == "running":
-            epoch = 0 if trial.number is None else sweep.probe_epochs[-1 if trial.role else len(trial.scores)]
+            epoch = sweep.scored_epochs(trial)[len(trial.scores)]
             repeats = [
-                _measure(sweep, trial, config.model_copy(update={"seed": config.seed + repeat}), data, folder, epoch)
-                for repeat, folder in enumerate(sweep.repeat_folders(trial))
+                Judge(sweep, trial, config.model_copy(update={"seed": seed}), data, folder).measure(epoch)
+                for seed, folder in enumerate(sweep.repeat_folders(trial), config.seed)
             ]
             trial = workers.from_leader(partial(_record, sweep, trial, mean_score(epoch, repeats)))
 
@@ -84,12 +72,11 @@ def mean_score(epoch: int, repeats: list[Metrics]) -> Score:
     """The mean over seeds, with the half-width of Student's 95% interval when there are several."""
     if len(repeats) == 1:
         return Score(epoch=epoch, metrics=repeats[0], time=time.time())
-    values = {name: [metrics[name] for metrics in repeats] for name in repeats[0]}
-    factor = float(stdtrit(len(repeats) - 1, 0.975)) / len(repeats) ** 0.5
+    found = {name: over_seeds([metrics[name] for metrics in repeats]) for name in repeats[0]}
     return Score(
         epoch=epoch,
-        metrics={name: statistics.fmean(each) for name, each in values.items()},
-        intervals={name: factor * statistics.stdev(each) for name, each in values.items()},
+        metrics={name: each.mean for name, each in found.items()},
+        intervals={name: each.interval for name, each in found.items()},
         repeats=repeats,
         time=time.time(),
     )
@@ -109,61 +96,6 @@ def _dataset(config: DataConfig, fingerprint: str, unlabelled: str | None) -> Da
     return data
 
 
-def _measure(sweep: Sweep, trial: Trial, config: Config, data: Dataset, folder: Location, epoch: int) -> Metrics:
-    """One seed's metrics after `epoch` epochs of pretraining."""
-    if trial.role == "test":
-        finalist = sweep.probe_folder(trial.model_copy(update={"role": "finalist"}), epoch)
-        tested = answers(_on_device(finalist / MODEL_FILE, config), data.load("test"), "test", Reporter())
-        _keep_shape_scores(sweep, trial, {"test": tested})
-        return tested.metrics("test")
-    if trial.number is None:
-        return _judge(sweep, trial, None, config, data, folder, epoch)[0]
-    if sweep.spec.encoder:
-        metrics, scored = _judge(sweep, trial, sweep.spec.encoder, config, data, folder, epoch)
-        workers.from_leader(lambda: save_encoder(scored, folder / ENCODER_FILE))
-        return metrics
-    pretrained = run_pretraining(config, data, folder, Reporter(), until=epoch)
-    metrics, _ = _judge(sweep, trial, pretrained.encoder, config, data, folder / f"probe-{epoch}", epoch)
-    return {**metrics, "loss": pretrained.loss, "guess_loss": pretrained.guess_loss}
-
-
-def _judge(
-    sweep: Sweep, trial: Trial, path: Location | str | None, config: Config, data: Dataset, out: Location, epoch: int
-) -> tuple[Metrics, Encoder]:
-    """The metrics of the encoder at `path` or of an untrained one, and the copy of it that was scored."""
-    encoder = workers.from_leader(lambda: load_encoder(path, config.model.k)) if path else None
-    calibrated = encoder is not None and not sweep.spec.encoder
-    if not sweep.spec.probes:
-        scored = encoder_for(encoder, config, data, Reporter(), calibrated)
-        return {RANKME: rankme(scored, data.pretraining_clouds, Reporter())}, scored
-    for_paper = sweep.spec.paper is not None and trial.role is None and sweep.is_last(trial, epoch)
-    folds = config.probe.folds or sweep.folds
-    probed = run_probe(encoder, config, data, out, Reporter(), folds=folds, test=for_paper, calibrated=calibrated)
-    model, metrics = _on_device(probed.model, config), probed.metrics
-    if trial.role:
-        found = {"val": validation_answers(model, data, out, Reporter())}
-        if trial.role == "untrained":
-            found["test"] = answers(model, data.load("test"), "test", Reporter())
-            metrics = metrics | found["test"].metrics("test")
-        else:
-            from graphter import pictures, plots  # matplotlib and scikit-learn would slow down every trial's start
-
-            workers.from_leader(
-                lambda: plots.save(pictures.mistakes(found["val"], data.up), sweep.folder(trial) / PICTURE_FILE)
-            )
-        _keep_shape_scores(sweep, trial, found)
-    return metrics, model.encoder
-
-
-def _on_device(path: Location, config: Config) -> Predictor:
-    return workers.from_leader(lambda: load_model(path)).to(workers.pick_device(config.device))
-
-
-def _keep_shape_scores(sweep: Sweep, trial: Trial, found: dict[str, Answers]) -> None:
-    scores = {split: each.shape_scores(sweep.spec.measure) for split, each in found.items()}
-    workers.from_leader(lambda: sweep.write_shape_scores(trial, scores))
-
-
 def _record(sweep: Sweep, trial: Trial, newest: Score) -> Trial:
     """The score and the decision go in one write, so that a resumed trial never skips a decision."""
     if (stored := sweep.read(trial.key)) != trial:  # this worker was cut off, and its successor got here first
@@ -171,7 +103,7 @@ def _record(sweep: Sweep, trial: Trial, newest: Score) -> Trial:
     trial = trial.model_copy(update={"scores": (*trial.scores, newest)})
     if sweep.is_last(trial, newest.epoch):
         trial = trial.finished("complete")
-    elif should_prune(trial, sweep.trials(), sweep.spec.metric):
+    elif sweep.spec.prunes and should_prune(trial, sweep.trials(), sweep.spec.metric):
         trial = trial.finished("pruned")
         for folder in sweep.repeat_folders(trial):
             drop_previous_state(folder)

@@ -1,5 +1,7 @@
 """Intervals for a mean over seeds and shapes, which are two separate sources of luck."""
 
+import statistics
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -19,6 +21,12 @@ class Estimate(NamedTuple):
         if abs(self.mean) <= self.interval:
             return "cannot be told apart"
         return "better" if self.mean > 0 else "worse"
+
+
+def over_seeds(scores: Sequence[float]) -> Estimate:
+    """The mean of two or more, with Student's 95% interval."""
+    seeds = len(scores)
+    return Estimate(statistics.fmean(scores), float(stdtrit(seeds - 1, 0.975)) * statistics.stdev(scores) / seeds**0.5)
 
 
 def estimate(scores: ArrayLike, comparisons: int = 1) -> Estimate:

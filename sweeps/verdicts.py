@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sweeps.finals import Finals
-from sweeps.records import Sweep, Trial
-from sweeps.uncertainty import estimate
+from sweeps.finals import Finals, joint_state
+from sweeps.records import AFTER_FINETUNING, Sweep, Trial
+from sweeps.uncertainty import estimate, over_seeds
 
 Verdicts = dict[str, dict[str, Any] | None]
 
@@ -34,6 +34,41 @@ def verdicts_of(sweep: Sweep, finals: Finals) -> Verdicts:
     if _all_complete(finals.tests) and _all_complete(finals.untrained):
         verdicts["untrained"] = _compare(sweep, finals.tests, finals.untrained, "test", 1)
     return verdicts
+
+
+def curve_of(sweep: Sweep, finals: Finals) -> list[dict[str, float]]:
+    """The winner's validation score at each rung, over its seeds. Epoch 0 is the untrained encoder."""
+    if not finals.winner or len(finals.winner.runs[0].scores) < 2:
+        return []
+    points = []
+    for runs in filter(_all_complete, (finals.untrained, finals.winner.runs)):
+        for scores in zip(*(run.scores for run in runs), strict=True):
+            found = over_seeds([score.metrics[sweep.spec.metric] for score in scores])
+            points.append({"epoch": scores[0].epoch, "mean": found.mean, "interval": found.interval})
+    return points
+
+
+def comparisons_of(sweep: Sweep, finals: Finals) -> list[dict[str, Any]]:
+    """A row for each probe of `finalists.compare`, and a second for the linear probe after one that finetunes."""
+    rows = []
+    for comparison in finals.comparisons:
+        sides, first = {"pretrained": comparison.pretrained, "untrained": comparison.untrained}, comparison.untrained[0]
+        runs = [*comparison.pretrained, *comparison.untrained]
+        finetunes = sweep.spec.config(first.params, first.seed, first.probe).probe.kind == "finetune"
+        for split in ["test", *[AFTER_FINETUNING] * finetunes]:
+            row: dict[str, Any] = {
+                "probe": first.probe,
+                "then_linear": split == AFTER_FINETUNING,
+                "state": joint_state(runs),
+                "error": next((run.error for run in runs if run.error), None),
+            }
+            if _all_complete(runs):
+                tables = {name: _table(sweep, own, split) for name, own in sides.items()}
+                gain = estimate(tables["pretrained"] - tables["untrained"])
+                row |= {name: estimate(table)._asdict() for name, table in tables.items()}
+                row |= {"gain": gain._asdict(), "verdict": gain.verdict}
+            rows.append(row)
+    return rows
 
 
 def _compare(sweep: Sweep, ours: list[Trial], theirs: list[Trial], split: str, comparisons: int) -> dict[str, Any]:

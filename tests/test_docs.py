@@ -16,7 +16,8 @@ from graphter import settings
 from graphter.cli.main import app
 from graphter.config import Config
 from sweeps.cli import app as sweeps_app
-from sweeps.spec import _SweepSections, load_spec, preset_names
+from sweeps.sections import SweepSections
+from sweeps.spec import load_spec, preset_names
 from tests.graphter.test_cli import invoke
 from tests.helpers import TINY, arguments, finish, start, write_hdf5_set
 from tests.shapes import mesh, write_meshes
@@ -128,7 +129,7 @@ def test_the_configuration_page_has_every_key_with_its_default():
 
 
 def test_the_sweep_pages_have_every_key_and_preset(tmp_path):
-    assert key_rows("sweeps.md", "choosing.md").keys() == set(settings.keys(_SweepSections)) - {"paper"}
+    assert key_rows("sweeps.md", "choosing.md").keys() == set(settings.keys(SweepSections)) - {"paper"}
     manual = "".join(page.read_text() for page in PAGES.values())
     assert all(f"`{name}`" in manual for name in preset_names())
     spec, *fragments = blocks("yaml")

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 app = new_app("")
 
-EncoderPath = Annotated[str, typer.Argument(metavar="ENCODER", help="A run folder, or an encoder or model file.")]
+EncoderPath = Annotated[str, typer.Argument(metavar="ENCODER", help="A run's folder, or an encoder or model file.")]
 ModelPath = Annotated[str, typer.Argument(metavar="MODEL", help="A probe's folder, or its model file.")]
 Given = Annotated[list[str], typer.Argument(metavar="INPUT...", help="Files, folders, or data sets.")]
 Split = Annotated[

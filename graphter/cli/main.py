@@ -43,7 +43,7 @@ def pretrain(out: Out, arguments: Settings = None, as_json: AsJson = False) -> N
 
 @app.command()
 def probe(
-    encoder: Annotated[str, typer.Argument(metavar="ENCODER", help="A run folder, an encoder file, or `random`.")],
+    encoder: Annotated[str, typer.Argument(metavar="ENCODER", help="A run's folder, an encoder file, or `random`.")],
     out: Out,
     arguments: Settings = None,
     test: Annotated[bool, typer.Option("--test", help="Also measure the test split.")] = False,

@@ -59,7 +59,7 @@ def parts(
 
 @app.command()
 def embeddings(
-    encoder: Annotated[str, typer.Argument(metavar="ENCODER", help="A run folder, an encoder file, or `random`.")],
+    encoder: Annotated[str, typer.Argument(metavar="ENCODER", help="A run's folder, an encoder file, or `random`.")],
     arguments: Settings = None,
     out: Out = Path("embeddings.png"),
     split: Split = "val",

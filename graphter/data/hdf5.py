@@ -1,11 +1,7 @@
 """The standard HDF5 layouts, as ModelNet40, ShapeNet-Part and ScanObjectNN are distributed."""
 
 import hashlib
-import math
 import re
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
@@ -14,6 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphter.clouds.preprocessing import is_unit
+from graphter.data.hdf5_reading import is_whole, opened, read_rows
+from graphter.data.name_lists import lines_of, read_class_names
+from graphter.data.prepared import is_prepared
 from graphter.data.source import SPLITS, Indices, Shapes, Source
 from graphter.errors import InputError
 from graphter.shapenet import CATEGORY_PARTS
@@ -26,8 +25,6 @@ _SUFFIXES = (".h5", ".hdf5")
 _SHAPES_TO_LOOK_AT = 32
 _SCANNED_OBJECTS = re.compile(r"(training|test)(_objectdataset.*\.h5)")
 _SCANNED_CLASSES = "bag bin box cabinet chair desk display door shelf table bed pillow sink sofa toilet"
-_SYNSET = re.compile(r'["\s,;]+\d{7,8}$')  # ShapeNet's second column
-_TITLE = re.compile(r".*[\s:].*|(shape|class)?_?(names?|class(es)?|labels?|category)|modelnet\d*", re.I)
 
 
 class _File(NamedTuple):
@@ -44,8 +41,9 @@ def holds_a_set(path: Path) -> bool:
     entries = _entries(path)
     lists = (entries[name] for name in ("train_files.txt", "train_hdf5_file_list.txt") if name in entries)
     files = (file for name, file in entries.items() if re.fullmatch(r".*(train|test).*\.(h5|hdf5)", name))
-    return not all(map(_is_ours, files)) or any(
-        line.lower().endswith(_SUFFIXES) for each in lists for line in _lines(each)
+    # A prepared file may lie in the folder that it was made from.
+    return not all(map(is_prepared, files)) or any(
+        line.lower().endswith(_SUFFIXES) for each in lists for line in lines_of(each)
     )
 
 
@@ -72,7 +70,7 @@ class Hdf5Source(Source):
         if not self._files["train"][0].has_labels:
             self.classes = []
         elif names := entries.get("shape_names.txt") or entries.get("all_object_categories.txt"):
-            self.classes = _class_names(names, needed)
+            self.classes = read_class_names(names, needed)
         else:
             self.classes = _SCANNED_CLASSES.split() if scanned and needed <= 15 else self._unnamed_classes(needed)
         with opened(self._files["train"][0].path) as first:
@@ -122,22 +120,6 @@ class Hdf5Source(Source):
         return [file for files in self._files.values() for file in files]
 
 
-def read_rows(array: h5py.Dataset, rows: Indices, points: int) -> NDArray[Any]:
-    """The first `points` of each of the rising `rows`: in one piece if they lie close together."""
-    if len(rows) and rows[-1] - rows[0] < 16 * len(rows):
-        return array[rows[0] : rows[-1] + 1, :points][rows - rows[0]]
-    return np.array([array[row, :points] for row in rows], array.dtype).reshape(len(rows), points, *array.shape[2:])
-
-
-def is_whole(array: h5py.Dataset) -> bool:
-    """What was never written would read as zeros, however much of it a header claims."""
-    if array.chunks:
-        return array.id.get_num_chunks() == math.prod(
-            -(-size // step) for size, step in zip(array.shape, array.chunks, strict=True)
-        )
-    return array.is_virtual or array.id.get_storage_size() >= array.nbytes
-
-
 def _into_unit_sphere(clouds: NDArray[Any]) -> NDArray[np.float64]:
     centred = clouds - clouds.mean(1, np.float64, keepdims=True)
     return centred / np.linalg.norm(centred, axis=2).max(1).clip(min=1e-30)[:, None, None]
@@ -145,14 +127,6 @@ def _into_unit_sphere(clouds: NDArray[Any]) -> NDArray[np.float64]:
 
 def _entries(folder: Path) -> dict[str, Path]:
     return {path.name.lower(): path for path in folder.iterdir() if not path.name.startswith(".")}
-
-
-def _is_ours(path: Path) -> bool:
-    """A prepared file may lie in the folder that it was made from."""
-    if not h5py.is_hdf5(path):
-        return False
-    with opened(path) as stored:
-        return "format" in stored.attrs
 
 
 def _scanned_objects(path: Path, entries: dict[str, Path]) -> dict[str, list[Path]]:
@@ -175,7 +149,7 @@ def _split_files(entries: dict[str, Path], split: str) -> list[Path]:
         names = [name for name in entries if re.fullmatch(rf"(.*_)?{split}_?\d*\.(h5|hdf5)", name)]
         return [entries[name] for name in sorted(names, key=lambda name: (len(name), name))]
     # Only the last part of each path counts: the standard lists carry their maker's folders.
-    names = [PureWindowsPath(line).name for line in _lines(listing) if line.lower().endswith(_SUFFIXES)]
+    names = [PureWindowsPath(line).name for line in lines_of(listing) if line.lower().endswith(_SUFFIXES)]
     if not names:
         raise InputError(f"{listing} names no .h5 file. List one on each line, or delete the list.")
     for position, name in enumerate(names):
@@ -223,38 +197,3 @@ def _whole_numbers(path: Path, what: str, values: NDArray[Any], limit: int) -> N
         if not (0 <= value < limit and value == round(value)):
             raise InputError(f"{path} has the {what} {value:g}. Use whole numbers from 0 to {limit - 1:,}.")
     return values.astype(np.int32)
-
-
-def _class_names(path: Path, needed: int) -> list[str]:
-    names = [_SYNSET.sub("", line) for line in _lines(path)]
-    while len(names) > needed and _TITLE.fullmatch(names[0]):
-        if _TITLE.fullmatch(names[-1]):
-            raise InputError(
-                f"{path} has {len(names)} lines for {needed} classes, and {names[0]!r} may be a title or a "
-                "class. Remove the title, or the unused names at the end."
-            )
-        del names[0]
-    if len(names) < needed:
-        raise InputError(f"{path} names {len(names)} classes, but the labels need {needed}. Put one on each line.")
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"{path} names {repeated[0]!r} twice. Give each class a name of its own.")
-    return names
-
-
-def _lines(path: Path) -> list[str]:
-    """The lines that hold something, without the quotes and empty cells that a spreadsheet adds."""
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    lines = (line.strip().strip('",;').strip() for line in text.splitlines())
-    return [line for line in lines if line and not line.startswith("#")]
-
-
-@contextmanager
-def opened(path: Path) -> Iterator[h5py.File]:
-    try:
-        with h5py.File(path, "r", locking=False) as stored:  # locks fail on some shared file systems
-            yield stored
-    except OSError as error:
-        raise InputError(f"{path} cannot be read as HDF5: {error}. Copy or download it again.") from None

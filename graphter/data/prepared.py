@@ -7,7 +7,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from graphter.data.hdf5 import is_whole, opened, read_rows
+from graphter.data.hdf5_reading import is_whole, opened, read_rows
 from graphter.data.source import SPLITS, Indices, Shapes, Source
 from graphter.errors import InputError
 from graphter.reporter import Reporter

@@ -32,7 +32,7 @@ def save_model(model: Predictor, path: Location) -> None:
 
 
 def load_encoder(path: str | PathLike[str] | Location, k: int | None = None) -> Encoder:
-    """The encoder in a run folder, an encoder or model file, or the authors' backbone file.
+    """The encoder in a run's folder, an encoder or model file, or the authors' backbone file.
 
     It is on the CPU, in eval mode and frozen. `k` replaces the stored number of neighbours.
     """

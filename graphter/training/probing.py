@@ -41,7 +41,7 @@ def probe(
     *,
     test: bool = False,
 ) -> ProbeResult:
-    """Probe a run folder, an encoder file or "random" into the folder `out`, or resume the probe that is there.
+    """Probe a run's folder, an encoder file or "random" into the folder `out`, or resume the probe that is there.
 
     `config` changes the settings that the encoder was saved with. The test split is read only with `test`.
     """

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from graphter import workers
 from graphter.ops import backend_name
 from graphter.randomness import BatchNoise, derive_seed
-from graphter.training.replay import Outputs, Replayed
+from graphter.training.cuda_graph import Outputs, Replayed
 from graphter.training.schedule import Schedule
 
 Losses = Callable[[Tensor, BatchNoise], Tensor]

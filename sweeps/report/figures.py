@@ -36,6 +36,7 @@ def figures_of(sweep: Sweep, summary: dict[str, Any]) -> list[Plot]:
         _importances(sweep, epoch, scored) if len(scored) >= _MIN_FOR_IMPORTANCES else None,
         _curves(sweep, trials, summary["best"] and summary["best"]["number"]) if not sweep.spec.encoder else None,
         _finalists(summary),
+        _winners_curve(summary),
     ]
     return [plot for plot in plots if plot]
 
@@ -160,6 +161,21 @@ def _finalists(summary: dict[str, Any]) -> Plot | None:
         "The verdicts compare shape by shape, so they may tell apart settings whose intervals overlap."
     )
     return Plot("finalists", "The finalists on validation", caption, figure)
+
+
+def _winners_curve(summary: dict[str, Any]) -> Plot | None:
+    if not summary["curve"]:
+        return None
+    epochs, means, intervals = ([point[key] for point in summary["curve"]] for key in ("epoch", "mean", "interval"))
+    figure = Figure(figsize=(7, 3), layout="constrained")
+    axes = figure.subplots()
+    axes.errorbar(epochs, means, intervals, fmt="o-", color=_BEST, capsize=4)
+    axes.set_xlabel("epochs of pretraining")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.spines[["top", "right"]].set_visible(False)
+    _score_axis(axes, summary["metric"])
+    caption = "Means with 95% intervals over seeds, along one schedule. Epoch 0 is the untrained encoder."
+    return Plot("winner", "The winner's score as it learns", caption, figure)
 
 
 def _score_axis(axes: Axes, metric: str) -> None:

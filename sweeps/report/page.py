@@ -8,7 +8,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from graphter.settings import spelled
-from sweeps.outcome import with_interval
+from sweeps.outcome import COMPARISON_COLUMNS, COMPARISON_NOTE, comparison_cells, with_interval
 from sweeps.report.figures import Plot
 from sweeps.summary import findings, shown_state
 
@@ -26,6 +26,11 @@ def page(summary: dict[str, Any], plots: list[Plot]) -> str:
         ranked=ranked,
         keys=list(ranked[0]["params"]) if ranked else [],
         plots=plots,
+        compared={
+            "columns": COMPARISON_COLUMNS,
+            "note": COMPARISON_NOTE,
+            "rows": list(map(comparison_cells, summary["comparisons"])),
+        },
     )
 
 

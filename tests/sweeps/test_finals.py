@@ -9,12 +9,13 @@ import pytest
 import torch
 
 import graphter
-from graphter import InputError
+from graphter import InputError, settings
 from graphter.data.dataset import Dataset
 from graphter.evaluation.scoring import answers, score
 from sweeps import agenda, mirror
 from sweeps.finals import finals_of
 from sweeps.records import Sweep
+from sweeps.report import write_report
 from sweeps.spec import METRICS
 from sweeps.summary import summarise
 from sweeps.tracking_store import Store
@@ -73,6 +74,38 @@ def test_the_winners_figures_are_those_of_plain_runs_on_its_seeds(tmp_path, task
         assert np.mean(each) == pytest.approx(score(model, shapes, "val", graphter.Reporter())[name])
 
 
+def test_comparisons_and_the_winners_curve_are_those_of_plain_runs(tmp_path):
+    probes = [{"label_fraction": 0.5}, {"kind": "finetune", "epochs": 1}]
+    search = {"rungs": [0.5], "pruner": "none"}
+    run_here(make_spec(tmp_path, {"model.k": [3]}, FINALS, **search), tmp_path / "sweep")
+    spec = make_spec(tmp_path, {"model.k": [3]}, [*FINALS, f"finalists.compare={probes}"], **search)
+    sweep = run_here(spec, tmp_path / "sweep")
+    summary, plain, on_val = summarise(sweep), {"pretrained": [], "untrained": []}, []
+    for seed in summary["best"]["seeds"]:
+        config = {**TINY, "model.k": 3, "seed": seed}
+        encoder = graphter.pretrain(config, tmp_path / f"{seed}").encoder
+        on_val.append(graphter.probe(encoder, config, tmp_path / f"{seed}-val").metrics["val/accuracy"])
+        for name, source in [("pretrained", encoder), ("untrained", "random")]:
+            few, tuned = (
+                graphter.probe(
+                    source, config | settings.flat({"probe": probe}), tmp_path / f"{seed}-{name}-{place}", test=True
+                )
+                for place, probe in enumerate(probes)
+            )
+            linear = graphter.probe(tuned.model, {"probe.kind": "linear"}, tmp_path / f"{seed}-{name}", test=True)
+            plain[name].append([each.metrics["test/accuracy"] for each in (few, tuned, linear)])
+    rows, means = summary["comparisons"], {name: np.mean(scores, 0) for name, scores in plain.items()}
+    assert [(row["probe"], row["then_linear"]) for row in rows] == [
+        (probes[0], False), (probes[1], False), (probes[1], True)
+    ]  # fmt: skip
+    for name, expected in {**means, "gain": means["pretrained"] - means["untrained"]}.items():
+        assert [row[name]["mean"] for row in rows] == pytest.approx(expected, abs=1e-12)
+    curve = {point["epoch"]: point["mean"] for point in summary["curve"]}
+    assert list(curve) == [0, 1, 2] and curve[2] == pytest.approx(np.mean(on_val))
+    assert curve[0] == pytest.approx(summary["baseline"]["metrics"]["val/accuracy"])
+    assert "kind=finetune epochs=1, then linear" in write_report(sweep, tmp_path)["report"].read_text()
+
+
 def finish_finalists(sweep, accuracies):
     """Each setting's accuracy on each seed; None fails."""
     while (run := agenda.next_trial(sweep)).role == "finalist":
@@ -113,6 +146,7 @@ def test_who_wins(tmp_path):
     [
         ("finalists.seeds=1", "finalists.seeds=1 is not allowed"),
         ("finalists.probe=dear", "finalists.probe.kind=dear is not allowed"),
+        ("finalists.compare=[head, {label_fraction: 10}]", "finalists.compare.label_fraction=10 is not allowed"),
         ("finalists.probe.epoch=3", "Did you mean finalists.probe.epochs"),
         *((f"registry.name={name}", "registry.name=.* is not allowed") for name in ("<b>x</b>", "it's", "=1+1")),
         *((f"name={name}", "name=.* is not allowed") for name in ("<b>x</b>", "it's", "=1+1")),

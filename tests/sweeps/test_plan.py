@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -7,12 +9,13 @@ from sweeps import plan
 from tests.helpers import run_json
 from tests.sweeps.helpers import make_spec, write_spec
 
-COSTS = plan._Costs(epoch=10, probe=ProbeCost(3, 0.01, 0), final_probe=ProbeCost(50, 0.1, 0))
+COSTS = plan._Costs(epoch=10, probe=ProbeCost(3, 0.01, 0), final_probes=[ProbeCost(50, 0.1, 0)])
 
 
 def test_each_rung_stops_half_of_the_trials_once_it_has_enough_scores():
-    assert plan._trial_seconds(COSTS, 3, [8]) == [83] * 3
-    assert plan._trial_seconds(COSTS, 9, [2, 4, 8]) == [89, 89, 89, 23, 46, 23, 89, 23, 46]
+    assert plan._trial_seconds(COSTS, 3, [8], prunes=True) == [83] * 3
+    assert plan._trial_seconds(COSTS, 9, [2, 4, 8], prunes=True) == [89, 89, 89, 23, 46, 23, 89, 23, 46]
+    assert plan._trial_seconds(COSTS, 9, [2, 4, 8], prunes=False) == [89] * 9
 
 
 def test_runs_fill_the_free_places_until_the_budget_is_spent():
@@ -24,7 +27,10 @@ def test_runs_fill_the_free_places_until_the_budget_is_spent():
 def test_finals_count_their_own_probe_and_the_test_split(tmp_path):
     spec = make_spec(tmp_path, {"model.k": [3, 4]}, ["finalists.top=5", "finalists.seeds=2"])
     finalists, tests, untrained = 4 * (20 + 50 + 1), 2 * 2, 2 * (50 + 1 + 2)
-    assert plan._seconds_afterwards(spec, COSTS, {"val": 10, "test": 20}, 1) == finalists + 3 + tests + untrained
+    plain, sizes = finalists + 3 + tests + untrained, {"val": 10, "test": 20}
+    assert plan._seconds_afterwards(spec, COSTS, sizes, stops=1, at_once=1) == plain
+    compared = replace(COSTS, final_probes=[*COSTS.final_probes, ProbeCost(7, 0.1, 0)])
+    assert plan._seconds_afterwards(spec, compared, sizes, stops=2, at_once=1) == plain + 4 * 50 + 4 * (7 + 2)
 
 
 def test_the_timed_networks_stand_for_the_space(tmp_path):

@@ -66,6 +66,17 @@ def test_rungs_wait_for_the_grace_steps(tmp_path, epochs, shapes, expected):
     assert probe_epochs(make_spec(tmp_path, FIVE_DIMENSIONS, pruner="none"), shapes) == [2]
 
 
+def test_rungs_may_be_placed_and_without_a_pruner_they_only_score(tmp_path):
+    def epochs(*changes):
+        return probe_epochs(make_spec(tmp_path, FIVE_DIMENSIONS, ["pretrain.epochs=10", *changes]), 1000)
+
+    assert epochs("search.rungs=[0.7,0.1,0.99]") == [4, 7, 10]
+    assert epochs("search.rungs=[0.7,0.1]", "search.pruner=none") == [1, 7, 10]
+    assert epochs("search.rungs=0.6") == [6, 10] and epochs("search.rungs=[]") == [10]
+    with pytest.raises(InputError, match=r"search.rungs.*=2 is not allowed.*less than 1"):
+        epochs("search.rungs=[2,4]")
+
+
 def test_pruning_needs_four_scores_and_a_worse_half():
     others = [trial(0, [0.5, 0.9]), trial(1, [0.6], "pruned"), trial(2, [0.7], "running")]
     assert should_prune(trial(3, [0.54]), others, "val/accuracy")

@@ -1,4 +1,4 @@
-"""The sweep's folder: the one record, from which Optuna's study, ASHA's rungs and MLflow are rebuilt."""
+"""A sweep's folder: beginning it, finding it, and reading and writing what it holds."""
 
 import textwrap
 import time
@@ -7,16 +7,14 @@ import uuid
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import Any, Literal
-
-from pydantic import Field
+from typing import Any
 
 from graphter import settings
 from graphter.config import PLACES
 from graphter.errors import InputError, RunError
 from graphter.settings import Section
 from graphter.storage import Format, Location, entries, write_atomically
-from sweeps.space import Params
+from sweeps.records.trial import Trial
 from sweeps.spec import Spec
 
 _SWEEP = Format("graphter.sweep", 1)
@@ -28,6 +26,7 @@ _SHAPES = Format("graphter.shapes", 1)
 _CLOCK_FILE, _WORKERS_FILE, _SHAPES_FILE = "clock.json", "workers.json", "shapes.json"
 _SWEEP_FILE, _TRIAL_FILE, _REGISTRATION_FILE = "sweep.json", "trial.json", "registration.json"
 PICTURE_FILE = "picture.png"
+AFTER_FINETUNING = "test, linear probe"  # among the shapes' scores of a comparison that finetunes
 REPORT_FILES = ("report.html", "trials.csv")
 
 _MAY_CHANGE = (
@@ -40,63 +39,6 @@ _MAY_CHANGE = (
     "encoder",
     *PLACES,
 )
-
-State = Literal["running", "complete", "pruned", "failed"]
-Role = Literal["finalist", "test", "untrained"]
-
-
-class Score(Section):
-    epoch: int
-    metrics: dict[str, float]  # means, if the trial is repeated on several seeds
-    intervals: dict[str, float] = Field(default_factory=dict)  # then also the half-width of each one's 95% interval,
-    repeats: list[dict[str, float]] = Field(default_factory=list)  # and each seed's own metrics
-    time: float
-
-
-class Trial(Section):
-    """A trial of the search, or the probe of an untrained encoder (a baseline, which has no number).
-
-    With a `role`, it is one `seed` of the finals: that trial retrained, its model on test, or that baseline.
-    """
-
-    number: int | None
-    params: Params
-    role: Role | None = None
-    seed: int | None = None
-    started: float
-    state: State = "running"
-    scores: tuple[Score, ...] = ()
-    ended: float | None = None
-    error: str | None = None
-    imported_from: str | None = None  # the earlier sweep's name, and the key there
-
-    @property
-    def key(self) -> str:
-        """Its folder within the sweep."""
-        if self.number is None:
-            network = (f"{key}={value}" for key, value in sorted(self.params.items()))
-            return "-".join(["baselines/untrained", *network, *([f"seed={self.seed}"] if self.role else [])])
-        if self.role is None:
-            return f"trials/{self.number:04d}"
-        return f"finalists/{self.number:04d}/seed-{self.seed}" + ("/test" if self.role == "test" else "")
-
-    @property
-    def title(self) -> str:
-        if self.role is None:
-            return "untrained baseline" if self.number is None else f"trial {self.number}"
-        name = "untrained" if self.number is None else f"finalist {self.number}"
-        return f"{name}, seed {self.seed}" + (", on test" if self.role == "test" else "")
-
-    @property
-    def metrics(self) -> dict[str, float]:
-        return self.scores[-1].metrics if self.scores else {}
-
-    @property
-    def intervals(self) -> dict[str, float]:
-        return self.scores[-1].intervals if self.scores else {}
-
-    def finished(self, state: State, error: str | None = None) -> "Trial":
-        return self.model_copy(update={"state": state, "ended": time.time(), "error": error})
 
 
 class Registration(Section):
@@ -157,7 +99,7 @@ class Sweep:
         if not self.finalist_numbers() or not self.spec.finalists:
             return ("finalists",)
         grows = spec.finalists and spec.finalists.seeds >= self.spec.finalists.seeds
-        return ("finalists.top", "finalists.seeds") if grows else ("finalists.top",)
+        return ("finalists.top", "finalists.compare", *["finalists.seeds"] * bool(grows))
 
     @staticmethod
     def is_at(path: Location) -> bool:
@@ -211,7 +153,14 @@ class Sweep:
         return [self.folder(trial), *(self.folder(trial) / f"repeat-{n}" for n in range(1, repeats))]
 
     def is_last(self, trial: Trial, epoch: int) -> bool:
-        return trial.number is None or epoch == self.probe_epochs[-1]
+        return epoch == self.scored_epochs(trial)[-1]
+
+    def scored_epochs(self, trial: Trial) -> list[int]:
+        """Finalists are never pruned, so they stop at the rungs only where those are there to draw curves."""
+        if trial.number is None:
+            return [0]
+        stops = trial.role is None or (trial.role == "finalist" and not self.spec.prunes)
+        return self.probe_epochs if stops else self.probe_epochs[-1:]
 
     def trials(self) -> list[Trial]:
         trials = []

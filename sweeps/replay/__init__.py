@@ -1,0 +1,56 @@
+"""`graphter-sweep replay`: what a finished grid says about searching, without training anything."""
+
+from typing import Any
+
+from rich.console import Console
+
+from graphter.cli.output import table
+from graphter.data.dataset import Dataset
+from graphter.errors import InputError
+from graphter.reporter import Reporter
+from graphter.settings import Tree, spelled
+from sweeps.outcome import percent, points
+from sweeps.records import Sweep
+from sweeps.replay.grid import finished_grid, recorded
+from sweeps.replay.searches import CLOSE, asha_epochs, best_on_validation, compare_searches
+from sweeps.replay.signals import compare_signals
+from sweeps.space import setting
+
+
+def replay(sweep: Sweep, changes: Tree, times: int, reporter: Reporter) -> dict[str, Any]:
+    trials = finished_grid(sweep)
+    data = Dataset(sweep.spec.config().data, reporter)
+    if data.fingerprint != sweep.inputs["data"]:
+        raise InputError(f"{data.config.source} is not the data that this sweep began with. Restore it.")
+    data.require("test")
+    asha = asha_epochs(sweep, len(data.pretraining_clouds), changes)
+    grid = recorded(sweep, trials, data, reporter)
+    return {
+        "name": sweep.spec.name,
+        "settings": len(grid),
+        "times": times,
+        "rungs": asha[:-1],
+        "exhaustive": best_on_validation(grid, sweep.spec.metric).trial.params,
+        "searches": compare_searches(sweep, grid, asha, changes, times, reporter),
+        "signals": compare_signals(sweep, grid),
+    }
+
+
+def print_replay(found: dict[str, Any], output: Console) -> None:
+    searches = table("search", "compute", "test", "against exhaustive", f"within {100 * CLOSE:g}")
+    for row in found["searches"]:
+        searches.add_row(
+            row["search"], f"{row['budget']:.1%}", percent(**row["test"]), points(**row["gap"]), f"{row['close']:.0%}"
+        )
+    output.print(searches)
+    output.print(f"Each chose on validation among {found['settings']} settings, in {found['times']} replays.")
+    output.print(f"± is a 95% interval over replays and shapes. ASHA's rungs are at epochs {spelled(found['rungs'])}.")
+    output.print(f"The exhaustive search chose {setting(found['exhaustive'])}", end="\n\n")
+
+    signals = table("signal", "rank correlation", "95% interval", "keeps")
+    for row in found["signals"]:
+        interval = f"{row['low']:+.2f} to {row['high']:+.2f}"
+        signals.add_row(row["signal"], f"{row['correlation']:+.2f}", interval, f"{row['kept']:.0%}")
+    output.print(signals)
+    output.print("Each is correlated with the final test score.")
+    output.print("keeps: the share of the best quarter on test that is in the signal's better half.")

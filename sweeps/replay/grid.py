@@ -1,0 +1,82 @@
+"""A finished grid as a table to look results up in: each setting's curve, its cost, its test scores and its RankMe."""
+
+import statistics
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphter import workers
+from graphter.data.dataset import Dataset
+from graphter.errors import InputError
+from graphter.evaluation.rankme import rankme
+from graphter.evaluation.scoring import answers
+from graphter.history import read_history
+from graphter.models.files import MODEL_FILE, load_model
+from graphter.reporter import Reporter
+from graphter.storage import Format
+from sweeps import space
+from sweeps.records import Sweep, Trial
+from sweeps.sections import MAX_TRIALS
+
+MIN_SETTINGS = 8
+_AUDIT, _AUDIT_FILE = Format("graphter.audit", 1), "audit.json"
+
+
+@dataclass(frozen=True)
+class Recorded:
+    trial: Trial
+    epoch_seconds: float
+    probe_seconds: float
+    test: NDArray[np.float64]  # each shape's score
+    rankme: float
+
+    def seconds(self, epochs: int, probes: int) -> float:
+        return epochs * self.epoch_seconds + probes * self.probe_seconds
+
+
+def finished_grid(sweep: Sweep) -> list[Trial]:
+    """Raises InputError unless every setting has been run to its end."""
+    spec = sweep.spec
+    if not spec.probes or spec.repeats > 1 or len(sweep.probe_epochs) < 2 or space.size(spec.space) > MAX_TRIALS:
+        raise InputError(
+            f"Sweep {spec.name} cannot be replayed. That takes a probe, one seed and whole curves: run one with "
+            "search.sampler=grid search.pruner=none search.rungs=[0.125,0.25,0.5]."
+        )
+    complete = [trial for trial in sweep.trials() if trial.state == "complete"]
+    wanted = len(set(map(spec.experiment, space.grid(spec.space))))
+    if len(complete) < max(wanted, MIN_SETTINGS):
+        raise InputError(
+            f"Sweep {spec.name} has {len(complete)} complete trials of {wanted} settings. "
+            f"A replay needs at least {MIN_SETTINGS} settings, all complete: finish them with search.pruner=none."
+        )
+    return complete
+
+
+def recorded(sweep: Sweep, trials: list[Trial], data: Dataset, reporter: Reporter) -> list[Recorded]:
+    found = []
+    for trial in trials:
+        history, audit = read_history(sweep.folder(trial)), _audit(sweep, trial, data)
+        # Medians, so that a pause of the sweep does not count.
+        epoch = statistics.median(row["seconds"] for row in history)
+        probe = statistics.median(score.time - history[score.epoch - 1]["time"] for score in trial.scores)
+        found.append(Recorded(trial, epoch, probe, np.array(audit["test"]), audit["rankme"]))
+        reporter.progress("scoring each trial on test", len(found), len(trials))
+    return found
+
+
+def _audit(sweep: Sweep, trial: Trial, data: Dataset) -> dict[str, Any]:
+    """Kept apart from the trial's record, where a test score could tempt someone to choose by it."""
+    path = sweep.folder(trial) / _AUDIT_FILE
+    if path.is_file():
+        return _AUDIT.read_json(path)
+    model = load_model(sweep.probe_folder(trial, sweep.probe_epochs[-1]) / MODEL_FILE).to(workers.pick_device("auto"))
+    audit = {
+        "test": answers(model, data.load("test"), "test", Reporter()).shape_scores(sweep.spec.measure),
+        "rankme": rankme(model.encoder, data.pretraining_clouds, Reporter()),
+    }
+    with suppress(OSError):  # the sweep may be read-only here
+        _AUDIT.write_json(path, audit)
+    return audit
