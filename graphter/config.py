@@ -22,6 +22,7 @@ _SEGMENTATION_DEFAULTS = {"data": {"points": 2048}, "pretrain": {"epochs": 256},
 AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
+PointCount = Annotated[int, Field(ge=2, le=65_536)]
 
 
 def _absolute(place: Any, key: str) -> Any:
@@ -33,7 +34,7 @@ class DataConfig(Section):
     source: str = SYNTHETIC
     labels: str | None = None
     unlabelled: str | None = None
-    points: Annotated[int, Field(ge=2, le=65_536)] = 1024
+    points: PointCount = 1024
     resample: Annotated[Literal["random", "farthest"], AnyCase] = "random"
     limit: Annotated[int, Field(ge=2)] | None = None
     val_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.1
@@ -85,6 +86,7 @@ class PretrainConfig(Section):
 
 class ProbeConfig(Section):
     kind: Annotated[Literal["linear", "head", "finetune"], AnyCase] = "linear"
+    points: PointCount | None = None
     c: Positive = 0.03
     folds: Annotated[int, Field(ge=1, le=100)] | None = None
     epochs: Count = 512
@@ -154,6 +156,14 @@ def load_config(*layers: ConfigLike) -> Config:
     for layer in layers:
         tree = settings.merged(tree, given_settings(layer))
     return settings.validated(Config, tree)
+
+
+def as_probed(config: Config) -> Config:
+    """With `probe.points` in place. k keeps its share of the points, so that a neighbourhood keeps its size."""
+    if config.probe.points is None:
+        return config
+    k = max(1, round(config.model.k * config.probe.points / config.data.points))
+    return load_config(config.model_dump(), {"data.points": config.probe.points, "model.k": k, "probe.points": None})
 
 
 def changed_config(saved: Config, changes: ConfigLike) -> Config:

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from graphter.config import as_probed
+from graphter.settings import flat
 from graphter.storage import Location
 from sweeps.finals import finals_of
 from sweeps.outcome import as_text, how_scored, outcome_of, sentences, with_interval
@@ -51,39 +53,42 @@ def best_of(sweep: Sweep) -> tuple[Trial, Candidate] | None:
 
 
 def from_trial(sweep: Sweep, trial: Trial) -> Candidate:
-    spec, trials = sweep.spec, sweep.trials()
-    score, tags = trial.metrics[spec.metric], {}
-    scored = {"metrics": trial.metrics, "intervals": trial.intervals}
+    spec, finals = sweep.spec, finals_of(sweep, sweep.trials())
+    title, config = f"{trial.title} of sweep {spec.name}", spec.config(trial.params, trial.seed)
+    if finals.winner and spec.finalists and trial == finals.winner.runs[0]:
+        findings, score = sentences(outcome_of(sweep, finals), spec.metric), finals.winner.mean(spec.metric)
+        # A winner compares with the single trials of its own search, whatever its probe.
+        tags, measured = {"finals": digest(spec.finalists.probe)}, spec.config()
+    else:
+        title = f"{title}  {setting(trial.params)}".strip()
+        findings, score, tags, measured = _findings_of_one_run(sweep, trial), trial.metrics[spec.metric], {}, config
+    model = sweep.probe_folder(trial, trial.scores[-1].epoch) / "model.pt"
+    return Candidate(
+        owner=sweep.id,
+        key=trial.key,
+        title=title,
+        encoder=sweep.encoder_file(trial),
+        model=model if model.is_file() else None,
+        settings=flat(as_probed(config).model_dump()),
+        data=sweep.inputs["data"],
+        classes=sweep.data.get("classes", []),
+        findings=findings,
+        score=score,
+        measure=measure_of(
+            spec.metric, flat(as_probed(measured).model_dump()), sweep.inputs["data"], sweep.search_folds
+        ),
+        extra_tags=tags,
+    )
+
+
+def _findings_of_one_run(sweep: Sweep, trial: Trial) -> dict[str, str]:
+    spec, scored = sweep.spec, {"metrics": trial.metrics, "intervals": trial.intervals}
     findings = {
         "Validation": f"{with_interval(scored, spec.metric)} ({spec.measure}); optimistic if it was picked for it"
     }
     if (baseline := sweep.stored(sweep.new_baseline(trial))) and baseline.metrics and not trial.role:
         findings["Untrained"] = f"{as_text(spec.metric, baseline.metrics[spec.metric])} on validation"
-    findings |= how_scored(sweep)
-    finals = finals_of(sweep, trials)
-    if finals.winner and spec.finalists and trial == finals.winner.runs[0]:
-        findings, score = sentences(outcome_of(sweep, finals), spec.metric), finals.winner.mean(spec.metric)
-        tags = {"finals": digest(spec.finalists.probe)}
-    probe = (
-        {f"probe.{key}": value for key, value in spec.finalists.probe.items()}
-        if spec.finalists and trial.role and not tags
-        else {}
-    )
-    model = sweep.probe_folder(trial, trial.scores[-1].epoch) / "model.pt"
-    return Candidate(
-        owner=sweep.id,
-        key=trial.key,
-        title=f"{trial.title} of sweep {spec.name}  {'' if tags else setting(trial.params)}".strip(),
-        encoder=sweep.folder(trial) / "encoder.pt",
-        model=model if model.is_file() else None,
-        settings=spec.flat_config(trial.params, trial.seed),
-        data=sweep.inputs["data"],
-        classes=sweep.data.get("classes", []),
-        findings=findings,
-        score=score,
-        measure=measure_of(spec.metric, {**spec.fixed, **probe}, sweep.inputs["data"], sweep.search_folds),
-        extra_tags=tags,
-    )
+    return findings | how_scored(sweep)
 
 
 def measure_of(metric: str, settings: Mapping[str, Any], data: str, folds: int) -> str:

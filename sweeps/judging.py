@@ -1,10 +1,7 @@
 """What one seed of a trial scores, for each part that a trial can play."""
 
-from dataclasses import dataclass
-
 from graphter import workers
-from graphter.config import Config, load_config
-from graphter.data.dataset import Dataset
+from graphter.config import Config, as_probed, load_config
 from graphter.evaluation.rankme import rankme
 from graphter.evaluation.scoring import Answers, answers
 from graphter.models.encoder import Encoder
@@ -17,17 +14,19 @@ from graphter.training.pretraining import run_pretraining
 from graphter.training.probing import encoder_for, run_probe
 from sweeps.records import AFTER_FINETUNING, PICTURE_FILE, Sweep, Trial
 from sweeps.spec import RANKME
+from sweeps.worker_data import data_of
 
 Metrics = dict[str, float]
 
 
-@dataclass(frozen=True)
 class Judge:
-    sweep: Sweep
-    trial: Trial
-    config: Config
-    data: Dataset
-    folder: Location
+    """`config` and `data` are those of the probe, whose clouds may be larger than pretraining's."""
+
+    def __init__(self, sweep: Sweep, trial: Trial, config: Config, folder: Location) -> None:
+        self.sweep, self.trial, self.folder = sweep, trial, folder
+        self._pretraining, self.config = config, as_probed(config)
+        self._resized = self.config.data != config.data
+        self.data = data_of(sweep, self.config, with_unlabelled=not self._resized or not sweep.spec.probes)
 
     def measure(self, epoch: int) -> Metrics:
         """After `epoch` epochs of pretraining."""
@@ -38,14 +37,23 @@ class Judge:
         if self.trial.number is None:
             return self._score(None, self.folder, epoch)
         if self.sweep.spec.encoder:
-            encoder = self._load(self.sweep.spec.encoder)
-            metrics = self._score(encoder, self.folder, epoch)
-            scored = encoder_for(encoder, self.config, self.data, Reporter(), calibrated=False)
-            workers.from_leader(lambda: save_encoder(scored, self.folder / ENCODER_FILE))
-            return metrics
-        pretrained = run_pretraining(self.config, self.data, self.folder, Reporter(), until=epoch)
-        metrics = self._score(self._load(pretrained.encoder), self.folder / f"probe-{epoch}", epoch, calibrated=True)
+            return self._score_and_keep(self.sweep.spec.encoder, self.folder, epoch)
+        data, out = data_of(self.sweep, self._pretraining), self.folder / f"probe-{epoch}"
+        pretrained = run_pretraining(self._pretraining, data, self.folder, Reporter(), until=epoch)
+        if self._resized:
+            metrics = self._score_and_keep(pretrained.encoder, out, epoch)
+        else:
+            metrics = self._score(self._load(pretrained.encoder), out, epoch, calibrated=True)
         return {**metrics, "loss": pretrained.loss, "guess_loss": pretrained.guess_loss}
+
+    def _score_and_keep(self, path: Location | str, out: Location, epoch: int) -> Metrics:
+        """The copy that is scored has other settings than the file, and is the one to register."""
+        encoder = self._load(path)
+        metrics = self._score(encoder, out, epoch)
+        scored = encoder_for(encoder, self.config, self.data, Reporter(), calibrated=False)
+        workers.from_leader(lambda: out.mkdir(exist_ok=True))  # RankMe leaves no folder
+        workers.from_leader(lambda: save_encoder(scored, out / ENCODER_FILE))
+        return metrics
 
     def _score(self, encoder: Encoder | None, out: Location, epoch: int, calibrated: bool = False) -> Metrics:
         """Without `encoder`, that of an untrained one."""

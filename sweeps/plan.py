@@ -19,7 +19,7 @@ from graphter.bench.costs import ProbeCost
 from graphter.data.dataset import Dataset
 from graphter.errors import InputError, RunError
 from graphter.reporter import Reporter
-from sweeps import preflight
+from sweeps import preflight, space
 from sweeps.placement import Placement, place
 from sweeps.proposals import propose
 from sweeps.pruning import MIN_SCORES, probe_epochs
@@ -124,16 +124,14 @@ def _measure_together(
 
 
 def _typical_networks(spec: Spec) -> list[Params]:
-    """Networks and augmentations spread over the search's, and last the largest. Little else affects the cost."""
+    """Networks and augmentations spread over the search's, and last the largest."""
     search = spec.search
     if search and search.sampler == "tpe":
         spec = spec.model_copy(update={"search": search.model_copy(update={"sampler": "random"})})
     trials: list[Trial] = []
     while len(trials) < _DRAWS and (params := propose(spec, trials)) is not None:
         trials.append(Trial(number=len(trials), params=params, started=0))
-    drawn = [
-        {key: value for key, value in trial.params.items() if key.startswith(("model.", "data."))} for trial in trials
-    ]
+    drawn = [space.network(trial.params) for trial in trials]
     drawn.sort(key=lambda network: (network.get("model.width", 0), network.get("model.k", 0)))
     return [*(drawn[(2 * at + 1) * len(drawn) // (2 * _TIMED_NETWORKS)] for at in range(_TIMED_NETWORKS)), drawn[-1]]
 

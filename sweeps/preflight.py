@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from graphter.config import Config, as_probed
 from graphter.data.dataset import Dataset
 from graphter.data.info import describe
 from graphter.models.files import fingerprint, load_encoder
@@ -30,11 +31,17 @@ def inspect(spec: Spec, reporter: Reporter | None = None) -> Findings:
         inputs, encoder = pretraining.inputs_of_pretraining(config, data)
         shapes = len(data.pretraining_clouds)
     folds = folds_for(config, data, encoder)
-    if spec.probes:
-        probing.check_data(encoder, config, data, folds, test=bool(spec.paper or spec.finalists))
-        note_exposure(encoder, data)
+
+    def check_probe(wanted: Config, test: bool) -> None:
+        probed = as_probed(wanted)
+        own = data if probed.data == config.data else Dataset(probed.data, reporter)
+        if spec.probes:
+            folds_for(probed, own, encoder)
+            probing.check_data(encoder, probed, own, probed.probe.folds or folds, test)
+
+    check_probe(config, test=bool(spec.paper or spec.finalists))
     for probe in [{}, *spec.finalists.compare] if spec.finalists else []:
-        final = spec.config(final_seed=config.seed, probe=probe)
-        folds_for(final, data, encoder)
-        probing.check_data(encoder, final, data, final.probe.folds or folds, test=True)
+        check_probe(spec.config(final_seed=config.seed, probe=probe), test=True)
+    if spec.probes:
+        note_exposure(encoder, data)
     return Findings(inputs, describe(data.source), probe_epochs(spec, shapes), folds)

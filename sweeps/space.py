@@ -73,6 +73,11 @@ def first_values(space: Space) -> Params:
     return {key: values[0] if isinstance(values, list) else values.low for key, values in space.items()}
 
 
+def network(params: Params) -> Params:
+    """Those that an untrained encoder has too. Little else affects a trial's cost."""
+    return {key: value for key, value in params.items() if key.startswith(("model.", "data."))}
+
+
 def setting(params: Params) -> str:
     """As arguments that `graphter pretrain` accepts."""
     return " ".join(f"{key}={settings.spelled(value)}" for key, value in params.items())

@@ -63,7 +63,7 @@ def summarise(sweep: Sweep) -> dict[str, Any]:
         summary["best"] = {
             **_describe(sweep, best),
             **(outcome["winner"] or {}),
-            "encoder": sweep.folder(best) / "encoder.pt",
+            "encoder": sweep.encoder_file(best),
             "model_uri": registered and registered.model_uri,
             "predictor_uri": registered and registered.predictor_uri,
             "tracking_uri": registered and registered.tracking_uri,

@@ -3,19 +3,16 @@
 import gc
 import os
 import platform
-import socket
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import torch
 
 from graphter import workers
-from graphter.config import DataConfig
-from graphter.data.dataset import Dataset
-from graphter.errors import GpuMemoryError, InputError, UnreachableError
+from graphter.errors import GpuMemoryError
 from graphter.training.checkpoints import drop_previous_state
 from sweeps.judging import Judge, Metrics
 from sweeps.pruning import should_prune
@@ -39,14 +36,12 @@ def run_trial(sweep: Sweep, key: str, cpus: float, gpus: float, seat: Mapping[st
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else f"cpu ({platform.machine()})"
     seats = workers.from_each({**(seat or {}), "pid": os.getpid(), "threads": torch.get_num_threads(), "device": name})
     workers.from_leader(lambda: sweep.record_start(trial, seats))
-    shared = config.data.model_copy(update={"augment": "none"})  # it may be searched, and changes no stored cloud
-    data = _dataset(shared, sweep.inputs["data"], sweep.inputs.get("unlabelled data"))
 
     with _share_of_gpu(device, gpus):
         while trial.state == "running":
             epoch = sweep.scored_epochs(trial)[len(trial.scores)]
             repeats = [
-                Judge(sweep, trial, config.model_copy(update={"seed": seed}), data, folder).measure(epoch)
+                Judge(sweep, trial, config.model_copy(update={"seed": seed}), folder).measure(epoch)
                 for seed, folder in enumerate(sweep.repeat_folders(trial), config.seed)
             ]
             trial = workers.from_leader(partial(_record, sweep, trial, mean_score(epoch, repeats)))
@@ -80,20 +75,6 @@ def mean_score(epoch: int, repeats: list[Metrics]) -> Score:
         repeats=repeats,
         time=time.time(),
     )
-
-
-@lru_cache(maxsize=1)
-def _dataset(config: DataConfig, fingerprint: str, unlabelled: str | None) -> Dataset:
-    """A reused actor reads the data once. The driver has read it too, so a fault here is this node's."""
-    try:
-        data = Dataset(config)
-        if data.fingerprint != fingerprint:
-            raise InputError(f"{config.source} is not the data that this sweep began with. Restore it.")
-        if unlabelled and unlabelled not in data.pretraining_inputs.values():
-            raise InputError(f"{config.unlabelled} is not the data that this sweep began with. Restore it.")
-    except InputError as error:
-        raise UnreachableError(f"On {socket.gethostname()}: {error}") from None
-    return data
 
 
 def _record(sweep: Sweep, trial: Trial, newest: Score) -> Trial:

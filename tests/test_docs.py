@@ -132,7 +132,7 @@ def test_the_sweep_pages_have_every_key_and_preset(tmp_path):
     assert key_rows("sweeps.md", "choosing.md").keys() == set(settings.keys(SweepSections)) - {"paper"}
     manual = "".join(page.read_text() for page in PAGES.values())
     assert all(f"`{name}`" in manual for name in preset_names())
-    spec, *fragments = blocks("yaml")
+    spec, *fragments = sorted(blocks("yaml"), key=lambda block: not block.startswith("name:"))
     for fragment in ["{}", *fragments]:
         tree = settings.merged(yaml.safe_load(spec), yaml.safe_load(fragment))
         (tmp_path / "spec.yaml").write_text(yaml.safe_dump(tree))

@@ -12,7 +12,7 @@ import torch
 from graphter import workers
 from graphter.augmentation import Augmentation
 from graphter.bench.timing import GPU_WARM_UP, peak_resident_bytes, seconds_of
-from graphter.config import Config
+from graphter.config import Config, as_probed
 from graphter.data.dataset import LABELLED, Dataset, Split
 from graphter.evaluation.cache import feature_bytes
 from graphter.evaluation.features import CALIBRATION_CLOUDS, batch_size, recalibrated
@@ -63,6 +63,8 @@ def epoch_seconds(config: Config, data: Dataset, shares: int) -> float:
 @reusing_memory()
 def probe_cost(config: Config, data: Dataset, shares: int, folds: int | None) -> ProbeCost:
     """Without `folds`, the encoder is only scored by RankMe."""
+    config = as_probed(config)
+    data = data if config.data.points == data.config.points else Dataset(config.data)
     device, train, probe = workers.pick_device(config.device), data.load("train"), config.probe
     encoder = Encoder(config).to(device, dtype_of(config)).freeze()
     few = train.subset(torch.arange(min(len(train.points), batch_size(train.points, device))))

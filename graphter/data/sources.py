@@ -73,8 +73,8 @@ def check_points(source: Source, name: str, points: int) -> None:
     if source.points is not None and points > source.points:
         again = ", or prepare them again with more" if isinstance(source, PreparedSource) else ""
         raise InputError(
-            f"data.points={points}, but the clouds in {name} have {source.points}. "
-            f"Set data.points to {source.points} or fewer{again}."
+            f"{points} points are asked for, but the clouds in {name} have {source.points}. "
+            f"Set data.points to {source.points} or fewer, and probe.points too if you use it{again}."
         )
 
 

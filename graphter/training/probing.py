@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from os import PathLike
 
 from graphter import settings, workers
-from graphter.config import Config, ConfigLike, changed_config, given_settings, load_config
+from graphter.config import Config, ConfigLike, as_probed, changed_config, given_settings, load_config
 from graphter.data.dataset import LABELLED, Dataset
 from graphter.errors import InputError
 from graphter.evaluation.features import recalibrated
@@ -65,11 +65,11 @@ def open_encoder(path: str | PathLike[str], changes: ConfigLike) -> Encoder:
 def probe_config(trained: Encoder | None, changes: ConfigLike) -> Config:
     """The encoder's saved settings with `changes`, which must not rewrite how it was made."""
     if trained is None:
-        return load_config(changes)
+        return as_probed(load_config(changes))
     config = changed_config(trained.config, changes)
     if rewritten := settings.differences(trained.config.model_dump(), config.model_dump(), _FREE_AFTER_PRETRAINING):
         raise InputError(f"A probe cannot change how its encoder was made: {rewritten}. Leave that setting out.")
-    return config
+    return as_probed(config)
 
 
 def check_data(trained: Encoder | None, config: Config, data: Dataset, folds: int, test: bool) -> None:

@@ -10,10 +10,11 @@ from functools import reduce
 from typing import Any
 
 from graphter import settings
-from graphter.config import PLACES
+from graphter.config import PLACES, as_probed
 from graphter.errors import InputError, RunError
 from graphter.settings import Section
 from graphter.storage import Format, Location, entries, write_atomically
+from sweeps import space
 from sweeps.records.trial import Trial
 from sweeps.spec import Spec
 
@@ -147,6 +148,12 @@ class Sweep:
         """That of the first seed's probe after `epoch` epochs."""
         return self.folder(trial) if self.spec.encoder else self.folder(trial) / f"probe-{epoch}"
 
+    def encoder_file(self, trial: Trial) -> Location:
+        """The encoder as it was last scored."""
+        config = self.spec.config(trial.params, trial.seed)
+        resized = as_probed(config).data != config.data
+        return (self.probe_folder(trial, trial.scores[-1].epoch) if resized else self.folder(trial)) / "encoder.pt"
+
     def repeat_folders(self, trial: Trial) -> list[Location]:
         """A run's folder for each seed. The first is the trial's own, and its encoder stands for the trial."""
         repeats = 1 if trial.role else self.spec.repeats
@@ -219,8 +226,7 @@ class Sweep:
         return next((trial for trial in self.ranked(trials) if trial.state == "complete"), None)
 
     def new_baseline(self, best: Trial) -> Trial:
-        network = {key: value for key, value in best.params.items() if key.startswith(("model.", "data."))}
-        return Trial(number=None, params=network, started=time.time())
+        return Trial(number=None, params=space.network(best.params), started=time.time())
 
     def baseline(self, best: Trial | None) -> Trial | None:
         """The probe of an untrained encoder with the network and augmentation of `best`, once it has been started."""

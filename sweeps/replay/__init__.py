@@ -5,8 +5,7 @@ from typing import Any
 from rich.console import Console
 
 from graphter.cli.output import table
-from graphter.data.dataset import Dataset
-from graphter.errors import InputError
+from graphter.config import as_probed
 from graphter.reporter import Reporter
 from graphter.settings import Tree, spelled
 from sweeps.outcome import percent, points
@@ -15,13 +14,12 @@ from sweeps.replay.grid import finished_grid, recorded
 from sweeps.replay.searches import CLOSE, asha_epochs, best_on_validation, compare_searches
 from sweeps.replay.signals import compare_signals
 from sweeps.space import setting
+from sweeps.worker_data import data_of
 
 
 def replay(sweep: Sweep, changes: Tree, times: int, reporter: Reporter) -> dict[str, Any]:
     trials = finished_grid(sweep)
-    data = Dataset(sweep.spec.config().data, reporter)
-    if data.fingerprint != sweep.inputs["data"]:
-        raise InputError(f"{data.config.source} is not the data that this sweep began with. Restore it.")
+    data = data_of(sweep, as_probed(sweep.spec.config()))
     data.require("test")
     asha = asha_epochs(sweep, len(data.pretraining_clouds), changes)
     grid = recorded(sweep, trials, data, reporter)

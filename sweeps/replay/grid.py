@@ -1,6 +1,7 @@
 """A finished grid as a table to look results up in: each setting's curve, its cost, its test scores and its RankMe."""
 
 import statistics
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -56,15 +57,30 @@ def finished_grid(sweep: Sweep) -> list[Trial]:
 
 
 def recorded(sweep: Sweep, trials: list[Trial], data: Dataset, reporter: Reporter) -> list[Recorded]:
-    found = []
+    """Times are medians over the trials with the same network, so that a pause or a busy hour does not count."""
+    alike = defaultdict(list)
     for trial in trials:
-        history, audit = read_history(sweep.folder(trial)), _audit(sweep, trial, data)
-        # Medians, so that a pause of the sweep does not count.
-        epoch = statistics.median(row["seconds"] for row in history)
-        probe = statistics.median(score.time - history[score.epoch - 1]["time"] for score in trial.scores)
-        found.append(Recorded(trial, epoch, probe, np.array(audit["test"]), audit["rankme"]))
+        alike[_network(trial)].append(trial)
+    seconds, found = {network: _typical_seconds(sweep, own) for network, own in alike.items()}, []
+    for trial in trials:
+        audit = _audit(sweep, trial, data)
+        found.append(Recorded(trial, *seconds[_network(trial)], np.array(audit["test"]), audit["rankme"]))
         reporter.progress("scoring each trial on test", len(found), len(trials))
     return found
+
+
+def _network(trial: Trial) -> str:
+    return space.setting(space.network(trial.params))
+
+
+def _typical_seconds(sweep: Sweep, trials: list[Trial]) -> tuple[float, float]:
+    """Of an epoch, and of a probe."""
+    epochs, probes = [], []
+    for trial in trials:
+        history = read_history(sweep.folder(trial))
+        epochs += [row["seconds"] for row in history]
+        probes += [score.time - history[score.epoch - 1]["time"] for score in trial.scores]
+    return statistics.median(epochs), statistics.median(probes)
 
 
 def _audit(sweep: Sweep, trial: Trial, data: Dataset) -> dict[str, Any]:

@@ -12,7 +12,8 @@ import graphter
 from graphter import InputError, settings
 from graphter.data.dataset import Dataset
 from graphter.evaluation.scoring import answers, score
-from sweeps import agenda, mirror
+from sweeps import agenda, mirror, preflight
+from sweeps.candidate import best_of
 from sweeps.finals import finals_of
 from sweeps.records import Sweep
 from sweeps.report import write_report
@@ -104,6 +105,26 @@ def test_comparisons_and_the_winners_curve_are_those_of_plain_runs(tmp_path):
     assert list(curve) == [0, 1, 2] and curve[2] == pytest.approx(np.mean(on_val))
     assert curve[0] == pytest.approx(summary["baseline"]["metrics"]["val/accuracy"])
     assert "kind=finetune epochs=1, then linear" in write_report(sweep, tmp_path)["report"].read_text()
+
+
+def test_finals_on_larger_clouds_register_the_encoder_that_was_scored(tmp_path):
+    sweep = run_here(make_spec(tmp_path, {"model.k": [3]}, [*FINALS, "finalists.probe.points=40"]), tmp_path / "sweep")
+    summary, (winner, candidate) = summarise(sweep), best_of(sweep)
+    plain = graphter.pretrain({**TINY, "model.k": 3, "seed": 1000}, tmp_path / "plain").encoder
+    by_hand = graphter.probe(plain, {"data.points": 40, "model.k": 5}, tmp_path / "by-hand")
+    by_key = graphter.probe(plain, {"probe.points": 40}, tmp_path / "by-key")
+    assert by_hand.metrics == by_key.metrics and by_hand.metrics.items() <= winner.metrics.items()
+    assert summary["best"]["encoder"] == candidate.encoder
+    clouds, registered = torch.rand(2, 40, 3), graphter.load_encoder(candidate.encoder)
+    assert torch.equal(registered(clouds), graphter.load_encoder(by_hand.model)(clouds))
+    assert registered.preprocessing.points == candidate.settings["data.points"] == 40
+    assert graphter.load_model(sweep.path / "baselines/untrained-model.k=3-seed=1000").config.model.k == 5
+
+
+def test_a_probe_that_the_data_cannot_give_is_refused_before_any_trial(hdf5_set, tmp_path):
+    spec = make_spec(tmp_path, SPACE, [f"data.source={hdf5_set}", "finalists.compare={points: 5000}"])
+    with pytest.raises(InputError, match=r"5000 points are asked for.*probe.points"):
+        preflight.inspect(spec)
 
 
 def finish_finalists(sweep, accuracies):
