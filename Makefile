@@ -9,7 +9,7 @@ quickstart: install
 	$(VENV)/bin/graphter-sweep run quickstart
 
 test: install
-	$(VENV)/bin/pytest $(ARGS)
+	OMP_WAIT_POLICY=passive $(VENV)/bin/pytest --numprocesses 2 --dist loadgroup $(ARGS)
 
 test-all: install
 	$(VENV)/bin/pytest --all $(ARGS)

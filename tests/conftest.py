@@ -49,8 +49,13 @@ def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="also run the exhaustive tests")
 
 
+@pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
 def pytest_collection_modifyitems(config, items):
     for item in items:
+        # Tests that share servers or a module's fixtures stay in one process.
+        item.add_marker(
+            pytest.mark.xdist_group("cluster" if item.path.parent.name == "cluster" else item.nodeid.partition("::")[0])
+        )
         if item.get_closest_marker("exhaustive") and not config.getoption("--all"):
             item.add_marker(pytest.mark.skip(reason="needs --all"))
         if item.get_closest_marker("gpu") and not HAS_GPU:
