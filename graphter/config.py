@@ -58,7 +58,7 @@ class TransformConfig(Section):
     sampling: Annotated[Literal["global", "local"], AnyCase] = "global"
     isotropic: bool = True
     rate: Annotated[float, Field(gt=0, le=1)] = 0.25
-    magnitude: Positive = 1.0
+    magnitude: Positive = 3.0
 
 
 class ModelConfig(Section):

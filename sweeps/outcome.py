@@ -102,9 +102,7 @@ def as_text(metric: str, value: float) -> str:
 def how_scored(sweep: Sweep) -> dict[str, str]:
     """A sentence under its label, unless the scores are simply those on the validation split."""
     if not sweep.spec.probes:
-        return {
-            "Heuristic": "RankMe, the embeddings' effective rank, needs no labels and cannot show that they are good"
-        }
+        return {"Heuristic": "RankMe cannot show that embeddings are good. On ModelNet40 it preferred the worst ones"}
     if sweep.search_folds > 1:
         return {"Scores": f"from {sweep.search_folds}-fold cross-validation on all labelled shapes outside test"}
     return {}

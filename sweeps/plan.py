@@ -94,7 +94,7 @@ def print_plan(found: dict[str, Any], output: Console) -> None:
     unpruned, pruned = (_duration(found["seconds"][kind]) for kind in ("unpruned", "pruned"))
     if found["rungs"]:
         switch = "" if found["pruner"] == "asha" else " (search.pruner=asha)"
-        rungs = " and ".join(map(str, found["rungs"]))
+        rungs = ", ".join(map(str, found["rungs"]))
         output.print(f"Time:     {unpruned} without pruning, {pruned} with pruning after epoch {rungs}{switch}")
     else:
         output.print(f"Time:     {unpruned}; nothing can be pruned")

@@ -10,7 +10,7 @@ from sweeps.records import Trial
 from sweeps.spec import Spec
 
 MIN_SCORES = 4
-DEFAULT_RUNGS = (0.25, 0.5)
+DEFAULT_RUNGS = (0.125, 0.25, 0.5)
 
 
 def probe_epochs(spec: Spec, training_shapes: int) -> list[int]:

@@ -41,9 +41,14 @@ def test_a_sweep_continues_from_the_middle_of_an_epoch(stored, tmp_path):
     assert best["model_uri"] == "models:/tiny@best"
     assert graphter.load_encoder(best["encoder"]).layers[0].k == best["params"]["model.k"]
 
-    overrides = ["precision=float64", "model.width=0.03125"]
-    spec = make_spec(tmp_path, {"model.k": {"low": 3, "high": 5}}, overrides, trials=2)
-    sweep = Sweep.begin(folder / "tiny", spec, *preflight.inspect(spec))
+    def continued(*changes):
+        overrides = ["precision=float64", "model.width=0.03125", *changes]
+        spec = make_spec(tmp_path, {"model.k": {"low": 3, "high": 5}}, overrides, trials=2)
+        return Sweep.begin(folder / "tiny", spec, *preflight.inspect(spec))
+
+    with pytest.raises(graphter.InputError, match=r"settings: transform.magnitude was 1.0, now 3.0. Repeat"):
+        continued()
+    sweep = continued("transform.magnitude=1")  # the changelog's upgrade step
     key = agenda.next_trial(sweep).key
     run_trial(sweep, key, torch.get_num_threads(), gpus=0)
     assert sweep.read(key).metrics == pytest.approx(expected["resumed_trial"], rel=1e-5)

@@ -78,7 +78,7 @@ def check_data(trained: Encoder | None, config: Config, data: Dataset, folds: in
     if not data.classes:
         raise InputError(
             f"{source} has no labels, which a probe needs. Give data.labels=FILE, or a data.source with a folder "
-            "for each class. A sweep can do without: search.metric=val/rankme."
+            "for each class. Only pretraining does without, and search.metric=val/rankme, which is a poor guide."
         )
     data.require("train")
     if not cross_validates:

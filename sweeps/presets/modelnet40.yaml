@@ -8,6 +8,7 @@ search:
     transform.sampling: [global, local]
     transform.isotropic: [true, false]
     transform.rate: {low: 0.1, high: 1.0}
+    transform.magnitude: {low: 1.0, high: 5.0}
     model.k: {low: 8, high: 40}
   trials: 64
 finalists: {top: 3, seeds: 3}

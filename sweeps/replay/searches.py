@@ -14,7 +14,7 @@ from sweeps.proposals import propose
 from sweeps.pruning import probe_epochs, should_prune
 from sweeps.records import Sweep, Trial
 from sweeps.replay.grid import Recorded
-from sweeps.sections import Search
+from sweeps.sections import MAX_TRIALS, Search
 from sweeps.spec import PRESETS, Spec
 from sweeps.uncertainty import estimate
 
@@ -30,6 +30,7 @@ def searching(sweep: Sweep, sampler: str, pruner: str, seed: int, changes: Tree)
         raise InputError(f"A replay cannot change {other[0]}. It takes only {' and '.join(FREE_KEYS)}.")
     tree = sweep.spec.model_dump()
     search = tree["search"] | {"sampler": sampler, "pruner": pruner, "rungs": None, "start_from": []}
+    search["trials"] = MAX_TRIALS  # only the budget ends a replay
     search = settings.validated(Search, search | (changes.get("search", {}) if pruner == "asha" else {}), "search.")
     return Spec.model_validate(tree | {"search": search, "fixed": tree["fixed"] | {"seed": seed}})
 

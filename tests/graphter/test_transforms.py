@@ -51,7 +51,7 @@ def test_the_order_of_the_shear_entries():
     ("kind", "expected"), [("translation", 0.0133), ("rotation", 0.00254), ("shear", 0.0133), ("lowpass", 0.0833)]
 )
 def test_the_loss_of_a_constant_guess(kind, expected):
-    assert guess_loss(TransformConfig(kind=kind)) == pytest.approx(expected, rel=0.01)
+    assert guess_loss(TransformConfig(kind=kind, magnitude=1)) == pytest.approx(expected, rel=0.01)
     config = TransformConfig(kind=kind, isotropic=False, rate=1, magnitude=2)
     parameters = transform(clouds(50, 200), config, 5, noise(50)).parameters
     assert parameters.var() == pytest.approx(guess_loss(config), rel=0.02)

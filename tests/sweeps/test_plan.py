@@ -43,7 +43,7 @@ def test_the_command_starts_nothing_and_writes_nothing(tmp_path):
     changes = {"pretrain.epochs": 400, "finalists.probe": "head", "resources.concurrent_trials": 1}
     spec = write_spec(tmp_path, {"transform.rate": {"low": 0.1, "high": 1}}, changes, trials=12, grace_steps=0)
     found = run_json("sweeps", "plan", spec, cwd=tmp_path)
-    assert (found["trials"], found["finalist_runs"], found["rungs"]) == (12, 9, [100, 200])
+    assert (found["trials"], found["finalist_runs"], found["rungs"]) == (12, 9, [50, 100, 200])
     assert found["seconds"]["unpruned"] > (12 + 9) * 400 * found["epoch_seconds"] > 0
     assert found["worker_bytes"]["main"] > 1e8 and list(tmp_path.iterdir()) == [spec]
 

@@ -48,14 +48,14 @@ def test_the_command_scores_the_choice_on_test_and_leaves_the_records_blind(swee
     assert "TPE with ASHA" in CliRunner().invoke(app, words, catch_exceptions=False).stdout
 
 
-def known_grid(folder):
+def known_grid(folder, size=16):
     """The higher k, the better on validation and the worse on test. Epochs take 1 s and probes no time."""
-    sweep, grid = begin(folder, make_spec(folder, {"model.k": list(range(2, 18))}, **CURVES)), []
+    sweep, grid = begin(folder, make_spec(folder, {"model.k": list(range(2, 2 + size))}, **CURVES)), []
     for number, params in enumerate(space.grid(sweep.spec.space)):
-        metrics = {"val/accuracy": number / 16, "loss": number + 1.0, "guess_loss": (number + 1.0) ** 2}
+        metrics = {"val/accuracy": number / size, "loss": number + 1.0, "guess_loss": (number + 1.0) ** 2}
         scores = [Score(epoch=epoch, metrics=metrics, time=0) for epoch in (1, 2)]
         done = Trial(number=number, params=params, started=0, state="complete", scores=scores)
-        grid.append(Recorded(done, 1, 0, (np.arange(16) >= number).astype(float), rankme=-number))
+        grid.append(Recorded(done, 1, 0, (np.arange(size) >= number).astype(float), rankme=-number))
     return sweep, grid
 
 
@@ -69,6 +69,11 @@ def test_searches_choose_on_validation_within_their_budget(tmp_path):
         assert found["random", budget]["test"]["mean"] == pytest.approx(expected, abs=0.07)
         assert found["random", budget]["gap"]["mean"] == pytest.approx(found["random", budget]["test"]["mean"] - 1 / 16)
     assert found["random with ASHA", 0.5]["test"]["mean"] < found["random", 0.5]["test"]["mean"]
+
+
+def test_only_the_budget_ends_a_replay(tmp_path):
+    sweep, grid = known_grid(tmp_path, 20)
+    assert len(list(completions(searching(sweep, "random", "none", 0, {}), grid, [2], math.inf))) == 20
 
 
 def test_signals_point_the_way_that_they_would_be_used(tmp_path):

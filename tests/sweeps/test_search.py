@@ -58,7 +58,7 @@ def test_every_kind_of_record_informs_the_sampler(tmp_path):
 
 @pytest.mark.parametrize(
     ("epochs", "shapes", "expected"),
-    [(512, 9000, [128, 256, 512]), (3, 4000, [1, 2, 3]), (8, 1400, [3, 4, 8]), (8, 80, [8]), (1, 9000, [1])],
+    [(512, 9000, [64, 128, 256, 512]), (3, 4000, [1, 2, 3]), (8, 1400, [3, 4, 8]), (8, 80, [8]), (1, 9000, [1])],
 )
 def test_rungs_wait_for_the_grace_steps(tmp_path, epochs, shapes, expected):
     spec = make_spec(tmp_path, FIVE_DIMENSIONS, [f"pretrain.epochs={epochs}"])
