@@ -48,7 +48,6 @@ def test_torchrun(alone, tmp_path, monkeypatch):
     assert_same_models(graphter.load_encoder, tmp_path / "linear", tmp_path / "single")
 
 
-@pytest.mark.exhaustive
 def test_finetuning_parts_under_torchrun(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     settings = {**SETTINGS, "task": "segmentation", "probe.kind": "finetune"}

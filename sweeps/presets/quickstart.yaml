@@ -1,7 +1,6 @@
 # A first sweep on generated shapes, for a laptop: nothing to download, and no GPU needed.
 name: quickstart
 data: {source: synthetic, points: 64}
-transform: {magnitude: 2}  # the paper's moves are lost among so few points
 model: {width: 0.25}
 pretrain: {epochs: 3, batch_size: 16, lr: 0.01}
 search:
@@ -11,5 +10,5 @@ search:
     transform.isotropic: [true, false]
     transform.rate: {low: 0.25, high: 1.0, step: 0.25}
     model.k: {low: 6, high: 16}
-  trials: 10
+  trials: 8
   grace_steps: 0

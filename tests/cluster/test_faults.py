@@ -230,7 +230,6 @@ def fill(path):
             ballast.write(bytes(4096))
 
 
-@exhaustive
 def test_a_full_disk_ends_the_run_and_fails_no_trial(tmp_path, undisturbed):
     with private_disk(tmp_path / "runs", "24m") as (prefix, disk):
         words, folder = ("run", write_grid(tmp_path, 1), "--storage", tmp_path / "runs"), disk / "tiny/trials/0001"

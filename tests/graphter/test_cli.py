@@ -66,7 +66,6 @@ def test_help_imports_nothing_heavy():
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
 def test_signals_lose_nothing(tmp_path):
     config = {**TINY, "pretrain.epochs": 40}
     words = "pretrain", *arguments(config), "--out", tmp_path / "stopped"

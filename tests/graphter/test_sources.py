@@ -311,7 +311,6 @@ def test_several_processes_prepare_the_same(tmp_path, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.skipif(joblib.cpu_count() < 2, reason="one core prepares without workers")
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGTERM, 130), (signal.SIGKILL, -9)])
-@pytest.mark.exhaustive
 def test_a_stopped_preparation_leaves_no_process_and_no_file(tmp_path, number, code):
     (tmp_path / "in").mkdir()
     np.save(tmp_path / "in/0.npy", np.random.default_rng(0).normal(size=(9000, 3)))

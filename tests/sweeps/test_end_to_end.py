@@ -113,7 +113,6 @@ np.save("embeddings.npy", [model.predict(clouds), model.predict(clouds.astype(np
     np.testing.assert_allclose(np.load(tmp_path / "embeddings.npy"), [expected, expected], atol=1e-5)
 
 
-@pytest.mark.exhaustive
 def test_the_ui_is_rebuilt_from_a_copy_of_the_folder(finished, tmp_path):
     shutil.copytree(finished[0] / "runs/tiny", tmp_path / "tiny")
     server = start("sweeps", "ui", "--storage", tmp_path, "--port", port := free_port(), "--json")
@@ -134,7 +133,6 @@ def test_the_ui_is_rebuilt_from_a_copy_of_the_folder(finished, tmp_path):
     assert_gone(processes)
 
 
-@pytest.mark.exhaustive
 def test_a_time_budget_ends_a_sweep_cleanly_and_ctrl_c_leaves_no_process(tmp_path):
     words = "run", write_spec(tmp_path, FIVE_DIMENSIONS, trials=5000, time_budget="1s"), "--json"
     out, err = finish(start("sweeps", *words, cwd=tmp_path))
@@ -154,7 +152,6 @@ def test_a_time_budget_ends_a_sweep_cleanly_and_ctrl_c_leaves_no_process(tmp_pat
     assert "RUNNING" not in {run.info.status for run in children(tmp_path / "runs")[2]}
 
 
-@pytest.mark.exhaustive
 def test_under_ray_train_a_diverged_trial_fails_alone_and_a_lost_worker_does_not(tmp_path):
     resources = {"resources.workers": 2, "resources.cpus_per_worker": 0.5, "resources.concurrent_trials": 1}
     spec = write_spec(

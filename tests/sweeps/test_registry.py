@@ -58,8 +58,7 @@ def test_both_models_take_any_floats_and_sizes(promoted):
     assert f"\n    Classes:    {', '.join(NAMES)}" in card  # indented, so Markdown leaves it as it is
 
 
-@pytest.mark.parametrize("name", ["mine-predictor", "mine"])
-@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", ["mine-predictor", pytest.param("mine", marks=pytest.mark.exhaustive)])
 def test_mlflow_models_serve(promoted, tmp_path, name):
     _, result, model = promoted
     command = [

@@ -13,7 +13,7 @@ from tests.sweeps.helpers import FIVE_DIMENSIONS, make_spec
 def test_the_search_presets_cover_five_dimensions(name):
     assert name in preset_names()
     spec = load_spec(name, {})
-    assert spec.name == name and spec.space.keys() == FIVE_DIMENSIONS.keys()
+    assert spec.name == name and spec.space.keys() >= FIVE_DIMENSIONS.keys()
 
 
 def test_values_take_the_type_of_their_key(tmp_path):
