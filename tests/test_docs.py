@@ -72,8 +72,9 @@ def test_local_commands_and_python_examples(desk):
 def test_sweep_commands_and_the_mlflow_example(desk):
     run_local_examples()
     for words in examples("graphter-sweep"):
-        sized = [*SMALL, "model.width=0.25", "search.trials=5"] if words[0] in ("run", "plan") else []
-        finish(start("sweeps", *words, *sized))
+        trials = [] if "study-search" in words else ["search.trials=5"]  # its replay needs the whole grid
+        sized = [*SMALL, "model.width=0.25", *trials] if words[0] in ("run", "plan") else []
+        finish(start("sweeps", *words, *sized, *["--times=2"] * (words[0] == "replay")))
     (example,) = (block for block in blocks("python") if "mlflow" in block)
     subprocess.run([sys.executable, "-c", f"{example}\nassert embeddings.shape == (8, 512)"], check=True)
     (torchrun,) = (words for words in command_lines() if words[0] == "torchrun")
