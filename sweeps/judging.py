@@ -49,9 +49,13 @@ class Judge:
     def _score_and_keep(self, path: Location | str, out: Location, epoch: int) -> Metrics:
         """The copy that is scored has other settings than the file, and is the one to register."""
         encoder = self._load(path)
-        metrics = self._score(encoder, out, epoch)
-        scored = encoder_for(encoder, self.config, self.data, Reporter(), calibrated=False)
-        workers.from_leader(lambda: out.mkdir(exist_ok=True))  # RankMe leaves no folder
+        if self.sweep.spec.probes:
+            metrics = self._score(encoder, out, epoch)
+            scored = self._load(out / MODEL_FILE)
+        else:
+            scored = encoder_for(encoder, self.config, self.data, Reporter(), calibrated=False)
+            metrics = self._score(scored, out, epoch, calibrated=True)
+            workers.from_leader(lambda: out.mkdir(exist_ok=True))  # RankMe leaves no folder
         workers.from_leader(lambda: save_encoder(scored, out / ENCODER_FILE))
         return metrics
 

@@ -78,7 +78,11 @@ class Spec(SweepSections):
         wanted = self.search.trials or (MAX_TRIALS if self.search.sampler == "grid" else DEFAULT_TRIALS)
         if space.size(self.space) > MAX_TRIALS:
             return wanted
-        return min(wanted, len(set(map(self.experiment, space.grid(self.space)))))
+        return min(wanted, self.distinct_settings())
+
+    def distinct_settings(self) -> int:
+        """How many experiments a finite space holds."""
+        return len(set(map(self.experiment, space.grid(self.space))))
 
     @property
     def widest_finals(self) -> int:

@@ -47,7 +47,7 @@ def finished_grid(sweep: Sweep) -> list[Trial]:
             "search.sampler=grid search.pruner=none search.rungs=[0.125,0.25,0.5]."
         )
     complete = [trial for trial in sweep.trials() if trial.state == "complete"]
-    wanted = len(set(map(spec.experiment, space.grid(spec.space))))
+    wanted = spec.distinct_settings()
     if len(complete) < max(wanted, MIN_SETTINGS):
         raise InputError(
             f"Sweep {spec.name} has {len(complete)} complete trials of {wanted} settings. "

@@ -121,6 +121,13 @@ def test_finals_on_larger_clouds_register_the_encoder_that_was_scored(tmp_path):
     assert graphter.load_model(sweep.path / "baselines/untrained-model.k=3-seed=1000").config.model.k == 5
 
 
+def test_a_sweep_that_only_finetunes_keeps_the_finetuned_encoder(tmp_path):
+    given = graphter.pretrain(TINY, tmp_path / "given").encoder
+    sweep = run_here(make_spec(tmp_path, None, [f"encoder={given}", "probe.kind=finetune"]), tmp_path / "sweep")
+    kept, clouds = summarise(sweep)["best"]["encoder"], torch.rand(2, 24, 3)
+    assert torch.equal(graphter.load_encoder(kept)(clouds), graphter.load_model(kept.parent).encoder(clouds))
+
+
 def test_a_probe_that_the_data_cannot_give_is_refused_before_any_trial(hdf5_set, tmp_path):
     spec = make_spec(tmp_path, SPACE, [f"data.source={hdf5_set}", "finalists.compare={points: 5000}"])
     with pytest.raises(InputError, match=r"5000 points are asked for.*probe.points"):
