@@ -1,5 +1,6 @@
 """What can be found wrong with a spec's data before Ray starts."""
 
+from functools import cache
 from typing import Any, NamedTuple
 
 from graphter.config import Config, as_probed
@@ -30,11 +31,11 @@ def inspect(spec: Spec, reporter: Reporter | None = None) -> Findings:
     else:
         inputs, encoder = pretraining.inputs_of_pretraining(config, data)
         shapes = len(data.pretraining_clouds)
-    folds = folds_for(config, data, encoder)
+    folds, data_with = folds_for(config, data, encoder), cache(data.with_points)
 
     def check_probe(wanted: Config, test: bool) -> None:
         probed = as_probed(wanted)
-        own = data if probed.data == config.data else Dataset(probed.data, reporter)
+        own = data_with(probed.data.points)
         if spec.probes:
             folds_for(probed, own, encoder)
             probing.check_data(encoder, probed, own, probed.probe.folds or folds, test)

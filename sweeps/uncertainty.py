@@ -33,12 +33,15 @@ def estimate(scores: ArrayLike, comparisons: int = 1) -> Estimate:
     """From a score for each seed and shape (seeds, shapes): the mean over all seeds and shapes there could be.
 
     Seeds and shapes are crossed random effects, with Satterthwaite's degrees of freedom. The interval is a 95% one,
-    widened by Bonferroni's rule if this is the most striking of several `comparisons`.
+    widened by Bonferroni's rule if this is the most striking of several `comparisons`. With one seed it covers the
+    shapes alone.
     """
     table = np.asarray(scores, np.float64)
     seeds, shapes = table.shape
-    if min(seeds, shapes) < 2:
+    if shapes < 2:
         return Estimate(float(table.mean()), 1.0)
+    if seeds == 1:
+        table, seeds = np.tile(table, (2, 1)), 2  # seeds that agree add no variance
     rest = table - table.mean(0) - table.mean(1, keepdims=True) + table.mean()
     noise = np.square(rest).sum() / ((seeds - 1) * (shapes - 1) * seeds * shapes)
     # Each of these two holds `noise`, which is counted once. Neither can truly be below it.

@@ -64,7 +64,7 @@ def epoch_seconds(config: Config, data: Dataset, shares: int) -> float:
 def probe_cost(config: Config, data: Dataset, shares: int, folds: int | None) -> ProbeCost:
     """Without `folds`, the encoder is only scored by RankMe."""
     config = as_probed(config)
-    data = data if config.data.points == data.config.points else Dataset(config.data)
+    data = data.with_points(config.data.points)
     device, train, probe = workers.pick_device(config.device), data.load("train"), config.probe
     encoder = Encoder(config).to(device, dtype_of(config)).freeze()
     few = train.subset(torch.arange(min(len(train.points), batch_size(train.points, device))))
@@ -80,10 +80,8 @@ def probe_cost(config: Config, data: Dataset, shares: int, folds: int | None) ->
         return ProbeCost(seconds + encoding * min(len(data.pretraining_clouds), MAX_CLOUDS), encoding, 0)
 
     model = Predictor(encoder, data.classes, data.parts if config.task == "segmentation" else None).eval()
-    scoring, crosses = (
-        for_each_shape(lambda: score(model, few, "val", Reporter())),
-        probe.kind == "linear" and folds > 1,
-    )
+    scoring = for_each_shape(lambda: score(model, few, "val", Reporter()))
+    crosses = probe.kind == "linear" and folds > 1
     shapes = len(data.labelled(probe.label_fraction, config.seed, LABELLED if crosses else "train"))
     scored, kept = len(data.labels(LABELLED if crosses else "val")), 0
     if probe.kind == "linear":

@@ -77,6 +77,12 @@ class Dataset:
         self.sizes = {split: len(self._splits[split].indices) for split in SPLITS if split in whole}
         self._loaded: dict[str, Split] = {}
 
+    def with_points(self, points: int) -> "Dataset":
+        """The same source, as clouds of another size."""
+        if points == self.config.points:
+            return self
+        return Dataset(self.config.model_copy(update={"points": points}), self._reporter)
+
     @cached_property
     def fingerprint(self) -> str:
         return self.source.fingerprint()

@@ -76,8 +76,7 @@ def compare_searches(
     total, exhaustive = sum(each.seconds(last, 1) for each in grid), best_on_validation(grid, spec.metric)
 
     def row(name: str, budget: float, choices: list[Recorded]) -> dict[str, Any]:
-        # A single choice is the same in every replay, which leaves the shapes as its only luck.
-        table = np.array([choice.test for choice in choices * (2 if len(choices) == 1 else 1)])
+        table = np.array([choice.test for choice in choices])
         gaps = table - exhaustive.test
         return {
             "search": name,

@@ -81,17 +81,11 @@ class Runs:
                 break
         # A call that timed out may have made a second, empty run.
         for run in sorted(found, key=lambda run: _DIGEST_TAG not in run.data.tags):
-            key, tags, deleted = (
-                run.data.tags.get(_KEY_TAG, PARENT),
-                run.data.tags,
-                run.info.lifecycle_stage == "deleted",
-            )
+            tags, deleted = run.data.tags, run.info.lifecycle_stage == "deleted"
+            key = tags.get(_KEY_TAG, PARENT)
             if key not in self._ids:
-                self._ids[key], self._digests[key], self._ranks[key] = (
-                    run.info.run_id,
-                    tags.get(_DIGEST_TAG),
-                    tags.get(_RANK_TAG),
-                )
+                self._ids[key] = run.info.run_id
+                self._digests[key], self._ranks[key] = tags.get(_DIGEST_TAG), tags.get(_RANK_TAG)
                 self._deleted |= {key} if deleted else set()
             elif not deleted:
                 self.client.set_terminated(run.info.run_id, "KILLED")
@@ -112,9 +106,9 @@ class Runs:
         tags = content.tags | ({"mlflow.parentRunId": self._ids[PARENT]} if view.key != PARENT else {})
         if _NOTE_TAG in tags:
             ours, current = held.tags.get(_OUR_NOTE_TAG), held.tags.get(_NOTE_TAG)
-            tags[_OUR_NOTE_TAG] = (
-                tags[_NOTE_TAG] if current in (None, ours) else tags.pop(_NOTE_TAG)
-            )  # a person's stays
+            tags[_OUR_NOTE_TAG] = tags[_NOTE_TAG]
+            if current not in (None, ours):
+                del tags[_NOTE_TAG]  # a person's stays
         client.log_batch(
             run_id,
             metrics=[

@@ -212,6 +212,10 @@ def test_finals_added_later_take_over_the_headline_and_the_alias(tmp_path):
     assert "over 3 seeds" in client.get_model_version_by_alias("shared", "best").description
 
 
+def test_an_interval_for_one_seed_is_students_over_the_shapes():
+    assert estimate([[0.5, 0.6, 0.7]]) == pytest.approx((0.6, 4.30265 * 0.1 / 3**0.5), rel=1e-5)
+
+
 def test_an_interval_for_seeds_alone_is_students():
     found = estimate([[0.5] * 40, [0.6] * 40, [0.7] * 40])
     assert found == pytest.approx((0.6, 4.30265 * 0.1 / 3**0.5), rel=1e-5)
