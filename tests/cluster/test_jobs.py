@@ -102,7 +102,8 @@ def test_a_job_needs_no_working_dir_and_its_status_tells_failure(cluster, tmp_pa
 
 @pytest.mark.exhaustive
 def test_finals_on_two_workers_in_s3_resume_and_agree_with_one_process(cluster, bucket, tmp_path):
-    changes = {"precision": "float64", "finalists": {"top": 1, "seeds": 2}, "resources.workers": 2}
+    finalists = {"top": 1, "seeds": 2, "probe": {"points": 40}, "compare": [{"label_fraction": 0.5}]}
+    changes = {"precision": "float64", "finalists": finalists, "resources.workers": 2}
     words = "run", write_spec(tmp_path, None, changes), "resources.cpus_per_worker=1", "--storage", bucket
     driver = start("sweeps", *words, env=cluster.environment)
     wait_until((bucket / "tiny/finalists/0000/seed-1000/trial.json").is_file, driver)
@@ -111,6 +112,7 @@ def test_finals_on_two_workers_in_s3_resume_and_agree_with_one_process(cluster, 
     shared = run_json("sweeps", *words, env=cluster.environment)
     alone = summarise(run_here(load_spec(str(words[1]), {}), tmp_path / "alone"))
     assert shared["verdicts"] == alone["verdicts"] and shared["verdicts"]["untrained"]
+    assert shared["comparisons"] == alone["comparisons"] and shared["comparisons"][0]["state"] == "complete"
     assert shared["best"]["metrics"] == pytest.approx(alone["best"]["metrics"])
     assert b"models:/tiny@best" in (bucket / "tiny/report.html").read_bytes()
 
