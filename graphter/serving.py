@@ -28,8 +28,8 @@ class Embedder:
 
     def predict(self, clouds: Iterable[Any], params: Params = None) -> NDArray[np.float32]:
         """Clouds (B, N, 3) of any number type → float32 embeddings (B, 2C)."""
-        rows = [answers.embedding(self._encoder, each.cloud) for _, each in _prepared(self._encoder, clouds)]
-        return np.array(rows, np.float32).reshape(-1, 2 * self._encoder.channels)
+        rows = (answers.embedding(self._encoder, each.cloud) for _, each in _prepared(self._encoder, clouds))
+        return np.fromiter(rows, (np.float32, 2 * self._encoder.channels))  # a list of them would fragment the heap
 
 
 class Classifier:

@@ -29,12 +29,16 @@ def in_batches(
     compute: Callable[[Tensor], Tensor], clouds: Clouds, device: torch.device, reporter: Reporter, stage: str
 ) -> Tensor:
     """What `compute` makes of the clouds' indices: a row for each, in order and exactly once, on every worker."""
-    batches = torch.arange(len(clouds))[workers.share(len(clouds))].split(batch_size(clouds, device))
-    outputs = []
-    for indices in batches:
-        outputs.append(compute(indices))
-        reporter.progress(stage, len(outputs), len(batches))
-    result = workers.gathered(torch.cat(outputs))
+    own, size = torch.arange(len(clouds))[workers.share(len(clouds))], batch_size(clouds, device)
+    batches, outputs = own.split(size), None
+    for place, indices in enumerate(batches):
+        output = compute(indices)
+        if outputs is None:  # kept singly, each would split a freed block, and the heap would grow by megabytes
+            outputs = output.new_empty(len(own), *output.shape[1:])
+        outputs[place * size : (place + 1) * size] = output
+        reporter.progress(stage, place + 1, len(batches))
+    assert outputs is not None  # no clouds make one empty batch
+    result = workers.gathered(outputs)
     if not result.isfinite().all():
         raise DivergedError("The network gives NaN or infinity, so it has diverged. Lower the learning rate.")
     return result

@@ -1,4 +1,5 @@
 import copy
+import weakref
 
 import numpy as np
 import pytest
@@ -9,10 +10,11 @@ from sklearn.preprocessing import StandardScaler
 
 import graphter
 from graphter.data.dataset import Dataset
-from graphter.evaluation.features import recalibrated
+from graphter.evaluation.features import in_batches, recalibrated
 from graphter.evaluation.linear import fit_linear
 from graphter.evaluation.metrics import classification_metrics
 from graphter.models.encoder import Encoder
+from graphter.reporter import Reporter
 from tests.helpers import TINY
 
 
@@ -67,3 +69,19 @@ def test_recalibration_replaces_the_statistics_of_a_copy():
     for ours, expected in zip(calibrated.layers, encoder.layers, strict=True):
         torch.testing.assert_close(ours.norm.running_mean, expected.norm.running_mean, rtol=1e-3, atol=1e-4)
         torch.testing.assert_close(ours.norm.running_var, expected.norm.running_var, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("count", [0, 1, 22])
+def test_batches_are_joined_in_order_and_none_is_kept(count):
+    """Kept ones fragment the heap: a probe at the paper's size would fill more than 24 GB."""
+    made = []
+
+    def compute(indices):
+        assert not any(earlier() is not None for earlier in made[:-1])
+        output = torch.stack([indices, -indices], 1).double()
+        made.append(weakref.ref(output))
+        return output
+
+    rows = in_batches(compute, torch.empty(count, 1024, 3), torch.device("cpu"), Reporter(), "")
+    assert rows.dtype == torch.float64 and rows.shape == (count, 2)
+    assert rows.tolist() == [[index, -index] for index in range(count)]
