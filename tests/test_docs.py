@@ -25,6 +25,7 @@ from tests.shapes import mesh, write_meshes
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 SMALL = arguments({key: value for key, value in TINY.items() if key != "model.k"})
+ALL_POINTS = "probe.points=32"  # of the small stand-in for ModelNet40
 PROGRAMS = {"graphter": app, "graphter-sweep": sweeps_app}
 
 
@@ -56,7 +57,8 @@ def desk(tmp_path, monkeypatch):
 
 def run_local_examples():
     for words in examples("graphter"):
-        invoke(*words, *(SMALL if words[0] == "pretrain" or "random" in words else []))
+        larger = [ALL_POINTS] * any(word.startswith("probe.points=") for word in words)
+        invoke(*words, *(SMALL if words[0] == "pretrain" or "random" in words else []), *larger)
 
 
 def test_local_commands_and_python_examples(desk):
@@ -73,7 +75,8 @@ def test_sweep_commands_and_the_mlflow_example(desk):
     run_local_examples()
     for words in examples("graphter-sweep"):
         trials = [] if "study-search" in words else ["search.trials=5"]  # its replay needs the whole grid
-        sized = [*SMALL, "model.width=0.25", *trials] if words[0] in ("run", "plan") else []
+        finals = [f"finalists.{ALL_POINTS}"] * ("modelnet40-cpu" in words)
+        sized = [*SMALL, "model.width=0.25", *trials, *finals] if words[0] in ("run", "plan") else []
         finish(start("sweeps", *words, *sized, *["--times=2"] * (words[0] == "replay")))
     (example,) = (block for block in blocks("python") if "mlflow" in block)
     subprocess.run([sys.executable, "-c", f"{example}\nassert embeddings.shape == (8, 512)"], check=True)
