@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from graphter.training.pretraining import pretrain
     from graphter.training.probing import probe
 
+__version__ = "0.6.0.dev0"
+
 # Imported on first use, so that `--help` and mistakes in settings do not wait for torch.
 _HOMES = {
     "Config": "config",

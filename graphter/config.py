@@ -16,6 +16,9 @@ SYNTHETIC = "synthetic"
 NAMED_SETS = ("modelnet40", "shapenetpart")
 # What these name may move, since a fingerprint tells whether it is still the same.
 PLACES = ("data.source", "data.labels", "data.unlabelled", "pretrain.init")
+# Every key that records have not always had, with the value that does what was done without it.
+WHERE_UNRECORDED = {"data.treatment": 1, "transform.standardise": False, "probe.balance": False}
+_OF_THE_SOURCE = ("labels", "file_column", "label_column", "split_column", "unlabelled")
 OPTIMIZER_DEFAULTS = {"adamw": {"lr": 0.003, "weight_decay": 0.01}, "sgd": {"lr": 0.1, "weight_decay": 1e-4}}
 _SEGMENTATION_DEFAULTS = {"data": {"points": 2048}, "pretrain": {"epochs": 256}, "probe": {"epochs": 256}}
 
@@ -33,6 +36,9 @@ def _absolute(place: Any, key: str) -> Any:
 class DataConfig(Section):
     source: str = SYNTHETIC
     labels: str | None = None
+    file_column: str | None = None
+    label_column: str | None = None
+    split_column: str | None = None
     unlabelled: str | None = None
     points: PointCount = 1024
     resample: Annotated[Literal["random", "farthest"], AnyCase] = "random"
@@ -40,6 +46,7 @@ class DataConfig(Section):
     val_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.1
     augment: Annotated[Literal["none", "upright", "rotate"], AnyCase] = "none"
     up: Annotated[Literal["y", "z"] | None, AnyCase] = None
+    treatment: Annotated[int, Field(ge=1, le=2)] = 2
 
     _labels = field_validator("labels", mode="before")(lambda given: _absolute(given, "data.labels"))
 
@@ -59,6 +66,7 @@ class TransformConfig(Section):
     isotropic: bool = True
     rate: Annotated[float, Field(gt=0, le=1)] = 0.25
     magnitude: Positive = 3.0
+    standardise: bool = True
 
 
 class ModelConfig(Section):
@@ -93,7 +101,12 @@ class ProbeConfig(Section):
     batch_size: Annotated[int, Field(ge=2)] = 32  # the head normalises over the clouds of a batch
     lr: Positive = OPTIMIZER_DEFAULTS["sgd"]["lr"]
     label_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
+    balance: Literal["auto"] | bool = "auto"
     recalibrate: bool = True
+
+    _balance = field_validator("balance", mode="before")(
+        lambda given: "auto" if str(given).lower() == "auto" else given
+    )
 
 
 class Config(Section):
@@ -158,6 +171,23 @@ def load_config(*layers: ConfigLike) -> Config:
     return settings.validated(Config, tree)
 
 
+def recorded_settings(stored: Mapping[str, Any]) -> Tree:
+    """A record's settings under dotted keys: with those that it lacks, and without any from a later release."""
+    known = settings.keys(Config)
+    return {key: value for key, value in (WHERE_UNRECORDED | settings.flat(stored)).items() if key in known}
+
+
+def settings_to_continue(recorded: Tree, given: Tree, probe_points: int | None = None) -> Tree:
+    """What a stored run's `recorded` settings add to those that are `given`: all but the device.
+
+    A probe's record has the sizes that `probe.points` led to. They must follow anew from any that are given.
+    """
+    given, dropped = settings.flat(given), {"device"}
+    if given.get("probe.points", probe_points) and given.keys() & {"data.points", "model.k"}:
+        dropped |= {"data.points", "model.k", "probe.points"}
+    return settings.nested({key: value for key, value in recorded.items() if key not in dropped})
+
+
 def as_probed(config: Config) -> Config:
     """With `probe.points` in place. k keeps its share of the points, so that a neighbourhood keeps its size."""
     if config.probe.points is None:
@@ -171,4 +201,4 @@ def changed_config(saved: Config, changes: ConfigLike) -> Config:
     config = load_config(saved.model_dump(), {"device": "auto"}, changes)
     if config.data.source == saved.data.source:
         return config
-    return load_config(saved.model_dump(), {"device": "auto", "data.labels": None, "data.unlabelled": None}, changes)
+    return load_config(saved.model_dump(), {"device": "auto", "data": dict.fromkeys(_OF_THE_SOURCE)}, changes)

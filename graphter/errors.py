@@ -12,6 +12,10 @@ class UnreachableError(InputError, OSError):
     """Storage or data cannot be reached from this machine. A sweep does not blame the trial for it."""
 
 
+class DamagedError(InputError):
+    """A file that graphter wrote is no longer whole."""
+
+
 class RunError(RuntimeError):
     """The input was accepted, but the work failed. Commands exit with 1."""
 

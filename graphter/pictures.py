@@ -51,7 +51,7 @@ def parts(path: Path, head: Path | None, changes: ConfigLike, split: str, count:
     model = load_model(path, head, config.model.k)
     if model.parts is None:
         raise InputError(f"{path} classifies whole clouds. Give the model of a probe with task=segmentation.")
-    data = Dataset(config.data)
+    data = Dataset(config.data, wanted=model.encoder.preparation._replace(points=config.data.points))
     _, labels, truth = shapes = data.sample(split, count)
     names, known = ([name.lower() for name in classes] for classes in (data.classes, model.classes))
     if truth is None or any(names[label : label + 1] != known[label : label + 1] for label in labels.tolist()):

@@ -8,7 +8,7 @@ import numpy as np
 import pandas
 from numpy.typing import NDArray
 
-from graphter.clouds.geometry import Points, cloud_of, naming
+from graphter.clouds.geometry import Points, as_rows, cloud_of, naming
 from graphter.clouds.preprocessing import UNMOVED, Prepared
 from graphter.errors import InputError
 from graphter.inference import answers
@@ -37,9 +37,10 @@ class Classifier:
         self._model = model
 
     def predict(self, clouds: Iterable[Any], params: Params = None) -> Any:
-        """A table with each cloud's `label` and its `probability`."""
-        rows = [answers.likeliest_class(self._model, each.cloud) for _, each in _prepared(self._model.encoder, clouds)]
-        return pandas.DataFrame(rows, columns=["label", "probability"])
+        """A table with each cloud's `label`, its `probability`, and whether it is `familiar`, if the model can tell."""
+        rows = [answers.likeliest_class(self._model, each) for _, each in _prepared(self._model.encoder, clouds)]
+        table = pandas.DataFrame(rows, columns=["label", "probability", "familiar"])
+        return table if self._model.familiarity else table.drop(columns="familiar")
 
 
 class Segmenter:
@@ -53,7 +54,7 @@ class Segmenter:
         for points, prepared in _prepared(model.encoder, clouds):
             rows.append(np.full(len(points), -1))
             finite = np.isfinite(points).all(1)
-            rows[-1][finite] = answers.parts_of(model, prepared, points[finite], category)
+            rows[-1][finite] = answers.parts_of(model, prepared, points[finite], category)[0]
         return np.stack(rows) if len({len(row) for row in rows}) == 1 else rows
 
 
@@ -63,8 +64,8 @@ def _prepared(encoder: Encoder, clouds: Iterable[Any]) -> Iterator[tuple[Points,
         if points.ndim != 2:
             raise InputError("Give clouds of the shape (clouds, points, 3).")
         with naming(f"Cloud {number}"):
-            geometry = cloud_of(points)
-            as_it_is = Prepared(geometry.vertices, UNMOVED, None)
+            geometry = cloud_of(points := as_rows(points))
+            as_it_is = Prepared(geometry.vertices, UNMOVED, None, len(geometry.vertices))
             prepared = encoder.preprocessing.apply(geometry) if encoder.preprocessing else as_it_is
         yield points[:, :3], prepared
 

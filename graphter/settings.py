@@ -4,7 +4,9 @@ Values stay text until a typed tree reads them, so `1e-3` is a number and a fold
 """
 
 import difflib
+import re
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -12,11 +14,17 @@ import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from graphter.errors import InputError
+from graphter.text import user_text
 
 Tree = dict[str, Any]
 Model = TypeVar("Model", bound=BaseModel)
 
 MAX_FILE_BYTES = 1 << 20
+MAX_DEPTH = 32
+_TOO_DEEP = f"it is nested more deeply than the limit of {MAX_DEPTH} levels"
+_FOR_ANCHORS = re.compile(
+    r"(x-|[._]).*|anchors|base|common|defaults?|shared"
+)  # top-level keys that only define aliases
 _NOTHING = ("", "~", "null")
 
 
@@ -27,16 +35,62 @@ class Section(BaseModel):
 
 
 class _TextLoader(yaml.BaseLoader):
+    """Reads YAML with `<<` merges, and refuses what would be too deep or too large once its aliases are written out."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._depth = 0
+        self._extents: dict[yaml.Node, tuple[int, int]] = {}  # each whole node's size and depth
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event = self.peek_event()
+        self._depth += 1
+        if self._depth > MAX_DEPTH:
+            raise _fault(_TOO_DEEP, event)
+        node: Any = super().compose_node(parent, index)
+        if node not in self._extents:
+            if isinstance(event, yaml.AliasEvent):
+                raise _fault(f"*{event.anchor} is used within itself", event)
+            self._extents[node] = self._extent(node)
+        self._depth -= 1
+        size, depth = self._extents[node]
+        if self._depth + depth > MAX_DEPTH:
+            raise _fault(_TOO_DEEP, event)
+        if size > MAX_FILE_BYTES:
+            raise _fault("with its aliases written out, it is over the limit of 1 MiB", event)
+        return node
+
+    def _extent(self, node: Any) -> tuple[int, int]:
+        if isinstance(node, yaml.ScalarNode):
+            return 1 + len(node.value), 1
+        children = chain.from_iterable(node.value) if isinstance(node, yaml.MappingNode) else node.value
+        extents = [self._extents[child] for child in children]
+        return 1 + sum(size for size, _ in extents), 1 + max((depth for _, depth in extents), default=0)
+
     def construct_scalar(self, node: Any) -> Any:
         return None if node.style is None and node.value.lower() in _NOTHING else node.value
 
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-        seen = []
-        for key, _ in node.value:
-            if key.value in seen:
-                raise yaml.MarkedYAMLError(problem=f"{key.value} is set twice", problem_mark=key.start_mark)
-            seen.append(key.value)
-        return super().construct_mapping(node, deep)
+        inherited: Tree = {}
+        own: Tree = {}
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise _fault("a key must be a name", key)
+            if key.value in own:
+                raise _fault(f"{key.value} is set twice", key)
+            content = self.construct_object(value, deep=True)
+            if key.value != "<<":
+                own[key.value] = content
+                continue
+            for source in content if isinstance(content, list) else [content]:
+                if not isinstance(source, dict):
+                    raise _fault("<< must be followed by a mapping, or by a list of them", key)
+                inherited = source | inherited
+        return inherited | own
+
+
+def _fault(problem: str, where: Any) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=where.start_mark)
 
 
 def read_file(path: Path) -> Tree:
@@ -44,10 +98,11 @@ def read_file(path: Path) -> Tree:
         raise InputError(f"{path}: no such file. Give the path of a YAML file, or settings as key=value.")
     if path.stat().st_size > MAX_FILE_BYTES:
         raise InputError(f"{path} is over 1 MiB, too large to be settings. Give a YAML file.")
-    tree = _parse(path.read_bytes(), str(path))
+    text = user_text(path)
+    tree = _parse(text, str(path))
     if not isinstance(tree, dict):
         raise InputError(f"{path} does not hold settings. Write lines such as `model: {{k: 20}}`.")
-    return nested(tree)
+    return nested({key: value for key, value in tree.items() if not (_FOR_ANCHORS.fullmatch(key) and "&" in text)})
 
 
 def read_overrides(arguments: Iterable[str]) -> Tree:
@@ -75,17 +130,28 @@ def read_arguments(arguments: list[str] | None) -> Tree:
     return merged(read_file(Path(file)) if file else {}, overrides)
 
 
-def nested(tree: Mapping[str, Any]) -> Tree:
-    """Expand dotted keys: {"model.k": 8} → {"model": {"k": 8}}."""
+def nested(tree: Mapping[str, Any], depth: int = 0) -> Tree:
+    """Expand dotted keys: {"model.k": 8} → {"model": {"k": 8}}. `depth` is that of `tree` in a larger one."""
     result: Tree = {}
     for key, value in tree.items():
-        branch = nested(value) if isinstance(value, Mapping) else value
-        for part in reversed(str(key).split(".")):
+        parts = str(key).split(".")
+        if depth + len(parts) > MAX_DEPTH:
+            raise InputError(f"The setting {str(key)[:60]} is not allowed: {_TOO_DEEP}.")
+        branch = nested(value, depth + len(parts)) if isinstance(value, Mapping) else value
+        for part in reversed(parts):
             branch = {part: branch}
-        if twice := flat(result).keys() & flat(branch).keys():
-            raise InputError(f"{min(twice)} is set twice. Remove one of them.")
-        result = merged(result, branch)
+        _graft(result, branch, "")
     return result
+
+
+def _graft(tree: Tree, branch: Tree, above: str) -> None:
+    for key, value in branch.items():
+        if isinstance(value, Mapping) and isinstance(tree.get(key), Mapping):
+            _graft(tree[key], dict(value), f"{above}{key}.")
+        elif key in tree and not isinstance(value, Mapping) and not isinstance(tree[key], Mapping):
+            raise InputError(f"{above}{key} is set twice. Remove one of them.")
+        else:
+            tree[key] = value
 
 
 def flat(tree: Mapping[str, Any]) -> Tree:
@@ -148,7 +214,7 @@ def validated(model: type[Model], tree: Mapping[str, Any], prefix: str = "") -> 
         inner = next(known for known in keys(model) if known.startswith(key))
         raise InputError(f"{prefix}{key} is a section, not a value. Set its keys, such as {prefix}{inner}.")
     demand = error["msg"].replace("Input should", "it must").partition(", unable")[0]
-    raise InputError(f"{prefix}{key}={spelled(value)} is not allowed: {demand}.")
+    raise InputError(f"{prefix}{key}={spelled(value)[:200]} is not allowed: {demand}.")
 
 
 def unknown_key(key: str, known: list[str]) -> str:
@@ -167,7 +233,7 @@ def keys(model: type[BaseModel]) -> list[str]:
     return found
 
 
-def _parse(text: str | bytes, origin: str) -> Any:
+def _parse(text: str, origin: str) -> Any:
     try:
         return yaml.load(text, _TextLoader)
     except yaml.MarkedYAMLError as error:

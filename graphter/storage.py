@@ -1,16 +1,19 @@
 """Files that are either whole or absent, and that say which format and version they hold."""
 
 import json
+import logging
 import os
+import tempfile
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
-from graphter.errors import InputError
+from graphter.errors import DamagedError, InputError
 from graphter.s3 import S3Path
 
 Location = Path | S3Path
@@ -26,6 +29,20 @@ def locate(place: "str | os.PathLike[str] | S3Path", setting: str) -> Location:
 
 def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "graphter"
+
+
+def writable_cache(name: str) -> Path:
+    """A folder of the cache. Where that is read-only, as in many containers, it is among the temporary files."""
+    with suppress(OSError, RuntimeError):  # the latter if the user has no home
+        (folder := cache_folder() / name).mkdir(parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            return folder
+    home = Path(tempfile.gettempdir(), f"graphter-{os.getuid()}")
+    home.mkdir(0o700, exist_ok=True)
+    if (stat := home.lstat()).st_uid != os.getuid() or stat.st_mode & 0o022:  # numba runs what its cache holds
+        raise PermissionError(f"{home} is open to other users. Remove it, or set XDG_CACHE_HOME to a folder of yours.")
+    (home / name).mkdir(exist_ok=True)
+    return home / name
 
 
 def entries(folder: Location) -> list[Location]:
@@ -69,6 +86,12 @@ def remove_partial_files(folder: Location) -> None:
             partial.unlink(missing_ok=True)
 
 
+@cache
+def report_damage(path: Location, consequence: str) -> None:
+    """Say once that the work goes on without a file."""
+    logging.getLogger("graphter").warning(f"{path} is damaged. {consequence}")
+
+
 class Format(NamedTuple):
     name: str
     version: int
@@ -77,12 +100,12 @@ class Format(NamedTuple):
         return {"format": self.name, "version": self.version, **content}
 
     def check(self, stored: Any, path: Location) -> dict[str, Any]:
-        """What `stamp` was given, once the stamp is found to be this format's."""
-        if not isinstance(stored, dict) or stored.get("format") != self.name:
-            raise InputError(f"{path} is not a {self.name} file. Check the path.")
-        if stored.get("version") != self.version:
+        """What `stamp` was given, once the stamp is found to be this format's, of this version or an earlier one."""
+        if not isinstance(stored, dict) or stored.get("format") != self.name or "version" not in stored:
+            raise DamagedError(f"{path} is not a {self.name} file. Check the path.")
+        if stored["version"] not in range(1, self.version + 1):
             raise InputError(
-                f"{path} has format version {stored.get('version')}, and this release reads version "
+                f"{path} has format version {stored['version']}, and this release reads up to version "
                 f"{self.version}. Upgrade graphter."
             )
         return {key: value for key, value in stored.items() if key not in ("format", "version")}
@@ -93,8 +116,8 @@ class Format(NamedTuple):
     def read_json(self, path: Location) -> dict[str, Any]:
         try:
             stored = json.loads(path.read_bytes())
-        except ValueError as error:
-            raise InputError(f"{path} is damaged: {error}. Restore it from a copy.") from None
+        except (ValueError, RecursionError) as error:
+            raise DamagedError(f"{path} is damaged: {error}. Restore it from a copy.") from None
         return self.check(stored, path)
 
 

@@ -15,6 +15,7 @@ class Moved(NamedTuple):
     points: Tensor  # (B, N, 3): the whole clouds, after the transformation
     which: Tensor  # (B, M): the indices of the points that moved
     parameters: Tensor  # (B, M, P): how each of them moved
+    targets: Tensor  # (B, M, P): the parameters as the decoder is to predict them
 
 
 def translate(points: Tensor, offsets: Tensor) -> Tensor:
@@ -62,7 +63,7 @@ KINDS = {
 def guess_loss(config: TransformConfig) -> float:
     """The expected loss of the best constant answer: a network has learnt something only below it."""
     kind = KINDS[config.kind]
-    return ((kind.high - kind.low) * config.magnitude) ** 2 / 12
+    return 1.0 if config.standardise else ((kind.high - kind.low) * config.magnitude) ** 2 / 12
 
 
 def transform(points: Tensor, config: TransformConfig, k: int, noise: BatchNoise) -> Moved:
@@ -79,7 +80,9 @@ def transform(points: Tensor, config: TransformConfig, k: int, noise: BatchNoise
         moved = smooth(chosen, parameters, means)
     else:
         moved = {"translation": translate, "rotation": rotate, "shear": shear}[config.kind](chosen, parameters)
-    return Moved(points.scatter(1, where, moved), which, parameters)
+    # In their own units, small parameters would give small gradients, and a search would compare scales of the loss.
+    targets = ((unit - 0.5) * math.sqrt(12)).expand_as(parameters) if config.standardise else parameters
+    return Moved(points.scatter(1, where, moved), which, parameters, targets)
 
 
 def _sample(points: Tensor, config: TransformConfig, noise: BatchNoise) -> Tensor:

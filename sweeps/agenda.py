@@ -20,8 +20,7 @@ def next_trial(sweep: Sweep, under_way: Collection[str] = (), in_time: bool = Tr
             return trial
     params = propose(sweep.spec, trials) if in_time or not trials else None
     if params is not None:
-        number = 1 + max((trial.number or 0 for trial in trials), default=-1)
-        return Trial(number=number, params=params, started=time.time())
+        return Trial(number=sweep.next_number(), params=params, started=time.time())
     if any(trial.state == "running" for trial in trials):
         return None
     return next((run for run in afterwards(sweep, trials) if run.state == "running" and run.key not in under_way), None)

@@ -94,6 +94,7 @@ def _findings_of_one_run(sweep: Sweep, trial: Trial) -> dict[str, str]:
 def measure_of(metric: str, settings: Mapping[str, Any], data: str, folds: int) -> str:
     """Registered models hold it, so it must stay the same for the same measure."""
     shared = {key: settings[key] for key in _MEASURE_KEYS} | ({"probe.folds": folds} if folds > 1 else {})
+    shared |= {"probe.balance": True} if settings.get("probe.balance") is True else {}
     return digest((metric, sorted({**shared, "data.source": data}.items())))
 
 

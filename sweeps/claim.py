@@ -15,6 +15,7 @@ from graphter.errors import InputError, RunError
 from graphter.settings import Section
 from graphter.storage import Format, Location, entries
 from sweeps.background import repeating
+from sweeps.records.reading import as_a, read_if_whole
 
 RENEWAL_SECONDS, LEASE_SECONDS = 3.0, 30.0
 _CLOCK_ERROR_SECONDS = 600.0  # the most by which two machines' clocks are taken to differ
@@ -111,9 +112,7 @@ def _claims(folder: Location) -> dict[Location, Claim]:
 
 
 def _read(path: Location) -> Claim | None:
-    with suppress(FileNotFoundError):
-        return Claim.model_validate(_CLAIM.read_json(path))
-    return None
+    return read_if_whole(_CLAIM, path, as_a(Claim), "It keeps no driver out.")
 
 
 def _scope(folder: Location) -> str:

@@ -10,7 +10,7 @@ from rich.console import Console
 
 from graphter import settings
 from graphter.cli.arguments import AsJson
-from graphter.cli.output import console, exit_codes, new_app, show
+from graphter.cli.output import add_version_option, console, exit_codes, new_app, show
 from graphter.cli.progress import terminal_reporter
 from graphter.errors import RunError
 from graphter.storage import Location, locate
@@ -18,11 +18,12 @@ from sweeps import mirror, ray_session, ui
 from sweeps.background import repeating
 from sweeps.records import Sweep, sweeps_in
 from sweeps.sections import checked_name
-from sweeps.spec import DEFAULT_PRESET, load_spec, preset_names
+from sweeps.spec_loading import DEFAULT_PRESET, load_spec, preset_names
 from sweeps.summary import print_best, print_trials, summarise
 from sweeps.tracking_store import Store
 
 app = new_app("Hyperparameter sweeps of graphter on Ray, tracked in MLflow.")
+add_version_option(app)
 
 Storage = Annotated[
     str | None,
@@ -46,9 +47,9 @@ def run(
 ) -> None:
     """Run a sweep. The same command continues it, and a larger search.trials extends it."""
     with exit_codes(as_json):
-        spec = load_spec(*settings.split_arguments(arguments))
         ray_session.require_lasting_storage(storage)
         folder = _folder(storage)
+        spec = load_spec(*settings.split_arguments(arguments), folder)
         from sweeps.driver import run_sweep
 
         summary = summarise(run_sweep(spec, folder, retry_failed))

@@ -10,11 +10,14 @@ from contextlib import contextmanager, suppress
 from rich.console import Console
 
 from graphter.cli.progress import terminal_reporter
+from graphter.history import read_history
 from graphter.storage import Location
+from graphter.training.checkpoints import restore_history
 from sweeps import agenda, inheritance, preflight, ray_session
 from sweeps.background import repeating
 from sweeps.claim import claimed
-from sweeps.mirror import Mirror
+from sweeps.head_watch import watching_the_head
+from sweeps.mirror import Mirror, trials_known
 from sweeps.monitor import following
 from sweeps.ray_log import chatter_to
 from sweeps.records import Sweep
@@ -32,6 +35,7 @@ def run_sweep(spec: Spec, storage: Location, retry_failed: bool) -> Sweep:
     store = Store.of(storage, local=not ray_session.joins_cluster())
     with claimed(storage / spec.name, store.identity) as claim:
         sweep = Sweep.begin(storage / spec.name, spec, *found)
+        _mend(sweep, store)
         inheritance.take_over(sweep, heirlooms)
         if retry_failed:
             agenda.reopen_failed(sweep)
@@ -55,10 +59,23 @@ def run_sweep(spec: Spec, storage: Location, retry_failed: bool) -> Sweep:
     return sweep
 
 
+def _mend(sweep: Sweep, store: Store) -> None:
+    """Write again what damaged records have lost, as far as other files tell it."""
+    if sweep.trials_counted() is None:  # the last trials' folders may have been deleted since
+        sweep.count_trials(max(sweep.next_number(), trials_known(sweep, store)))
+    trials = sweep.trials()
+    for run in [*trials, *filter(None, map(sweep.stored, agenda.afterwards(sweep, trials)))]:
+        sweep.mend(run)
+        for folder in sweep.repeat_folders(run) if run.pretrains and run.scores else []:
+            if len(read_history(folder)) < run.scores[-1].epoch:
+                restore_history(folder)
+    sweep.seconds_spent(), sweep.registration()  # any damage is reported before the log takes all output
+
+
 def _work(sweep: Sweep, claim: Location, mirror: Mirror, output: Console) -> None:
     private = not ray_session.joins_cluster()
     output.print(f"{'Starting' if private else 'Joining'} Ray. Its log is {sweep.log}")
-    with ray_session.connected():
+    with ray_session.connected(), watching_the_head(private, sweep.log, output):
         from sweeps import capacity, node_check, search
 
         _interrupt_on_signals()  # again: ray.init installs its own

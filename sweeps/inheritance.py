@@ -17,6 +17,7 @@ Heirloom = tuple[Sweep, Trial, space.Params]  # an earlier sweep, its trial, and
 def find(spec: Spec, findings: Findings, storage: Location) -> list[Heirloom]:
     """Raises InputError for a sweep that has nothing to give. One that is gone matters only at the first start."""
     found, own = [], storage / spec.name
+    spec = Sweep.settled(own, spec, findings.data)
     folds = Sweep.open(own).folds if Sweep.is_at(own) else findings.folds
     for source in spec.search.start_from if spec.search else []:
         if isinstance(source, str):
@@ -32,7 +33,7 @@ def take_over(sweep: Sweep, heirlooms: list[Heirloom]) -> None:
     """Copy them in, without their checkpoints. A setting that the sweep has already is left out."""
     trials = sweep.trials()
     tried = {sweep.spec.experiment(trial.params) for trial in trials}
-    number = 1 + max((trial.number or 0 for trial in trials), default=-1)
+    number = sweep.next_number()
     for earlier, trial, params in heirlooms:
         if sweep.spec.experiment(params) not in tried:
             tried.add(sweep.spec.experiment(params))

@@ -2,7 +2,6 @@
 
 from graphter import workers
 from graphter.config import Config, as_probed, load_config
-from graphter.evaluation.rankme import rankme
 from graphter.evaluation.scoring import Answers, answers
 from graphter.models.encoder import Encoder
 from graphter.models.files import ENCODER_FILE, MODEL_FILE, load_encoder, load_model, save_encoder
@@ -11,9 +10,8 @@ from graphter.reporter import Reporter
 from graphter.storage import Location
 from graphter.training.linear_probe import validation_answers
 from graphter.training.pretraining import run_pretraining
-from graphter.training.probing import encoder_for, run_probe
+from graphter.training.probing import run_probe
 from sweeps.records import AFTER_FINETUNING, PICTURE_FILE, Sweep, Trial
-from sweeps.spec import RANKME
 from sweeps.worker_data import data_of
 
 Metrics = dict[str, float]
@@ -26,7 +24,7 @@ class Judge:
         self.sweep, self.trial, self.folder = sweep, trial, folder
         self._pretraining, self.config = config, as_probed(config)
         self._resized = self.config.data != config.data
-        self.data = data_of(sweep, self.config, with_unlabelled=not self._resized or not sweep.spec.probes)
+        self.data = data_of(sweep, self.config, with_unlabelled=not self._resized)
 
     def measure(self, epoch: int) -> Metrics:
         """After `epoch` epochs of pretraining."""
@@ -48,23 +46,14 @@ class Judge:
 
     def _score_and_keep(self, path: Location | str, out: Location, epoch: int) -> Metrics:
         """The copy that is scored has other settings than the file, and is the one to register."""
-        encoder = self._load(path)
-        if self.sweep.spec.probes:
-            metrics = self._score(encoder, out, epoch)
-            scored = self._load(out / MODEL_FILE)
-        else:
-            scored = encoder_for(encoder, self.config, self.data, Reporter(), calibrated=False)
-            metrics = self._score(scored, out, epoch, calibrated=True)
-            workers.from_leader(lambda: out.mkdir(exist_ok=True))  # RankMe leaves no folder
+        metrics = self._score(self._load(path), out, epoch)
+        scored = self._load(out / MODEL_FILE)
         workers.from_leader(lambda: save_encoder(scored, out / ENCODER_FILE))
         return metrics
 
     def _score(self, encoder: Encoder | None, out: Location, epoch: int, calibrated: bool = False) -> Metrics:
         """Without `encoder`, that of an untrained one."""
         sweep, trial, config, data = self.sweep, self.trial, self.config, self.data
-        if not sweep.spec.probes:
-            scored = encoder_for(encoder, config, data, Reporter(), calibrated)
-            return {RANKME: rankme(scored, data.pretraining_clouds, Reporter())}
         is_last = sweep.is_last(trial, epoch)
         for_paper = sweep.spec.paper is not None and trial.role is None and is_last
         probed = run_probe(

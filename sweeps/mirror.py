@@ -1,7 +1,7 @@
 """When MLflow's copy of a sweep is brought up to date, and what happens when that fails."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
@@ -70,6 +70,16 @@ def sync(sweep: Sweep, store: Store) -> dict[str, Any]:
         "left_to_driver": left_to_driver,
         "model_uri": registration and registration.model_uri,
     }
+
+
+def trials_known(sweep: Sweep, store: Store) -> int:
+    """One more than the highest trial number in MLflow's copy, or 0 if that cannot be had."""
+    from sweeps.tracking.sweep import Tracker
+
+    with suppress(RunError), plain_errors(store):
+        numbers = (key.removeprefix("trials/") for key in Tracker(sweep, store).runs.keys())  # noqa: SIM118
+        return max((int(number) + 1 for number in numbers if number.isdecimal()), default=0)
+    return 0
 
 
 @contextmanager

@@ -16,6 +16,8 @@ def model_card(candidate: Candidate, kind: str, preprocessing: Preprocessing | N
         use = '`predict(clouds, params={"category": NAME})` gives each point\'s part id (B, N).'
     else:
         use = "`predict(clouds)` gives each cloud's `label` and its `probability`."
+        if preprocessing and preprocessing.treatment > 1:
+            use += " Where `familiar` is false, the cloud is unlike the training shapes: do not trust its label."
     facts = {
         "From": candidate.title,
         **candidate.findings,
@@ -26,6 +28,7 @@ def model_card(candidate: Candidate, kind: str, preprocessing: Preprocessing | N
     needs = f"A cloud needs at least {settings['model.k']} points, centred and scaled like the training data."
     if preprocessing:
         scaled = "used in its own coordinates" if preprocessing.scaling == "never" else "centred, scaled"
+        scaled = f"cleared of strays, {scaled}" if preprocessing.treatment > 1 else scaled
         needs = f"Each cloud is {scaled} and brought to {preprocessing.points} points, as in training."
     return f"{use} {needs}\n\n{labelled_block(facts)}"
 

@@ -100,12 +100,17 @@ def as_text(metric: str, value: float) -> str:
 
 
 def how_scored(sweep: Sweep) -> dict[str, str]:
-    """A sentence under its label, unless the scores are simply those on the validation split."""
-    if not sweep.spec.probes:
-        return {"Heuristic": "RankMe cannot show that embeddings are good. On ModelNet40 it preferred the worst ones"}
+    """Sentences by their labels, unless the scores are simply those of all classes on the validation split."""
+    spec, notes = sweep.spec, {}
+    if not spec.probes:
+        return {
+            "Heuristic": "RankMe prefers the worst encoders, so do not rely on this ranking. The sweep runs no further"
+        }
     if sweep.search_folds > 1:
-        return {"Scores": f"from {sweep.search_folds}-fold cross-validation on all labelled shapes outside test"}
-    return {}
+        notes["Scores"] = f"from {sweep.search_folds}-fold cross-validation on all labelled shapes outside test"
+    if spec.imbalanced and not (spec.search and spec.search.metric):
+        notes["Metric"] = f"{spec.measure}, the mean over classes, since one class holds most of the shapes"
+    return notes | sweep.data.get("notes", {})
 
 
 def _against(verdict: dict[str, Any], other: str, split: str) -> str:

@@ -9,7 +9,7 @@ from graphter.cli.output import table
 from graphter.shapenet import CATEGORY_PARTS
 from sweeps.records import Sweep, Trial
 from sweeps.space import Params
-from sweeps.spec import PRESETS, load_spec
+from sweeps.spec_loading import PRESETS, load_spec
 
 _COLUMNS: dict[str, Params] = {
     f"{sampling} {name}": {"transform.sampling": sampling, "transform.isotropic": name == "iso"}
@@ -66,7 +66,17 @@ _RELEASES = {
     "classification": ("ModelNet40", 9840, 2468, 40, 2048),
     "segmentation": ("ShapeNet-Part", 12137, 2874, 16, 2048),
 }
-_NOT_PROTOCOL = ("name", "resources", "device", "data.source", "search.repeats", "finalists", "registry")
+_NOT_PROTOCOL = (
+    "data.treatment",
+    "probe.balance",
+    "name",
+    "resources",
+    "device",
+    "data.source",
+    "search.repeats",
+    "finalists",
+    "registry",
+)
 
 
 def compare(sweep: Sweep, trials: list[Trial]) -> dict[str, Any]:

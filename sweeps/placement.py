@@ -27,6 +27,13 @@ class Placement:
         return {"CPU": self.cpus} | ({"GPU": self.gpus} if self.gpus else {})
 
 
+def usable_cpus() -> int:
+    """How many CPUs this process may use, given its affinity and its container's limit."""
+    import joblib
+
+    return joblib.cpu_count()
+
+
 def place(spec: Spec, nodes: Sequence[Node], trials_left: int) -> Placement:
     """Run as many trials at once as fit, then share the remaining CPUs among their workers."""
     asked, device = spec.resources, spec.fixed["device"]

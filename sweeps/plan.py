@@ -9,7 +9,6 @@ from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
-import psutil
 import torch
 from rich.console import Console
 
@@ -20,7 +19,7 @@ from graphter.data.dataset import Dataset
 from graphter.errors import InputError, RunError
 from graphter.reporter import Reporter
 from sweeps import preflight, space
-from sweeps.placement import Placement, place
+from sweeps.placement import Placement, place, usable_cpus
 from sweeps.proposals import propose
 from sweeps.pruning import MIN_SCORES, probe_epochs
 from sweeps.records import Trial
@@ -42,9 +41,7 @@ class _Costs:
 def plan(spec: Spec, reporter: Reporter) -> dict[str, Any]:
     """For machines like this one: one, unless `resources` asks for more than it holds."""
     folds, data, limit = preflight.inspect(spec, reporter).folds, Dataset(spec.config().data), spec.trial_limit
-    machine = {"CPU": float(psutil.cpu_count() or 1), "GPU": float(torch.cuda.device_count())}
-    if hasattr(psutil.Process, "cpu_affinity"):
-        machine["CPU"] = float(len(psutil.Process().cpu_affinity()))
+    machine = {"CPU": float(usable_cpus()), "GPU": float(torch.cuda.device_count())}
     finalists = min(spec.finalists.top, limit) * spec.finalists.seeds if spec.finalists else 0
     placement = place(spec, [machine], max(limit, spec.widest_finals))
     if placement.gpus and not machine["GPU"]:
@@ -75,7 +72,7 @@ def plan(spec: Spec, reporter: Reporter) -> dict[str, Any]:
         "placement": str(placement),
         "fits_here": placement.fits and at_once * placement.cpus <= machine["CPU"],
         "epochs": epochs["none"][-1],
-        "rungs": epochs["asha"][:-1] if spec.space and spec.probes else [],
+        "rungs": epochs["asha"][:-1] if spec.space else [],
         "pruner": spec.search.pruner if spec.search else "none",
         "epoch_seconds": each.epoch,
         "probe_seconds": each.probe.seconds,
@@ -149,7 +146,7 @@ def _measure(
             compared = spec.finalists.compare if spec.finalists else []
             finals = [spec.config(network, 0, probe).model_copy(update=device) for probe in [{}, *compared]]
             epoch = 0 if spec.encoder else costs.epoch_seconds(config, data, placement.workers)
-            probe = costs.probe_cost(config, data, placement.workers, folds if spec.probes else None)
+            probe = costs.probe_cost(config, data, placement.workers, folds)
             final_probes = [
                 probe
                 if final.probe == config.probe

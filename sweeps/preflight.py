@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 from graphter.config import Config, as_probed
 from graphter.data.dataset import Dataset
 from graphter.data.info import describe
+from graphter.data.listing import note_passed_over
+from graphter.evaluation.caveats import notes_on_probe
 from graphter.models.files import fingerprint, load_encoder
 from graphter.reporter import Reporter
 from graphter.training import pretraining, probing
@@ -36,13 +38,14 @@ def inspect(spec: Spec, reporter: Reporter | None = None) -> Findings:
     def check_probe(wanted: Config, test: bool) -> None:
         probed = as_probed(wanted)
         own = data_with(probed.data.points)
-        if spec.probes:
-            folds_for(probed, own, encoder)
-            probing.check_data(encoder, probed, own, probed.probe.folds or folds, test)
+        folds_for(probed, own, encoder)
+        probing.check_data(encoder, probed, own, probed.probe.folds or folds, test)
 
     check_probe(config, test=bool(spec.paper or spec.finalists))
     for probe in [{}, *spec.finalists.compare] if spec.finalists else []:
         check_probe(spec.config(final_seed=config.seed, probe=probe), test=True)
-    if spec.probes:
-        note_exposure(encoder, data)
-    return Findings(inputs, describe(data.source), probe_epochs(spec, shapes), folds)
+    note_passed_over(data.passed_over(with_unlabelled=not spec.encoder))
+    note_exposure(encoder, data)
+    *_, notes = notes_on_probe(config, data, folds, test=bool(spec.paper or spec.finalists))
+    facts = {"imbalanced": config.task == "classification" and data.is_imbalanced, "notes": notes}
+    return Findings(inputs, describe(data.source) | facts, probe_epochs(spec, shapes), folds)

@@ -3,8 +3,9 @@
 from typing import Any
 
 from graphter import settings
+from graphter.config import WHERE_UNRECORDED
 from graphter.errors import InputError
-from graphter.history import read_history
+from graphter.history import METRICS_FILE, read_history
 from graphter.models.files import ENCODER_FILE, MODEL_FILE, fingerprint, load_encoder, load_model
 from graphter.storage import Location
 from graphter.training.run_folder import inputs_of
@@ -50,14 +51,25 @@ def _register(runs: Runs, name: str, candidate: Candidate, store: Store) -> dict
     return {"name": name, "model_uri": model_uri, "predictor_uri": predictor_uri, "tracking_uri": store.public_uri}
 
 
+def _as_first_recorded(flat: settings.Tree) -> settings.Tree:
+    """Without the keys that an older run's record lacks, so that promoting it again finds its version."""
+    later = WHERE_UNRECORDED | dict.fromkeys(f"data.{role}_column" for role in ("file", "label", "split"))
+    return {key: value for key, value in flat.items() if (key, value) not in later.items()}
+
+
 def _from_run(folder: Location) -> Candidate:
     inputs, history = inputs_of(folder), read_history(folder)
     model = load_model(folder) if (folder / MODEL_FILE).is_file() else None
     encoder = model.encoder if model else load_encoder(folder)
-    flat, metric = settings.flat(encoder.config.model_dump()), METRICS[encoder.config.task][0]
+    flat, metric = (
+        settings.flat(encoder.config.model_dump()),
+        METRICS[encoder.config.task][bool(model and model.balanced)],
+    )
+    if not history:
+        raise InputError(f"{folder} has lost its {METRICS_FILE}. Repeat the command that made it, which restores that.")
     score = history[-1].get(metric)
     return Candidate(
-        owner=digest((fingerprint(model or encoder), flat)),
+        owner=digest((fingerprint(model or encoder), _as_first_recorded(flat))),
         key=PARENT,
         title=f"the run {folder.name}",
         encoder=folder / (MODEL_FILE if model else ENCODER_FILE),

@@ -4,21 +4,19 @@ import json
 import platform
 import shutil
 import subprocess
-from contextlib import suppress
 from functools import cache
 from importlib import metadata
 from pathlib import Path
+
+import graphter
 
 _ROOT = Path(__file__).parents[1]
 
 
 @cache
 def versions() -> dict[str, str]:
-    found = {"python": platform.python_version()}
-    for name in ("graphter", "torch", "ray", "optuna"):
-        with suppress(metadata.PackageNotFoundError):  # a job's copy of graphter is not installed
-            found[name] = metadata.version(name)
-    return found
+    found = {"python": platform.python_version(), "graphter": graphter.__version__}
+    return found | {name: metadata.version(name) for name in ("torch", "ray", "optuna")}
 
 
 def commit() -> str | None:

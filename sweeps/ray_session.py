@@ -10,8 +10,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from graphter.errors import InputError
+from sweeps.placement import usable_cpus
 
 _OBJECT_STORE_BYTES = 256 << 20  # trials exchange files, not Ray objects
+_LONGEST_TMPDIR = 30  # a socket's path may have 103 bytes, and Ray adds up to 72
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
 
@@ -86,10 +88,13 @@ def _start_private(private_home: Path) -> None:
 
     (private_home / "ray_bootstrap_config.yaml").write_text("{}")
     home = str(Path.home())
+    if len(os.fsencode(os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR", ""))) > _LONGEST_TMPDIR:
+        os.environ["RAY_TMPDIR"] = "/tmp"
     os.environ.update(HOME=str(private_home), PYTHONUSERBASE=site.getuserbase())
     try:
         ray.init(
             address="local",
+            num_cpus=usable_cpus(),
             include_dashboard=False,
             object_store_memory=_OBJECT_STORE_BYTES,
             runtime_env={"env_vars": {"HOME": home}},

@@ -13,6 +13,7 @@ from graphter.settings import Section, Tree
 Value = bool | int | float | str
 Params = dict[str, Value]
 
+MAX_VALUES, MAX_STEPS = 10_000, 1_000_000_000  # in a list, and in a range
 SEARCHABLE = [
     *(key for key in settings.keys(Config) if key.startswith(("transform.", "model."))),
     "data.augment",
@@ -56,6 +57,16 @@ def read_space(written: Any, fixed: Tree) -> Space:
     # The default k must not count against small clouds when k is searched.
     fixed = settings.merged(fixed, {"model": {"k": 1}}) if "model.k" in leaves else fixed
     return {key: _read_dimension(key, leaf, fixed) for key, leaf in leaves.items()}
+
+
+def as_written(space: Space) -> Tree:
+    """What `read_space` makes this space of."""
+    return {
+        key: dimension
+        if isinstance(dimension, list)
+        else dimension.model_dump(exclude={"step"} if dimension.log else None)
+        for key, dimension in space.items()
+    }
 
 
 def size(space: Space) -> float:
@@ -143,6 +154,8 @@ def _read_dimension(key: str, written: Any, fixed: Tree) -> Dimension:
     if isinstance(written, list):
         if not written:
             raise InputError(f"{where} is an empty list. Give it values, or remove it.")
+        if len(written) > MAX_VALUES:
+            raise InputError(f"{where} lists more values than the limit of {MAX_VALUES:,}. Give a range.")
         return list(dict.fromkeys(map(typed, written)))
     kind = type(settings.flat(Config().model_dump())[key])
     if kind not in (int, float):
@@ -158,6 +171,8 @@ def _read_dimension(key: str, written: Any, fixed: Tree) -> Dimension:
         raise InputError(f"{where} has log: true, which needs low above 0 and no step. Change one of them.")
     if kind is int and not (given.step or 1.0).is_integer():
         raise InputError(f"{where}.step={given.step} is not allowed: it must be a whole number.")
+    if (step := given.step or (1 if kind is int else None)) and (given.high - given.low) / step > MAX_STEPS:
+        raise InputError(f"{where} has more steps than the limit of {MAX_STEPS:,}. Raise its step, or leave that out.")
     found = Range(low=low, high=high, step=int(given.step or 1) if kind is int else given.step, log=given.log)
     if found.step is None:
         return found

@@ -184,11 +184,13 @@ def _command() -> list[str]:
 
 def _describe(sweep: Sweep, trial: Trial) -> dict[str, Any]:
     pretrains = trial.pretrains and not sweep.spec.encoder
+    epochs = [row["epoch"] for row in (read_history(sweep.folder(trial)) if pretrains else [])]
+    epochs += [score.epoch for score in trial.scores if pretrains]
     return {
         "number": trial.number,
         "params": trial.params,
         "state": trial.state,
-        "epochs": len(read_history(sweep.folder(trial))) if pretrains else 0,
+        "epochs": max((int(epoch) for epoch in epochs), default=0),
         "metrics": trial.metrics,
         "intervals": trial.intervals,
         "error": trial.error,

@@ -3,7 +3,6 @@
 import gc
 import os
 import platform
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -14,10 +13,9 @@ import torch
 from graphter import workers
 from graphter.errors import GpuMemoryError
 from graphter.training.checkpoints import drop_previous_state
-from sweeps.judging import Judge, Metrics
+from sweeps.judging import Judge
 from sweeps.pruning import should_prune
-from sweeps.records import Score, Sweep, Trial
-from sweeps.uncertainty import over_seeds
+from sweeps.records import Score, Sweep, Trial, mean_score
 
 _CUDA_CONTEXT_BYTES = 1 << 30  # what a process takes beside its tensors
 
@@ -61,20 +59,6 @@ def _share_of_gpu(device: torch.device, share: float) -> Iterator[None]:
     except GpuMemoryError as error:
         more = "resources.gpus_per_worker" if share < 1 else "resources.workers"
         raise GpuMemoryError(f"{error} Or raise {more}, and add --retry-failed.") from error
-
-
-def mean_score(epoch: int, repeats: list[Metrics]) -> Score:
-    """The mean over seeds, with the half-width of Student's 95% interval when there are several."""
-    if len(repeats) == 1:
-        return Score(epoch=epoch, metrics=repeats[0], time=time.time())
-    found = {name: over_seeds([metrics[name] for metrics in repeats]) for name in repeats[0]}
-    return Score(
-        epoch=epoch,
-        metrics={name: each.mean for name, each in found.items()},
-        intervals={name: each.interval for name, each in found.items()},
-        repeats=repeats,
-        time=time.time(),
-    )
 
 
 def _record(sweep: Sweep, trial: Trial, newest: Score) -> Trial:

@@ -17,7 +17,7 @@ from graphter.cli.main import app
 from graphter.config import Config
 from sweeps.cli import app as sweeps_app
 from sweeps.sections import SweepSections
-from sweeps.spec import load_spec, preset_names
+from sweeps.spec_loading import load_spec, preset_names
 from tests.graphter.test_cli import invoke
 from tests.helpers import TINY, arguments, finish, start, write_hdf5_set
 from tests.shapes import mesh, write_meshes

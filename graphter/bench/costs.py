@@ -14,10 +14,10 @@ from graphter.augmentation import Augmentation
 from graphter.bench.timing import GPU_WARM_UP, peak_resident_bytes, seconds_of
 from graphter.config import Config, as_probed
 from graphter.data.dataset import LABELLED, Dataset, Split
+from graphter.evaluation.balance import weighs_classes
 from graphter.evaluation.cache import feature_bytes
 from graphter.evaluation.features import CALIBRATION_CLOUDS, batch_size, recalibrated
 from graphter.evaluation.linear import fit_linear
-from graphter.evaluation.rankme import MAX_CLOUDS
 from graphter.evaluation.scoring import score
 from graphter.memory import reusing_memory, spare_bytes
 from graphter.models.encoder import Encoder
@@ -28,7 +28,7 @@ from graphter.reporter import Reporter
 from graphter.training import checkpoints
 from graphter.training.gpu_memory import memory_advice
 from graphter.training.head_fitting import head_losses, head_schedule
-from graphter.training.linear_probe import POINT_SAMPLE, poses_for
+from graphter.training.linear_probe import DEFAULT_FOLDS, POINT_SAMPLE, poses_for
 from graphter.training.pretraining import new_network, pretext_losses, pretext_schedule
 from graphter.training.step import Step
 
@@ -61,8 +61,8 @@ def epoch_seconds(config: Config, data: Dataset, shares: int) -> float:
 
 @memory_advice("probe.batch_size")
 @reusing_memory()
-def probe_cost(config: Config, data: Dataset, shares: int, folds: int | None) -> ProbeCost:
-    """Without `folds`, the encoder is only scored by RankMe."""
+def probe_cost(config: Config, data: Dataset, shares: int, folds: int) -> ProbeCost:
+    """For one of `shares` workers."""
     config = as_probed(config)
     data = data.with_points(config.data.points)
     device, train, probe = workers.pick_device(config.device), data.load("train"), config.probe
@@ -76,8 +76,6 @@ def probe_cost(config: Config, data: Dataset, shares: int, folds: int | None) ->
     if probe.recalibrate:
         calibrating = for_each_shape(lambda: recalibrated(encoder, few.points, Reporter()))
         seconds += calibrating * min(len(train.points), CALIBRATION_CLOUDS)
-    if folds is None:
-        return ProbeCost(seconds + encoding * min(len(data.pretraining_clouds), MAX_CLOUDS), encoding, 0)
 
     model = Predictor(encoder, data.classes, data.parts if config.task == "segmentation" else None).eval()
     scoring = for_each_shape(lambda: score(model, few, "val", Reporter()))
@@ -85,8 +83,10 @@ def probe_cost(config: Config, data: Dataset, shares: int, folds: int | None) ->
     shapes = len(data.labelled(probe.label_fraction, config.seed, LABELLED if crosses else "train"))
     scored, kept = len(data.labels(LABELLED if crosses else "val")), 0
     if probe.kind == "linear":
+        embeds_once = crosses and model.parts is None and config.data.augment == "none" and shapes == scored
+        fits = (folds + 1 if crosses else 1) * (1 + DEFAULT_FOLDS * weighs_classes(config, data))
         shapes *= poses_for(config, shapes)
-        seconds += scoring * (shapes + scored) + _linear_fit_seconds(model, few, shapes) * (folds + 1 if crosses else 1)
+        seconds += scoring * (shapes + scored * (not embeds_once)) + _linear_fit_seconds(model, few, shapes) * fits
     else:
         each_epoch = _head_step_seconds(model, train) * shapes / shares + max(0, scoring - encoding) * scored
         encoded = scored + shapes * (not model.finetunes)  # a finetuning step includes its encoder

@@ -14,7 +14,8 @@ Settings = Annotated[
     typer.Argument(metavar="[CONFIG] [KEY=VALUE]...", help="A YAML file, then settings such as model.k=12."),
 ]
 Source = Annotated[
-    str, typer.Argument(metavar="SOURCE", help="A folder, an .npz or .h5 file, modelnet40, shapenetpart or synthetic.")
+    str,
+    typer.Argument(metavar="SOURCE", help="A folder, a .zip, .npz or .h5 file, modelnet40, shapenetpart or synthetic."),
 ]
 
 

@@ -67,11 +67,13 @@ def prepare(
         else:
             listing.unlink(missing_ok=True)
     result = describe(opened) | {"file": out.absolute(), "points": config.points, "skipped": skipped}
+    result["passed_over"] = list(opened.passed_over)
 
     def for_people(output: Console) -> None:
         output.print(f"Prepared: {result['file']}  ({_sizes(result)}; {config.points:,} points each)")
         if skipped:
             output.print(f"Left out: {len(skipped):,}, listed in {listing}")
+        _print_passed_over(result, output)
 
     show(result | {"skipped_file": listing if skipped else None}, as_json, for_people)
 
@@ -84,8 +86,25 @@ def _sizes(found: dict[str, Any]) -> str:
     return ", ".join(f"{size:,} {split}" for split, size in found["splits"].items())
 
 
+def _print_passed_over(found: dict[str, Any], output: Console) -> None:
+    from graphter.data.listing import passed_over_note
+
+    if found["passed_over"]:
+        output.print(f"Passed over: {passed_over_note(found['passed_over'])}")
+
+
+def _treatment(found: dict[str, Any]) -> str:
+    known = f", the standard set {found['standard']}" if found["standard"] else ""
+    if found["treatment"] is None:
+        return f"none, used as stored{known}"
+    steps = "ordered, cleared of strays, centred, scaled, and sampled or filled up"
+    return f"version {found['treatment']} ({steps if found['treatment'] > 1 else 'centred, scaled, sampled'}){known}"
+
+
 def _print_info(found: dict[str, Any], config: "DataConfig", output: Console) -> None:
     output.print(f"Shapes: {_sizes(found)}")
+    _print_passed_over(found, output)
+    output.print(f"Treatment: {_treatment(found)}")
     if found["test_is_drawn"]:
         output.print("Test: a fifth of each class, since the source states no splits")
     if found["classes"] and "val" not in found["splits"]:

@@ -10,11 +10,12 @@ from rich.console import Console
 from graphter.cli.arguments import AsJson, Settings, configured, given
 from graphter.cli.data import app as data_app
 from graphter.cli.inference import app as inference_app
-from graphter.cli.output import exit_codes, new_app, print_metrics, show, table
+from graphter.cli.output import add_version_option, exit_codes, new_app, print_metrics, print_notes, show, table
 from graphter.cli.progress import terminal_reporter
 from graphter.cli.show import app as show_app
 
 app = new_app("Self-supervised learning on point clouds, on one machine. For sweeps, see graphter-sweep.")
+add_version_option(app)
 app.add_typer(inference_app)
 app.add_typer(data_app, name="data")
 app.add_typer(show_app, name="show")
@@ -27,7 +28,13 @@ def pretrain(out: Out, arguments: Settings = None, as_json: AsJson = False) -> N
     """Pretrain an encoder, without labels."""
     with exit_codes(as_json):
         changes = given(arguments)
-        config = configured(changes)
+        from graphter.run_record import stored_settings
+
+        # pretrain.init brings defaults that only torch can read.
+        unchecked = (
+            {"model.k": 1} if isinstance(changes.get("pretrain"), dict) and changes["pretrain"].get("init") else {}
+        )
+        config = configured(unchecked, stored_settings(out, "pretrain", changes), changes)
         from graphter import workers
         from graphter.training import pretraining
 
@@ -61,6 +68,7 @@ def probe(
 
     def for_people(output: Console) -> None:
         print_metrics(result.metrics, output)
+        print_notes(result.notes, output)
         if result.folds > 1:
             output.print(
                 f"Validation is {result.folds}-fold cross-validation. The model is fitted on all labels outside test."

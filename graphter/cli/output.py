@@ -5,13 +5,14 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TextIO
+from typing import Annotated, Any, TextIO
 
 import typer
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from graphter import __version__
 from graphter.errors import InputError, RunError
 
 
@@ -19,6 +20,19 @@ def new_app(help: str) -> typer.Typer:
     return typer.Typer(
         help=help, no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
     )
+
+
+def add_version_option(app: typer.Typer) -> None:
+    def show_version(is_asked: bool) -> None:
+        if is_asked:
+            console(sys.stdout).print(f"graphter {__version__}")
+            raise typer.Exit
+
+    option = typer.Option("--version", is_eager=True, callback=show_version, help="Show the version and exit.")
+
+    @app.callback()
+    def options(version: Annotated[bool, option] = False) -> None:
+        pass
 
 
 def console(stream: TextIO) -> Console:
@@ -38,6 +52,11 @@ def table(*headings: str) -> Table:
 def print_metrics(metrics: Mapping[str, float], output: Console) -> None:
     for name, value in metrics.items():
         output.print(f"{name}: {value:.2%}")
+
+
+def print_notes(notes: Mapping[str, str], output: Console) -> None:
+    for label, sentence in notes.items():
+        output.print(f"{label}: {sentence}.")
 
 
 def show(result: Mapping[str, Any], as_json: bool, for_people: Callable[[Console], None]) -> None:

@@ -1,6 +1,6 @@
 """A shape as its file has it: points, or a mesh of triangles."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 from graphter.errors import InputError
 
 MAX_POINTS = 100_000_000
+MAX_FILE_BYTES = 8 << 30
+MAX_CHANNELS = 16  # coordinates, normals, colours and the like
 
 Points = NDArray[np.float64]
 Indices = NDArray[np.int64]
@@ -41,10 +43,29 @@ class Geometry(NamedTuple):
         first, second, third = (self.vertices[corner] for corner in self.triangles.T)
         return np.linalg.norm(np.cross(second - first, third - first), axis=1) / 2
 
+    def at(self, rows: NDArray[np.int64 | np.bool_]) -> "Geometry":
+        """Some of a cloud's points."""
+        return Geometry(self.vertices[rows], None, None if self.parts is None else self.parts[rows])
+
+
+def is_channels_first(rows: int, columns: int) -> bool:
+    """Whether an array holds a point in each column, as torch's convolutions want it."""
+    if rows == 3 and columns > 12:
+        return True
+    if 3 <= rows < columns <= MAX_CHANNELS:
+        raise MalformedError(f"its {rows} rows and {columns} columns could each be its points. Give more points")
+    return 3 <= rows <= MAX_CHANNELS < columns
+
+
+def as_rows(values: ArrayLike) -> NDArray[Any]:
+    """An array with a row for each point."""
+    points = np.asarray(values)
+    return points.T if points.ndim == 2 and is_channels_first(*points.shape) else points
+
 
 def cloud_of(values: ArrayLike, parts: NDArray[Any] | None = None) -> Geometry:
     """Without the points that have NaN or infinity, as a depth camera gives where it saw nothing."""
-    points = np.asarray(values)
+    points = as_rows(values)
     if not points.size:
         raise NoPointsError("it holds no points")
     if points.dtype.kind not in "fiu" or points.ndim != 2 or points.shape[1] < 3:
@@ -70,6 +91,14 @@ def mesh_of(vertices: ArrayLike, triangles: Indices) -> Geometry:
     if not mesh.areas().sum() > 1e-12 * np.square(np.ptp(mesh.vertices, axis=0)).sum():
         raise MalformedError("it is a mesh without area, so it has no surface to sample")
     return mesh
+
+
+def axes_among(fields: Iterable[str]) -> list[str]:
+    """The names of the fields x, y and z, in any letter case."""
+    names = {name.lower(): name for name in reversed(list(fields))}
+    if not names.keys() >= set("xyz"):
+        raise MalformedError(f"it has no fields x, y and z, only {', '.join(reversed(names.values()))}")
+    return [names[axis] for axis in "xyz"]
 
 
 def check_claim(count: int, found: int | None = None, what: str = "points") -> None:

@@ -27,6 +27,14 @@ def triangulated(vertices: Points, faces: Iterable[Sequence[int]] | Indices) -> 
     return np.concatenate(triangles)
 
 
+def triangulated_strips(vertices: Points, strips: Iterable[Sequence[int]]) -> Indices:
+    """In a strip, each vertex makes a triangle with the two before it, and −1 starts a new strip."""
+    joined = np.concatenate([np.append(strip, -1) for strip in strips]).astype(np.int64)
+    triangles = np.column_stack([joined[:-2], joined[1:-1], joined[2:]])
+    is_real = (triangles != -1).all(1) & (triangles != np.roll(triangles, 1, 1)).all(1)
+    return triangulated(vertices, triangles[is_real]) if is_real.any() else triangles[:0]
+
+
 def _cut(vertices: Points, polygons: Indices) -> list[Indices]:
     fans = np.stack(np.broadcast_arrays(polygons[:, :1], polygons[:, 1:-1], polygons[:, 2:]), 2)
     spokes = vertices[polygons[:, 1:]] - vertices[polygons[:, :1]]

@@ -1,4 +1,4 @@
-"""From a shape in any place and size to the cloud that a network is given."""
+"""The treatment: from a shape in any place, size and order to the cloud that a network is given."""
 
 from typing import Literal, NamedTuple
 
@@ -6,36 +6,90 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphter.clouds.geometry import Geometry, MalformedError, Points
-from graphter.clouds.sampling import sample
+from graphter.clouds.ordering import ordered
+from graphter.clouds.sampling import filled, sample, shuffled
+from graphter.clouds.strays import without_no_returns, without_strays
 
 Resampling = Literal["random", "farthest"]
 Scaling = Literal["always", "if needed", "never"]
+Up = Literal["y", "z"]
 UNMOVED = np.array([0.0, 0, 0, 1])
+_ENOUGH_POINTS = 1 << 18  # a larger scan is thinned first. This is four times the largest sample
 
 
 class Prepared(NamedTuple):
     cloud: NDArray[np.floating]  # (points, 3)
     frame: NDArray[np.float64]  # the centre's coordinates, then the radius
     parts: NDArray[np.int16] | None
+    measured: int  # how many of the points are the shape's own; the others fill the gaps
 
 
 class Preprocessing(NamedTuple):
-    """`scaling` says when a shape is centred and scaled into the unit sphere. It is "if needed" after training on
-    a set whose clouds were stored that way, so that those very clouds pass unchanged."""
+    """How shapes become clouds. A model file stores it, so that new shapes are treated as the training data was.
+
+    Treatment 2 orders a shape, leaves out its strays, centres and scales it, and samples it or fills it up.
+    Treatment 1, which files of release 0.5 have, only centres, scales, and samples or repeats.
+    """
 
     points: int
     resample: Resampling = "random"
+    # "if needed" follows training on a set that is stored in the unit sphere, so that its own clouds stay in place.
     scaling: Scaling = "always"
+    treatment: int = 2
+    up: Up = "z"  # the training data's
+    given_up: Up | None = None  # that of the shapes at hand, if it is another
+
+    @property
+    def turns(self) -> bool:
+        return self.given_up not in (None, self.up)
 
     def apply(self, geometry: Geometry) -> Prepared:
-        is_cloud = geometry.triangles is None
-        stays = self.scaling == "never" or (self.scaling == "if needed" and is_cloud and is_unit(geometry.vertices))
-        frame = UNMOVED if stays else frame_of(geometry)
-        geometry = geometry._replace(vertices=into_frame(geometry.vertices, frame))
-        if self.scaling != "always" and is_cloud and len(geometry.vertices) == self.points:
-            return Prepared(geometry.vertices.astype(np.float32), frame, geometry.parts)
-        points, chosen = sample(geometry, self.points, self.resample == "farthest")
-        return Prepared(points.astype(np.float32), frame, None if geometry.parts is None else geometry.parts[chosen])
+        return self.finish(self.cleaned(self.tidied(geometry)))
+
+    def tidied(self, geometry: Geometry) -> Geometry:
+        """The whole shape, upright and in an order of its own."""
+        geometry = geometry._replace(vertices=self.upright(geometry.vertices))
+        return geometry if self.treatment == 1 else ordered(without_no_returns(geometry))
+
+    def cleaned(self, tidy: Geometry) -> Geometry:
+        """What is to be sampled of a tidied shape."""
+        if self.treatment == 1:
+            return tidy
+        if len(tidy.vertices) == 1:
+            raise MalformedError("all its points are in one place")
+        if tidy.triangles is None and len(tidy.vertices) > _ENOUGH_POINTS:
+            tidy = tidy.at(shuffled(len(tidy.vertices))[:_ENOUGH_POINTS])
+        return without_strays(tidy)
+
+    def finish(self, clean: Geometry) -> Prepared:
+        """Centre, scale and sample a cleaned shape."""
+        is_cloud = clean.triangles is None
+        stays = self.scaling == "never" or (self.scaling == "if needed" and is_cloud and is_unit(clean.vertices))
+        frame = UNMOVED if stays else frame_of(clean)
+        found = clean._replace(vertices=into_frame(clean.vertices, frame))
+        if not (self.treatment == 1 and self.scaling != "always" and is_cloud and len(found.vertices) == self.points):
+            found = self.sample(found)
+        measured = min(len(clean.vertices), self.points) if is_cloud else self.points
+        return Prepared(found.vertices.astype(np.float32), frame, found.parts, measured)
+
+    def sample(self, geometry: Geometry) -> Geometry:
+        """Bring a shape to `points` points, in its own coordinates."""
+        fills = self.treatment > 1 and geometry.triangles is None and len(geometry.vertices) < self.points
+        points, chosen = sample(geometry, len(geometry.vertices) if fills else self.points, self.resample == "farthest")
+        found = Geometry(points, None, None if geometry.parts is None else geometry.parts[chosen])
+        return filled(found, self.points) if fills else found
+
+    def upright(self, points: Points) -> Points:
+        """Points of the shapes at hand, turned about x until the training data's axis is up."""
+        return _turned(points, self.up) if self.turns else points
+
+    def as_given(self, points: Points) -> Points:
+        """The inverse of `upright`."""
+        return _turned(points, self.given_up) if self.turns else points
+
+
+def _turned(points: Points, up: Up | None) -> Points:
+    return points[:, [0, 2, 1]] * ([1, -1, 1] if up == "z" else [1, 1, -1])
 
 
 def frame_of(geometry: Geometry) -> NDArray[np.float64]:

@@ -6,22 +6,26 @@ from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 
-from graphter.clouds import meshes, scans, tables
-from graphter.clouds.geometry import Geometry, MalformedError, NoPointsError, Points, naming
-from graphter.clouds.sampling import sample
+from graphter.clouds.formats import e57, kitti, las, npy, obj, off, pcd, ply, ptx, scenes, stl, tables
+from graphter.clouds.geometry import MAX_FILE_BYTES, Geometry, MalformedError, NoPointsError, Points, naming
+from graphter.clouds.preprocessing import Preprocessing
+from graphter.clouds.strays import without_no_returns
 from graphter.errors import InputError
 
-MAX_FILE_BYTES = 8 << 30
-TABLE_SUFFIXES = (".xyz", ".pts", ".txt", ".csv")
+TABLE_SUFFIXES = (".xyz", ".pts", ".txt", ".csv", ".tsv", ".asc", ".xyzn", ".xyzi", ".xyzrgb")
 READERS: dict[str, Callable[[Path], Geometry]] = {
-    ".off": meshes.read_off,
-    ".ply": meshes.read_ply,
-    ".obj": meshes.read_obj,
-    ".stl": meshes.read_stl,
-    ".pcd": scans.read_pcd,
-    ".las": scans.read_las,
-    ".npy": scans.read_npy,
-    **dict.fromkeys(TABLE_SUFFIXES, tables.read_table),
+    ".off": off.read,
+    ".ply": ply.read,
+    ".obj": obj.read,
+    ".stl": stl.read,
+    **dict.fromkeys((".glb", ".gltf", ".3mf"), scenes.read),
+    ".pcd": pcd.read,
+    **dict.fromkeys((".las", ".laz"), las.read),
+    ".e57": e57.read,
+    ".ptx": ptx.read,
+    ".bin": kitti.read,
+    ".npy": npy.read,
+    **dict.fromkeys(TABLE_SUFFIXES, tables.read),
 }
 FORMATS = ", ".join(suffix[1:].upper() for suffix in READERS)
 
@@ -29,13 +33,17 @@ FORMATS = ", ".join(suffix[1:].upper() for suffix in READERS)
 def read_cloud(path: str | PathLike[str], points: int | None = None) -> Points:
     """float64 (N, 3), in the file's own coordinates: all its points or vertices, or else a sample of `points`.
 
-    A mesh is sampled on its surface. The same geometry always gives the same sample.
+    A sample is the one that training takes: a mesh's lies on its surface, a cloud's has no strays, and the same
+    geometry gives the same sample in any order.
     """
     if points is not None and points < 1:
         raise InputError(f"points={points} is not allowed: it must be at least 1.")
     with naming(path):
         geometry = read_geometry(Path(path))
-    return geometry.vertices if points is None else sample(geometry, points)[0]
+        if points is None:
+            return without_no_returns(geometry).vertices
+        preprocessing = Preprocessing(points)
+        return preprocessing.sample(preprocessing.cleaned(preprocessing.tidied(geometry))).vertices
 
 
 def read_geometry(path: Path, with_parts: bool = False) -> Geometry:
@@ -50,7 +58,7 @@ def read_geometry(path: Path, with_parts: bool = False) -> Geometry:
     if size > MAX_FILE_BYTES:
         raise MalformedError(f"it is over the limit of {MAX_FILE_BYTES >> 30} GiB. Thin it out")
     with parsing(suffix[1:].upper()):
-        return tables.read_table(path, True) if with_parts else READERS[suffix](path)
+        return tables.read(path, True) if with_parts else READERS[suffix](path)
 
 
 @contextmanager

@@ -6,6 +6,7 @@ import numpy as np
 from graphter.clouds.geometry import Geometry, Indices, Points
 
 _SEED = 0
+_FILL_NEIGHBOURS = 12
 _CANDIDATES = 8192  # for farthest-point sampling, or four times the sample
 # Steps of a sequence that fills the unit cube evenly: the golden ratio picks a triangle, the plastic number a place.
 _STEPS = np.array([0.6180339887498949, 0.7548776662466927, 0.5698402909980532])
@@ -15,11 +16,37 @@ def sample(geometry: Geometry, count: int, farthest: bool = False) -> tuple[Poin
     """The points, and unless they lie on a mesh, which of the vertices they are. Too few vertices are repeated."""
     wanted = max(_CANDIDATES, 4 * count) if farthest else count
     if geometry.triangles is None:
-        chosen = np.random.RandomState(_SEED).permutation(len(geometry.vertices))[:wanted]  # frozen across releases
+        chosen = shuffled(len(geometry.vertices))[:wanted]
         chosen = np.resize(chosen[_farthest(geometry.vertices[chosen], count)] if farthest else chosen, count)
         return geometry.vertices[chosen], chosen
     points = _on_surface(geometry, wanted)
     return points[_farthest(points, count)] if farthest else points, None
+
+
+def shuffled(count: int) -> Indices:
+    """The same permutation in every release."""
+    return np.random.RandomState(_SEED).permutation(count)
+
+
+def filled(cloud: Geometry, count: int) -> Geometry:
+    """A cloud's points, then new ones between neighbours until it has `count`. The widest holes are filled first.
+
+    Repeated points would crowd a point's real neighbours out of its neighbourhood.
+    """
+    from scipy.spatial import KDTree
+
+    points, tree, random = cloud.vertices, KDTree(cloud.vertices), np.random.RandomState(_SEED)
+    neighbours = tree.query(points, min(_FILL_NEIGHBOURS + 1, len(points)))[1][:, 1:]
+    starts, ends = points.repeat(neighbours.shape[1], 0), points[neighbours.ravel()]
+    pieces, nearest = [points], [np.arange(len(points))]
+    for _ in range(len(points), count, len(starts)):
+        between = starts + random.uniform(0.25, 0.75, (len(starts), 1)) * (ends - starts)
+        holes, closest = tree.query(between)
+        order = np.argsort(-np.square(holes) / random.exponential(size=len(starts)), kind="stable")
+        pieces.append(between[order])
+        nearest.append(closest[order])
+    parts = None if cloud.parts is None else cloud.parts[np.concatenate(nearest)[:count]]
+    return Geometry(np.concatenate(pieces)[:count], None, parts)
 
 
 def _on_surface(mesh: Geometry, count: int) -> Points:

@@ -1,20 +1,52 @@
-"""Recognising copies of a shape, whatever their place, size, file format and order of points."""
+"""Recognising copies of a shape, whatever their place, size, pose, handedness, file format and order of points.
+
+A signature is a few numbers that copies share, and last the tolerance within which they do.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from graphter.clouds.geometry import Indices, Points
+from graphter.clouds.geometry import Geometry, Indices, Points
 
-SIZE = 12
-_TOLERANCE = 1e-4
+SIZES = {1: 12, 2: 17}  # by treatment
+_TOLERANCE_OF_TREATMENT_1 = 1e-4
+# Two samples of one surface differ by about 1/√n, so a cloud's copies may differ by a small share of that.
+# Meshes have few vertices and come in families that differ little, so they get only what rounding needs.
+_LEAST_TOLERANCE, _MOST_TOLERANCE, _SHARE_OF_SAMPLING_ERROR = 2e-4, 2e-3, 0.02
 _BLOCK = 1 << 16
-_WAVES = np.random.RandomState(0).normal(scale=2.5, size=(4, SIZE))  # prepared files store what these give
+_WAVES = np.random.RandomState(0).normal(scale=2.5, size=(4, SIZES[1]))  # prepared files store what these give
+_RIPPLES = np.array([3, 5, 8, 12], np.float32)
+_PAIRS = np.triu_indices(3)
 
 Signatures = NDArray[np.float64]
 
 
-def signature(points: Points) -> Signatures:
-    """The means of a few fixed waves over the distinct points, once centred and scaled."""
+def signature(shape: Geometry, treatment: int) -> Signatures:
+    """The signature of a shape's points or vertices. Under treatment 2, none of them may be repeated."""
+    return _upright_signature(shape.vertices) if treatment == 1 else _invariants(shape)
+
+
+def _invariants(shape: Geometry) -> Signatures:
+    """The singular values of the second, third and fourth moments, and a few waves of the distance from the centre."""
+    points = shape.vertices - shape.vertices[0]
+    points -= points.mean(0)
+    points /= np.sqrt(np.square(points).sum() / len(points)) or 1
+    moments, waves = np.zeros((9, 9)), np.zeros(len(_RIPPLES))
+    for first in range(0, len(points), _BLOCK):
+        block = points[first : first + _BLOCK]
+        # With this weight, a rotation of the points is a rotation of their products too.
+        products = block[:, _PAIRS[0]] * block[:, _PAIRS[1]] * np.where(np.equal(*_PAIRS), 1, np.sqrt(2))
+        terms = np.hstack([block, products])
+        moments += terms.T @ terms / len(points)
+        radii = np.sqrt(np.einsum("ij,ij->i", block, block), dtype=np.float32)
+        waves += np.cos(_RIPPLES[:, None] * radii).sum(1, np.float64) / len(points) * 4 / _RIPPLES
+    second, third, fourth = (np.linalg.svdvals(each) for each in (moments[:3, :3], moments[:3, 3:], moments[3:, 3:]))
+    tolerance = _SHARE_OF_SAMPLING_ERROR / np.sqrt(len(points)) if shape.triangles is None else 0
+    return np.hstack([second**0.5, third, fourth**0.5, waves, np.clip(tolerance, _LEAST_TOLERANCE, _MOST_TOLERANCE)])
+
+
+def _upright_signature(points: Points) -> Signatures:
+    """The means of a few fixed waves over the distinct points, once centred and scaled. A turn changes them."""
     points = points - points[0]
     points = points[np.unique(sum(points[:, axis] * _WAVES[axis, 0] for axis in range(3)), return_index=True)[1]]
     points -= points.mean(0)
@@ -29,14 +61,25 @@ def originals(signatures: Signatures) -> Indices:
 
     first = np.arange(len(signatures))
     if len(signatures) > 1:
-        tree = KDTree(signatures)
-        gaps = tree.query(signatures, 2, p=np.inf, distance_upper_bound=2 * _TOLERANCE)[0][:, 1]
-        for index in np.flatnonzero(gaps <= _TOLERANCE):
+        if signatures.shape[1] == SIZES[1]:
+            values, tolerances = signatures, np.full(len(signatures), _TOLERANCE_OF_TREATMENT_1)
+        else:
+            values, tolerances = signatures[:, :-1], signatures[:, -1]
+        tree = KDTree(values)
+        gaps = tree.query(values, 2, p=np.inf, distance_upper_bound=2 * tolerances.max())[0][:, 1]
+        for index in np.flatnonzero(gaps <= tolerances):
             if first[index] == index:  # asking for all pairs would be quadratic in a shape's copies
-                copies = tree.query_ball_point(signatures[index], _TOLERANCE, p=np.inf)
+                near = np.array(tree.query_ball_point(values[index], tolerances[index], p=np.inf))
+                copies = near[np.abs(values[near] - values[index]).max(1) <= tolerances[near]]
                 first[copies] = first[copies].min()
     return first
 
 
-def are_among(signatures: Signatures, others: Signatures) -> NDArray[np.bool_]:
-    return originals(np.concatenate([others, signatures]))[len(others) :] < len(others)
+def are_among(
+    signatures: Signatures, others: Signatures, labels: Indices | None = None, their_labels: Indices | None = None
+) -> NDArray[np.bool_]:
+    """Which shapes are copies of `others`. Given labels, a twin with another label is none."""
+    groups = originals(np.concatenate([others, signatures]))
+    if labels is not None and their_labels is not None:
+        groups += len(groups) * np.concatenate([their_labels, labels])
+    return np.isin(groups[len(others) :], groups[: len(others)])

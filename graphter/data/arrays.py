@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from graphter.clouds.geometry import Geometry, MalformedError, cloud_of, naming
+from graphter.clouds.formats.npy import mapped_array
+from graphter.clouds.geometry import Geometry, MalformedError, cloud_of, is_channels_first, naming
 from graphter.clouds.reading import parsing
-from graphter.clouds.scans import mapped_array
-from graphter.data.catalogue import Catalogue, Member, split_named
+from graphter.data.catalogue import Catalogue, Member, splits_named
 from graphter.data.listing import Entry, stamp_of
 from graphter.data.source import SPLITS
-from graphter.storage import cache_folder
+from graphter.storage import writable_cache
 
 _KEYS = {
     "points": ("points", "data", "clouds", "x", "arr_0"),
@@ -49,6 +49,7 @@ def _members(path: Path, archive: zipfile.ZipFile, split: str | None, classes: l
         raise MalformedError(
             f"its clouds are {clouds.dtype} of the shape {clouds.shape}, not numbers (shapes, points, 3)"
         )
+    clouds = clouds.swapaxes(1, 2) if is_channels_first(*clouds.shape[1:]) else clouds
     parts = _array(archive, "parts", split)
     if parts is not None and parts.shape != clouds.shape[:2]:
         raise MalformedError(f"its `parts` have the shape {parts.shape}, not {clouds.shape[:2]}")
@@ -67,7 +68,8 @@ def _members(path: Path, archive: zipfile.ZipFile, split: str | None, classes: l
         labels = [by_number[label] for label in labels]
     if blank := {"", "nan", "-1"} & set(labels or ()):
         raise MalformedError(f"it has the label {min(blank)!r}. Put unlabelled shapes in a file for data.unlabelled")
-    if unknown := {name for name in splits or () if not split_named(name)}:
+    meant = splits_named(splits or ())
+    if unknown := {name for name, own in meant.items() if not own}:
         raise MalformedError(f"{min(unknown)} is not a split. Use train, val or test")
     members, stamp = [], stamp_of(path)
     for row in range(len(clouds)):
@@ -75,7 +77,7 @@ def _members(path: Path, archive: zipfile.ZipFile, split: str | None, classes: l
         entry = Entry(
             names[row] if names else serial, f"{path}, shape {serial}", stamp, 0, partial(_row, clouds, parts, row)
         )
-        members.append(Member(entry, labels[row] if labels else None, split_named(splits[row]) if splits else split))
+        members.append(Member(entry, labels[row] if labels else None, meant[splits[row]] if splits else split))
     return members
 
 
@@ -89,8 +91,7 @@ def _array(archive: zipfile.ZipFile, what: str, split: str | None) -> NDArray[An
     keys = [form for key in _KEYS[what] for form in ((f"{split}_{key}", f"{key}_{split}") if split else (key,))]
     if (name := next((stored[key] for key in keys if key in stored), None)) is None:
         return None
-    cache_folder().mkdir(parents=True, exist_ok=True)
-    with archive.open(name) as packed, tempfile.TemporaryFile(dir=cache_folder()) as unpacked:
+    with archive.open(name) as packed, tempfile.TemporaryFile(dir=writable_cache("arrays")) as unpacked:
         shutil.copyfileobj(packed, unpacked)
         unpacked.seek(0)
         return mapped_array(unpacked)

@@ -3,17 +3,17 @@
 import hashlib
 from collections.abc import Iterator
 from functools import cached_property, partial
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from graphter.clouds.preprocessing import Preprocessing
+from graphter.clouds.preprocessing import Preprocessing, Up
 from graphter.clouds.signatures import Signatures, are_among, originals
 from graphter.config import DataConfig
-from graphter.data.source import SPLITS, Indices, Shapes, Source
+from graphter.data.source import SPLITS, Details, Indices, Shapes, Source, measured_points
 from graphter.data.sources import check_points, match_scaling, open_source, open_unlabelled
 from graphter.data.splits import hold_out, share_of_each_class, stratified
 from graphter.data.streaming import Clouds, StreamedClouds, chosen
@@ -42,6 +42,7 @@ class _Selection(NamedTuple):
     source: Source
     split: str
     indices: Indices  # rising
+    points: int
 
     @property
     def labels(self) -> Indices:
@@ -49,33 +50,48 @@ class _Selection(NamedTuple):
 
     @property
     def signatures(self) -> Signatures:
-        return self.source.signatures(self.split, self.indices)
+        return self.source.signatures(self.split, self.indices, self.points)
+
+    @property
+    def details(self) -> Details:
+        assert self.source.details is not None
+        return self.source.details[self.split][self.indices]
 
     def at(self, places: NDArray[np.int64 | np.bool_]) -> "_Selection":
         return self._replace(indices=self.indices[places])
 
 
 class Dataset:
-    """A split's clouds are read when first asked for. They are then kept, or streamed if they do not fit in memory."""
+    """A split's clouds are read when first asked for. They are then kept, or streamed if they do not fit in memory.
 
-    def __init__(self, config: DataConfig, reporter: Reporter | None = None) -> None:
+    `wanted` is the treatment of a finished model that the shapes are meant for.
+    """
+
+    def __init__(
+        self, config: DataConfig, reporter: Reporter | None = None, wanted: Preprocessing | None = None
+    ) -> None:
         self.config, self._reporter = config, reporter or Reporter()
-        self.source = source = open_source(config, self._reporter)
+        self.source = source = open_source(config, self._reporter, wanted)
         self.classes = source.classes
         check_points(source, config.source, config.points)
-        whole = {each.split: each for each in _selections(source)}
+        whole = {each.split: each for each in _selections(source, config.points)}
+        separates_copies = bool(source.details) and source.treatment > 1
+        # By split, the shapes that are not scored because they are copies of ones that a model learns from.
+        self.copies = _drop_stated_copies(whole) if separates_copies and not source.standard else {}
         self.holds_out_validation = bool(source.classes) and "train" in whole and "val" not in whole
         if self.holds_out_validation:
             keys = source.details["train"]["key"] if source.details else None
-            kept, held = hold_out(source.labels["train"], config.val_fraction, keys)
+            firsts = originals(whole["train"].signatures) if separates_copies else None
+            kept, held = hold_out(source.labels["train"], config.val_fraction, keys, firsts)
             whole |= {"train": whole["train"].at(kept), "val": whole["train"].at(held)}
         self._held_out = [whole[split] for split in ("val", "test") if split in whole]
         self.validation_shapes = len(whole["val"].indices) if "val" in whole else 0  # before data.limit
-        if source.details and self._held_out and "train" in whole:
+        if source.details and source.treatment == 1 and self._held_out and "train" in whole:
             whole["train"] = self._without_copies(whole["train"])
         self._splits = {split: each.at(stratified(each.labels, config.limit)) for split, each in whole.items()}
         self.sizes = {split: len(self._splits[split].indices) for split in SPLITS if split in whole}
         self._loaded: dict[str, Split] = {}
+        self._signatures: dict[str, Signatures] = {}
 
     def with_points(self, points: int) -> "Dataset":
         """The same source, as clouds of another size."""
@@ -89,11 +105,23 @@ class Dataset:
 
     @cached_property
     def preprocessing(self) -> Preprocessing:
-        return Preprocessing(self.config.points, self.source.resample, self.source.scaling)
+        source = self.source
+        return Preprocessing(self.config.points, source.resample, source.scaling, source.treatment, self.up)
 
     @property
-    def up(self) -> Literal["y", "z"]:
+    def up(self) -> Up:
         return self.config.up or self.source.up
+
+    def passed_over(self, with_unlabelled: bool = False) -> list[str]:
+        """The files that might be shapes, and were not taken for any."""
+        extra = self._extra if with_unlabelled and self.config.unlabelled != self.config.source else None
+        return [*self.source.passed_over, *(extra.passed_over if extra else ())]
+
+    @cached_property
+    def is_imbalanced(self) -> bool:
+        """Whether one class holds over half of the shapes outside test, and five times as many as the smallest."""
+        counts = self.labels(LABELLED).unique(return_counts=True)[1]
+        return bool(2 * counts.max() > counts.sum() and counts.max() >= 5 * counts.min())
 
     @cached_property
     def parts(self) -> list[list[int]] | None:
@@ -119,14 +147,19 @@ class Dataset:
         return {"data": self.fingerprint, "unlabelled data": digest.hexdigest()[:16]}
 
     def digests(self, split: str, with_unlabelled: bool = False) -> set[int]:
-        """Of the split's shapes that came from files."""
+        """Of the split's shapes that were treated."""
         selections = [*self._selected(split), *(self._unlabelled if with_unlabelled else [])]
-        return {
-            key
-            for source, own, rows in selections
-            if source.details
-            for key in source.details[own]["key"][rows].tolist()
-        }
+        return {key for each in selections if each.source.details for key in each.details["key"].tolist()}
+
+    def signatures(self, split: str) -> Signatures:
+        if split not in self._signatures:
+            self._signatures[split] = np.concatenate([each.signatures for each in self._selected(split)])
+        return self._signatures[split]
+
+    def fewest_points(self, split: str) -> int:
+        """How many of its own points the sparsest cloud of the split has."""
+        points, treated = self.config.points, (each for each in self._selected(split) if each.source.details)
+        return min((int(measured_points(each.details, points).min(initial=points)) for each in treated), default=points)
 
     def labelled(self, fraction: float, seed: int, split: str = "train") -> Tensor:
         """The indices of the split's shapes whose labels a probe may use."""
@@ -135,17 +168,26 @@ class Dataset:
 
     def originals(self, split: str) -> Indices:
         """For each shape, the index of the first that it is a copy of, or else its own."""
-        return originals(np.concatenate([each.signatures for each in self._selected(split)]))
+        firsts = originals(self.signatures(split))
+        if self.source.treatment > 1:
+            return firsts
+        labels, own = self.labels(split).numpy(), np.arange(len(firsts))  # there, a class of one shape has no copies
+        return np.where(np.bincount(labels[firsts == own], minlength=labels.max() + 1)[labels] > 1, firsts, own)
 
     def require(self, split: str) -> None:
         if split == "val" and not self.classes:
             raise InputError(f"{self.config.source} has no labels, so it has no val split. Use the train split.")
         if split not in self.sizes:
             raise InputError(f"{self.config.source} has no {split} split. Add one, or do not ask for it.")
+        if not self.sizes[split] and split in self.copies:
+            raise InputError(
+                f"All {self.copies[split]:,} {split} shapes of {self.config.source} are copies of ones that a model "
+                "learns from, so they cannot measure it. Put other shapes in that split."
+            )
         if not self.sizes[split]:
             raise InputError(
                 f"data.val_fraction={self.config.val_fraction} holds out none of the shapes in "
-                f"{self.config.source}. Raise it."
+                f"{self.config.source}, whose copies count as one. Raise it."
             )
 
     def labels(self, split: str) -> Tensor:
@@ -169,7 +211,10 @@ class Dataset:
 
     def _selected(self, split: str) -> list[_Selection]:
         if split == ALL:
-            return [each.at(stratified(each.labels, self.config.limit)) for each in _selections(self.source)]
+            return [
+                each.at(stratified(each.labels, self.config.limit))
+                for each in _selections(self.source, self.config.points)
+            ]
         splits = [name for name in ("train", "val") if self.sizes.get(name)] if split == LABELLED else [split]
         return [self._splits[name] for name in splits]
 
@@ -189,26 +234,59 @@ class Dataset:
         return Split(clouds, labels, parts)
 
     def _without_copies(self, train: _Selection) -> _Selection:
-        """Of validation and test shapes. A class that has nothing else keeps them."""
+        """Treatment 1 drops the copies of held-out shapes from training, unless a class has nothing else."""
         is_copy = are_among(train.signatures, np.concatenate([each.signatures for each in self._held_out]))
         return train.at(~is_copy | ~np.isin(train.labels, train.labels[~is_copy]))
 
     @cached_property
+    def _extra(self) -> Source | None:
+        if not self.config.unlabelled:
+            return None
+        alike = {"resample": self.source.resample, "treatment": self.source.treatment}
+        extra = open_unlabelled(self.config.model_copy(update=alike), self._reporter)
+        match_scaling(extra, self.config.unlabelled, self.preprocessing)
+        return extra
+
+    @cached_property
     def _unlabelled(self) -> list[_Selection]:
         """Without copies of the shapes that are held out, or trained on anyway."""
-        if not self.config.unlabelled:
+        if (extra := self._extra) is None:
             return []
-        extra = open_unlabelled(self.config.model_copy(update={"resample": self.source.resample}), self._reporter)
-        match_scaling(extra, self.config.unlabelled, self.preprocessing)
-        known = np.concatenate([each.signatures for each in (*self._held_out, self._splits["train"])])
-        new = [each.at(~are_among(each.signatures, known)) for each in _selections(extra)]
+        known = np.concatenate([each.signatures for each in self._comparable_with(extra)])
+        new = [each.at(~are_among(each.signatures, known)) for each in _selections(extra, self.config.points)]
         order = np.arange(sum(len(each.indices) for each in new))
         kept = stratified(np.zeros_like(order), self.config.limit) if len(order) else order
         return _within(new, kept)
 
+    def _comparable_with(self, extra: Source) -> list[_Selection]:
+        """The labelled shapes, with signatures of the kind that `extra` has."""
+        if extra.treatment == self.source.treatment:
+            return [*self._held_out, self._splits["train"]]
+        source = open_source(self.config.model_copy(update={"treatment": extra.treatment}), self._reporter)
+        if source.treatment != extra.treatment:
+            raise InputError(
+                f"{self.config.source} and {self.config.unlabelled} were prepared with different treatments, so copies "
+                "of test shapes could not be found. Prepare the older one again."
+            )
+        return _selections(source, self.config.points)
 
-def _selections(source: Source) -> list[_Selection]:
-    return [_Selection(source, split, np.arange(len(labels))) for split, labels in source.labels.items()]
+
+def _selections(source: Source, points: int) -> list[_Selection]:
+    return [_Selection(source, split, np.arange(len(labels)), points) for split, labels in source.labels.items()]
+
+
+def _drop_stated_copies(whole: dict[str, _Selection]) -> dict[str, int]:
+    """Take out of val and test what is in an earlier split too, with the same label. Returns how many, by split."""
+    counts, earlier = {}, list[_Selection]()
+    for split, own in list(whole.items()):
+        if earlier:
+            known, labels = (
+                np.concatenate([getattr(each, name) for each in earlier]) for name in ("signatures", "labels")
+            )
+            if (is_copy := are_among(own.signatures, known, own.labels, labels)).any():
+                whole[split], counts[split] = own.at(~is_copy), int(is_copy.sum())
+        earlier.append(own)
+    return counts
 
 
 def _within(selections: list[_Selection], rows: Indices) -> list[_Selection]:
@@ -220,7 +298,7 @@ def _within(selections: list[_Selection], rows: Indices) -> list[_Selection]:
 
 def _blocks(selections: list[_Selection], points: int) -> Iterator[tuple[slice, Shapes]]:
     done = 0
-    for source, split, indices in selections:
+    for source, split, indices, _ in selections:
         for _, block in source.in_blocks(split, indices, points):
             yield slice(done, done := done + len(block.points)), block
 

@@ -1,4 +1,4 @@
-"""A catalogue of the user's shapes as a source. Its clouds stay in the cache until they are read."""
+"""A catalogue of the user's shapes, each treated, as a source. Its clouds stay in the cache until they are read."""
 
 import hashlib
 from functools import cached_property
@@ -7,10 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from graphter.clouds.preprocessing import Preprocessing
+from graphter.clouds.signatures import originals
 from graphter.data.catalogue import Catalogue, class_names
 from graphter.data.preparation import ShapeCache, refuse
 from graphter.data.source import SPLITS, Details, Indices, Shapes, Source
 from graphter.data.splits import hold_out
+from graphter.data.standard import standard_set
 from graphter.errors import InputError
 from graphter.reporter import Reporter
 
@@ -21,9 +23,10 @@ class FileSource(Source):
     details: dict[str, Details]
 
     def __init__(
-        self, home: Path, catalogue: Catalogue, preprocessing: Preprocessing, reporter: Reporter, skip_bad: bool
+        self, home: Path | None, catalogue: Catalogue, preprocessing: Preprocessing, reporter: Reporter, skip_bad: bool
     ) -> None:
-        self.points, self.resample, self.scaling = preprocessing
+        self.points, self.resample, self.scaling, self.treatment, *_ = preprocessing
+        self.passed_over = catalogue.passed_over
         self.up, self._cache = catalogue.up, ShapeCache(home, preprocessing)
         details, unreadable = self._cache.prepare([member.entry for member in catalogue.members], reporter)
         self.skipped = [*catalogue.faults, *unreadable.values()]
@@ -38,16 +41,19 @@ class FileSource(Source):
         stated = [member.label for member in members if member.label is not None]
         self.classes = (catalogue.classes or class_names(stated)) if stated else []
         numbers = {name.casefold(): number for number, name in enumerate(self.classes)}
-        labels = np.array([numbers[label.casefold()] for label in stated] or [0] * len(members))
+        exact = {name: number for number, name in enumerate(self.classes)}
+        labels = np.array([exact.get(label, numbers[label.casefold()]) for label in stated] or [0] * len(members))
         splits = np.array([member.split or "train" for member in members])
         self.test_is_drawn = bool(stated) and members[0].split is None
         if self.test_is_drawn:
-            splits[hold_out(labels, TEST_FRACTION, details["key"])[1]] = "test"
+            copies = originals(details["signature"]) if self.treatment > 1 else None
+            splits[hold_out(labels, TEST_FRACTION, details["key"], copies)[1]] = "test"
         chosen = {split: rows for split in SPLITS if len(rows := np.flatnonzero(splits == split))}
         self.labels = {split: labels[rows] for split, rows in chosen.items()}
         self.details = {split: details[rows] for split, rows in chosen.items()}
         self._names = {split: [members[row].entry.name for row in rows] for split, rows in chosen.items()}
         self._points = preprocessing.points
+        self.standard = None if self.test_is_drawn else standard_set(self.classes, self.labels)
 
     def read(self, split: str, indices: Indices, points: int) -> Shapes:
         return self._cache.read(self.details[split]["key"][indices], points)

@@ -1,7 +1,8 @@
-"""The standard HDF5 layouts, as ModelNet40, ShapeNet-Part and ScanObjectNN are distributed."""
+"""The HDF5 layouts of ModelNet40, ShapeNet-Part and ScanObjectNN, in which users keep their own sets too."""
 
 import hashlib
 import re
+from functools import lru_cache, partial
 from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
@@ -9,11 +10,14 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from graphter.clouds.geometry import Geometry, cloud_of, is_channels_first, naming
 from graphter.clouds.preprocessing import is_unit
 from graphter.data.hdf5_reading import is_whole, opened, read_rows
+from graphter.data.listing import Entry, stamp_of
 from graphter.data.name_lists import lines_of, read_class_names
 from graphter.data.prepared import is_prepared
 from graphter.data.source import SPLITS, Indices, Shapes, Source
+from graphter.data.standard import SCANNED_CLASSES, standard_set
 from graphter.errors import InputError
 from graphter.shapenet import CATEGORY_PARTS
 
@@ -24,7 +28,7 @@ MAX_STORED_POINTS = 1 << 20
 _SUFFIXES = (".h5", ".hdf5")
 _SHAPES_TO_LOOK_AT = 32
 _SCANNED_OBJECTS = re.compile(r"(training|test)(_objectdataset.*\.h5)")
-_SCANNED_CLASSES = "bag bin box cabinet chair desk display door shelf table bed pillow sink sofa toilet"
+_POINTS_AT_ONCE = 1 << 20
 
 
 class _File(NamedTuple):
@@ -50,9 +54,8 @@ def holds_a_set(path: Path) -> bool:
 class Hdf5Source(Source):
     """A folder, or one file, which then holds training shapes and may lack labels."""
 
-    up = "y"
-
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, treatment: int) -> None:
+        self.treatment = treatment
         entries = _entries(path if path.is_dir() else path.parent)
         scanned = _scanned_objects(path, entries)
         paths = scanned or (
@@ -72,12 +75,35 @@ class Hdf5Source(Source):
         elif names := entries.get("shape_names.txt") or entries.get("all_object_categories.txt"):
             self.classes = read_class_names(names, needed)
         else:
-            self.classes = _SCANNED_CLASSES.split() if scanned and needed <= 15 else self._unnamed_classes(needed)
+            self.classes = SCANNED_CLASSES.split() if scanned and needed <= 15 else self._unnamed_classes(needed)
         with opened(self._files["train"][0].path) as first:
-            in_unit_sphere = (
-                np.mean([is_unit(cloud) for cloud in first["data"][:_SHAPES_TO_LOOK_AT, :stored, :3]]) > 0.5
-            )
+            rows = np.arange(min(len(first["data"]), _SHAPES_TO_LOOK_AT))
+            clouds = _clouds(first["data"], rows, stored).astype(np.float64)
+        in_unit_sphere = np.mean([is_unit(cloud) for cloud in clouds]) > 0.5
         self.scaling = "always" if scanned else "if needed" if in_unit_sphere else "never"
+        # A set in the unit sphere likely comes from a standard one, and any other from a scanner.
+        self.up = "z" if self.scaling == "never" and treatment > 1 else "y"
+        if (name := standard_set(self.classes, self.labels)) and self.scaling != "never" and _are_shuffled(clouds):
+            self.standard = name
+
+    def entries(self, split: str) -> list[Entry]:
+        """The split's shapes with all their points, for the treatment."""
+        rows = [
+            (file, stamp, row)
+            for file in self._files[split]
+            for stamp in [stamp_of(file.path)]
+            for row in range(len(file.labels))
+        ]
+        return [
+            Entry(
+                name,
+                f"{file.path}, shape {row}",
+                stamp,
+                12 * file.points,
+                partial(_row, file.path, stamp, file.points, self._has_parts, row),
+            )
+            for name, (file, stamp, row) in zip(self.names(split), rows, strict=True)
+        ]
 
     def read(self, split: str, indices: Indices, points: int) -> Shapes:
         clouds = np.empty((len(indices), points, 3), np.float32)
@@ -90,7 +116,7 @@ class Hdf5Source(Source):
             if not len(rows):
                 continue
             with opened(file.path) as stored:
-                read = read_rows(stored["data"], rows, file.points if self.scaling == "always" else points)[..., :3]
+                read = _clouds(stored["data"], rows, file.points if self.scaling == "always" else points)
                 if parts is not None:
                     parts[wanted] = read_rows(stored["pid"], rows, points)
             broken = rows[~np.isfinite(read).all((1, 2))]
@@ -118,6 +144,34 @@ class Hdf5Source(Source):
 
     def _every_file(self) -> list[_File]:
         return [file for files in self._files.values() for file in files]
+
+
+def _clouds(array: h5py.Dataset, rows: Indices, points: int) -> NDArray[Any]:
+    """The first `points` points (rows, points, 3), whichever axis the file has them on."""
+    if is_channels_first(*array.shape[1:]):
+        return read_rows(array, rows, 3).swapaxes(1, 2)[:, :points]
+    return read_rows(array, rows, points)[..., :3]
+
+
+def _row(path: Path, stamp: str, points: int, with_parts: bool, row: int) -> Geometry:
+    size = max(1, _POINTS_AT_ONCE // points)
+    clouds, parts = _block(path, stamp, row - row % size, size, points, with_parts)
+    return cloud_of(clouds[row % size], None if parts is None else parts[row % size])
+
+
+@lru_cache(maxsize=2)  # a compressed file is unpacked in pieces of many shapes
+def _block(
+    path: Path, stamp: str, first: int, size: int, points: int, with_parts: bool
+) -> tuple[NDArray[Any], NDArray[Any] | None]:
+    with opened(path) as stored:
+        rows = np.arange(first, min(first + size, len(stored["data"])))
+        return _clouds(stored["data"], rows, points), read_rows(stored["pid"], rows, points) if with_parts else None
+
+
+def _are_shuffled(clouds: NDArray[np.float64]) -> bool:
+    """Whether a cloud's first points are a fair sample of it: along no axis are they closer together than any two."""
+    steps, spread = np.square(np.diff(clouds, axis=1)).mean(1), 2 * clouds.var(1)
+    return bool(np.mean((steps >= spread / 2).all(1)) > 0.5)
 
 
 def _into_unit_sphere(clouds: NDArray[Any]) -> NDArray[np.float64]:
@@ -169,6 +223,8 @@ def _inspect(path: Path, needs_labels: bool) -> _File:
         shape = stored["data"].shape
         if len(shape) != 3 or shape[2] < 3 or not 0 < shape[0] <= MAX_SHAPES_IN_A_FILE:
             raise InputError(f"{path}: `data` has the shape {shape}. It must be (shapes, points, 3).")
+        with naming(path):
+            shape = (shape[0], shape[2], shape[1]) if is_channels_first(*shape[1:]) else shape
         if shape[1] > MAX_STORED_POINTS:
             raise InputError(f"{path} claims clouds of {shape[1]:,} points, over the limit of {MAX_STORED_POINTS:,}.")
         if not is_whole(stored["data"]):

@@ -14,7 +14,7 @@ def describe(source: Source) -> dict[str, Any]:
     labels = np.unique(np.concatenate(list(source.labels.values())))
     return {
         "splits": {split: len(labels) for split, labels in source.labels.items()},
-        "points": source.points,
+        "points": source.stored_points or source.points,
         "classes": [source.classes[label] for label in labels if source.classes],
         "parts": len({part for split in source.labels for _, part in source.parts(split)}),
     }
@@ -35,6 +35,9 @@ def describe_fully(source: Source) -> dict[str, Any]:
         "duplicates": _in_two_splits(source),
         "test_is_drawn": source.test_is_drawn,
         "up": source.up,
+        "standard": source.standard,
+        "treatment": source.treatment if source.details else None,
+        "passed_over": list(source.passed_over),
     }
 
 

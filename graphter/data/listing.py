@@ -1,40 +1,68 @@
 """Finding the shapes among a folder's files."""
 
+import logging
 import os
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from graphter.clouds.formats.scenes import buffers_of
 from graphter.clouds.geometry import Geometry, MalformedError, NoPointsError
 from graphter.clouds.reading import FORMATS, READERS, TABLE_SUFFIXES, read_geometry
 from graphter.errors import InputError
 
-_LEFT_BY_PROGRAMS = re.compile(r"\..*|~\$.*|__macosx|__pycache__|@eadir|\$recycle\.bin", re.I)
+_LEFT_BY_PROGRAMS = re.compile(r"\..*|~\$.*|__macosx|__pycache__|@eadir|\$recycle\.bin|thumbs\.db|desktop\.ini", re.I)
+_DOCUMENTS = r"(read_?me|licen[cs]e|copying|citation|changelog|requirements)([-_. ].*)?"
 _ABOUT_THE_DATA = re.compile(
-    r"(read_?me|licen[cs]e|copying|citation|changelog|requirements)([-_. ].*)?|notes?|info|metadata"
+    rf"{_DOCUMENTS}|notes?|info|metadata"
     r"|(.*[-_ ])?(labels?|classes|categories|(class|shape)_?names|filelist|predictions|skipped)|synsetoffset2category",
     re.I,
 )
-# Passing over these in silence would lose shapes.
-_UNSUPPORTED = {".laz", ".e57", ".ptx", ".glb", ".gltf", ".fbx", ".dae", ".3mf", ".step", ".stp", ".iges", ".igs"}
+_NEVER_SHAPES = {
+    ".md",
+    ".rst",
+    ".pdf",
+    ".html",
+    ".png",
+    ".jpg",
+    ".jpeg",
+    ".mtl",
+    ".py",
+    ".ipynb",
+    ".sh",
+    ".yaml",
+    ".log",
+}
+_UNSUPPORTED = {".fbx", ".dae", ".step", ".stp", ".iges", ".igs"}  # surely shapes, so they are errors
+# Treatment 1 takes only these from a folder. Where a shape is there in two formats, they go first.
+_FIRST_FORMATS = {".off", ".ply", ".obj", ".stl", ".pcd", ".las", ".npy", ".xyz", ".pts", ".txt", ".csv"}
+_COORDINATES = "coords?|coordinates|points|xyz|pos|positions?"
+_ATTRIBUTES = r"normals?|colou?rs?|rgb|seg|segments?\d*|instances?|strength|intensit(y|ies)|labels?|feat(ure)?s?"
 
 
 class Entry(NamedTuple):
     name: str  # within its source, with forward slashes
     place: str  # where messages say it is
     stamp: str  # changes whenever the shape may have
-    size: int  # of its file, which another process can read. 0 for a row of an array
+    size: int  # the bytes that another process would read for it. 0 if only this process can
     read: Callable[[], Geometry]
+
+
+class Listing(NamedTuple):
+    entries: list[Entry]  # in the order of their names
+    passed_over: dict[str, Path]  # by name: the other files, apart from those that cannot be shapes
 
 
 def entry_of(path: Path, name: str, with_parts: bool = False) -> Entry:
     stamp, size = "", 1
     with suppress(OSError):  # reading will say what is wrong
-        stamp, size = stamp_of(path), max(1, path.stat().st_size)
+        files = [path, *(buffers_of(path) if path.suffix.lower() == ".gltf" else [])]
+        stamp, size = " ".join(map(stamp_of, files)), max(1, path.stat().st_size)
     return Entry(printable(name), printable(str(path)), stamp, size, partial(read_geometry, path, with_parts))
 
 
@@ -43,28 +71,46 @@ def stamp_of(path: Path) -> str:
     return f"{stat.st_size}-{stat.st_mtime_ns}-{stat.st_ctime_ns}"
 
 
-def shapes_in(folder: Path, besides: Collection[object] = ()) -> list[Entry]:
-    """At any depth, in the order of their names. `besides` holds the paths of files that are known not to be shapes."""
-    paths, others = [], {os.path.realpath(str(path)) for path in besides if path}
+def shapes_in(folder: Path, besides: Collection[object] = (), treatment: int = 2) -> Listing:
+    """The shapes at any depth. `besides` holds the paths of files that are known not to be shapes."""
     files = list(_files(folder, frozenset()))
-    converted = {path.with_suffix("") for path in files if path.suffix.lower() in READERS}
-    for path in files:
-        suffix = path.suffix.lower()
-        if suffix in TABLE_SUFFIXES:
-            if not (others and os.path.realpath(path) in others) and not _is_prose(path):
-                paths.append(path)
-        elif suffix in READERS or (suffix in _UNSUPPORTED and path.with_suffix("") not in converted):
-            paths.append(path)
-    if any(path.parent != folder for path in paths):  # lists and notes often lie beside the folders
-        paths = [
-            path
-            for path in paths
-            if path.parent != folder or path.suffix.lower() not in TABLE_SUFFIXES or _has_points(path)
-        ]
+    known = {os.path.realpath(str(path)) for path in besides if path}
+    known |= {
+        os.path.realpath(buffer) for path in files if path.suffix.lower() == ".gltf" for buffer in buffers_of(path)
+    }
+    names = {Path(path).name for path in known}
+    files = [path for path in files if path.name not in names or os.path.realpath(path) not in known]
+    attributes = _attribute_arrays(files) if treatment > 1 else set()
+    paths = _shapes_among([path for path in files if path not in attributes], folder, treatment)
     if not paths:
         raise InputError(f"{folder} holds no training files or other shapes. Give a folder of {FORMATS} or HDF5 files.")
-    entries = (entry_of(path, path.relative_to(folder).as_posix()) for path in paths)
-    return sorted(entries, key=lambda entry: entry.name)
+    in_folder, with_attributes = Counter(path.parent for path in paths), {path.parent for path in attributes}
+
+    def name(path: Path) -> str:
+        """Pointcept keeps each shape in a folder of its own, whose name is the shape's."""
+        is_alone = treatment > 1 and path.parent != folder and in_folder[path.parent] == 1
+        names_it = path.name == "coord.npy" or (path.parent in with_attributes and _is(_COORDINATES, path.stem))
+        return (path.parent if is_alone and names_it else path).relative_to(folder).as_posix()
+
+    others = (path for path in sorted(set(files).difference(paths)) if _might_be_a_shape(path))
+    return Listing(
+        sorted((entry_of(path, name(path)) for path in paths), key=lambda entry: entry.name),
+        {printable(path.relative_to(folder).as_posix()): path for path in others},
+    )
+
+
+def passed_over_note(names: Collection[str]) -> str:
+    """A sentence that counts the files which were not taken for shapes, by extension. Empty if there are none."""
+    if not names:
+        return ""
+    kinds = Counter(Path(name).suffix.lower() or "without extension" for name in names).most_common(8)
+    counts = ", ".join(f"{count:,} {kind}" for kind, count in kinds)
+    return f"{len(names):,} file{'s' * (len(names) > 1)} not taken for shapes ({counts}), such as {min(names)}"
+
+
+def note_passed_over(names: Collection[str]) -> None:
+    if names:
+        logging.getLogger("graphter").warning(f"Passed over: {passed_over_note(names)}.")
 
 
 def printable(name: str) -> str:
@@ -80,9 +126,55 @@ def _files(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
                 yield from _files(Path(item.path), above | {real}) if item.is_dir() else [Path(item.path)]
 
 
+def _shapes_among(files: list[Path], folder: Path, treatment: int) -> list[Path]:
+    later = set() if treatment == 1 else (READERS.keys() - _FIRST_FORMATS) | _UNSUPPORTED
+    paths = [path for path in files if path.suffix.lower() in _FIRST_FORMATS and not _is_prose(path)]
+    converted = {path.with_suffix("") for path in paths}
+    paths += [
+        path
+        for path in files
+        if path.suffix.lower() in later and path.with_suffix("") not in converted and not _is_prose(path)
+    ]
+    has_folders = any(path.parent != folder for path in paths)
+
+    def may_be_a_list(path: Path) -> bool:
+        """Lists and notes often lie beside the folders, and those of splits anywhere."""
+        names_a_split = (
+            treatment > 1
+            and re.search("train|val|test|dev|h[eo]ld.?out", path.stem, re.I)
+            and not re.search(r"\d$", path.stem)
+        )
+        return path.suffix.lower() in TABLE_SUFFIXES and bool((has_folders and path.parent == folder) or names_a_split)
+
+    return [path for path in paths if not may_be_a_list(path) or _has_points(path)]
+
+
+def _attribute_arrays(files: list[Path]) -> set[Path]:
+    """The arrays that go with one of coordinates, as `normal.npy` with `coord.npy`, or `a_rgb.npy` with `a.npy`."""
+    arrays = [path for path in files if path.suffix.lower() == ".npy"]
+    pointcept = {path.parent for path in arrays if path.name == "coord.npy"}
+    shapes = {(path.parent, re.sub(rf"(?i)(^|[-_. ])({_COORDINATES})$", "", path.stem)) for path in arrays}
+    found = {path for path in arrays if path.parent in pointcept and path.name != "coord.npy"}
+    for path in arrays:
+        if (ending := re.search(rf"(?i)(^|[-_. ])({_ATTRIBUTES})$", path.stem)) and (
+            path.parent,
+            path.stem[: ending.start()],
+        ) in shapes:
+            found.add(path)
+    return found
+
+
+def _might_be_a_shape(path: Path) -> bool:
+    return path.suffix.lower() not in _NEVER_SHAPES and not _is(_DOCUMENTS, path.stem)
+
+
+def _is(pattern: str, text: str) -> bool:
+    return bool(re.fullmatch(pattern, text, re.I))
+
+
 def _is_prose(path: Path) -> bool:
     """A scan may be called `license_plate.txt`, but a table of labels may also have three columns of numbers."""
-    if not _ABOUT_THE_DATA.fullmatch(path.stem):
+    if path.suffix.lower() not in TABLE_SUFFIXES or not _ABOUT_THE_DATA.fullmatch(path.stem):
         return False
     return not re.search(r"[-_ ]", path.stem) or path.suffix.lower() == ".csv" or not _has_points(path)
 

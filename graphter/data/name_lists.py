@@ -5,6 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 from graphter.errors import InputError
+from graphter.text import user_text
 
 _SYNSET = re.compile(r'["\s,;]+\d{7,8}$')  # ShapeNet's second column
 _TITLE = re.compile(r".*[\s:].*|(shape|class)?_?(names?|class(es)?|labels?|category)|modelnet\d*", re.I)
@@ -28,9 +29,6 @@ def read_class_names(path: Path, needed: int) -> list[str]:
 
 def lines_of(path: Path) -> list[str]:
     """The lines that hold something, without the quotes and empty cells that a spreadsheet adds."""
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    text = user_text(path)
     lines = (line.strip().strip('",;').strip() for line in text.splitlines())
     return [line for line in lines if line and not line.startswith("#")]

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import shutil
 import zipfile
 from pathlib import Path
 from typing import NamedTuple
@@ -10,9 +9,10 @@ from urllib.parse import urlsplit
 
 from filelock import FileLock
 
-from graphter.errors import InputError, UnreachableError
+from graphter.data.archives import unpack
+from graphter.errors import UnreachableError
 from graphter.reporter import Reporter
-from graphter.storage import cache_folder
+from graphter.storage import cache_folder, writable_cache
 
 _HUB = "https://huggingface.co/datasets/{}/resolve/main"
 _ORIGINAL_HOST = "https://shapenet.cs.stanford.edu/media"  # often down, so it comes last
@@ -49,16 +49,22 @@ _ARCHIVES = {
 }
 
 
+def is_downloaded(name: str) -> bool:
+    return (cache_folder() / "downloads" / name).is_dir()
+
+
 def folder_of(name: str, reporter: Reporter) -> Path:
-    archive, home = _ARCHIVES[name], cache_folder() / "downloads"
+    archive, home = (
+        _ARCHIVES[name],
+        cache_folder() / "downloads" if is_downloaded(name) else writable_cache("downloads"),
+    )
     folder, file = home / name, home / archive.file
     if not folder.is_dir():
-        home.mkdir(parents=True, exist_ok=True)
         with FileLock(home / f"{name}.lock"):
             if not folder.is_dir():
                 if not file.is_file():
                     _download(archive, file, reporter)
-                _unpack(file, folder)
+                unpack(file, folder, "Delete it, and it is downloaded again.")
     return folder
 
 
@@ -92,17 +98,6 @@ def _download(archive: _Archive, file: Path, reporter: Reporter) -> None:
         f"{archive.title} could not be downloaded ({'; '.join(failures)}).\n"
         f"Put a copy of its archive at {file}, or give its folder as data.source."
     )
-
-
-def _unpack(file: Path, folder: Path) -> None:
-    partial = folder.with_suffix(".partial")
-    shutil.rmtree(partial, ignore_errors=True)
-    try:
-        with zipfile.ZipFile(file) as archive:
-            archive.extractall(partial)
-    except zipfile.BadZipFile as error:
-        raise InputError(f"{file} is damaged: {error}. Delete it, and it is downloaded again.") from None
-    partial.replace(folder)
 
 
 class _Progress:

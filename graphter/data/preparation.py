@@ -15,18 +15,20 @@ from typing import NamedTuple
 import joblib
 import numpy as np
 from filelock import FileLock
+from numpy.typing import NDArray
 
-from graphter.clouds.geometry import MalformedError
-from graphter.clouds.preprocessing import Preprocessing
+from graphter.clouds.geometry import Geometry, MalformedError
+from graphter.clouds.preprocessing import Preprocessing, into_frame
 from graphter.clouds.signatures import signature
 from graphter.data.listing import Entry
 from graphter.data.source import DETAILS, Details, Indices, Shapes
 from graphter.errors import InputError, RunError
 from graphter.reporter import Reporter
-from graphter.storage import cache_folder
+from graphter.storage import writable_cache
 
-_VERSION = 1  # of the readers and the tables. A new one starts a new cache
+_VERSION = 2  # of the readers and the tables. A new one starts a new cache
 _SAVE_SECONDS = 1.0
+_SIGNED_RADII = 2
 _WORTH_PROCESSES, _BYTES_PER_FILE = 16 << 20, 32 << 10  # opening a file costs about as much as that many bytes
 # Shapes are kept under their content and never replaced, so a file that changes cannot disturb a run under way.
 _TABLES = """
@@ -48,9 +50,9 @@ class ShapeCache:
     def __init__(self, home: Path | None, preprocessing: Preprocessing) -> None:
         self._preprocessing, self._path = preprocessing, None
         if home:
-            name = hashlib.sha256(repr((_VERSION, home.resolve(), tuple(preprocessing))).encode()).hexdigest()[:24]
-            self._path = cache_folder() / "shapes" / f"{name}.db"
-            self._path.parent.mkdir(parents=True, exist_ok=True)
+            settings = preprocessing if preprocessing.turns else preprocessing._replace(up="z", given_up=None)
+            name = hashlib.sha256(repr((_VERSION, home.resolve(), tuple(settings))).encode()).hexdigest()[:24]
+            self._path = writable_cache("shapes") / f"{name}.db"
         with self._plain_errors():
             self._database = sqlite3.connect(self._path or "", timeout=600, check_same_thread=False)
 
@@ -60,13 +62,13 @@ class ShapeCache:
 
     def prepare(self, entries: Sequence[Entry], reporter: Reporter) -> tuple[Details, dict[int, str]]:
         """Each entry's details, and for the position of each bad one a line that says what is wrong."""
-        details, faults, missing = np.zeros(len(entries), DETAILS), {}, []
+        details, faults, missing = np.zeros(len(entries), DETAILS[self._preprocessing.treatment]), {}, []
         with FileLock(f"{self._path}.lock") if self._path else nullcontext(), self._plain_errors():
             self._database.executescript(_TABLES)
             for at, entry in enumerate(entries):
                 query = "SELECT details FROM files WHERE place = ? AND stamp = ?"
                 if known := self._database.execute(query, (entry.place, entry.stamp)).fetchone():
-                    details[at] = np.frombuffer(known[0], DETAILS)[0]
+                    details[at] = np.frombuffer(known[0], details.dtype)[0]
                 else:
                     missing.append(at)
             saved_at, results = time.monotonic(), _prepared([entries[at] for at in missing], self._preprocessing)
@@ -75,7 +77,7 @@ class ShapeCache:
                     if isinstance(result, str):
                         faults[at] = f"{entries[at].place}: {result}"
                     else:
-                        details[at] = np.frombuffer(result.details, DETAILS)[0]
+                        details[at] = np.frombuffer(result.details, details.dtype)[0]
                         self._keep(entries[at], result)
                     if time.monotonic() - saved_at > _SAVE_SECONDS:
                         self._database.commit()
@@ -153,12 +155,23 @@ def _leave_with(parent: int) -> None:
 def _prepare(entry: Entry, preprocessing: Preprocessing) -> _Done | str:
     try:
         geometry = entry.read()
-        cloud, frame, parts = preprocessing.apply(geometry)
+        tidy = preprocessing.tidied(geometry)
+        clean = preprocessing.cleaned(tidy)
+        cloud, frame, parts, measured = preprocessing.finish(clean)
     except MalformedError as error:
         return str(error)
     digest = hashlib.blake2b(digest_size=8)
-    for values in geometry:
+    for values in tidy:
         digest.update(b"|" if values is None else np.ascontiguousarray(values).data)
     key, count = int.from_bytes(digest.digest(), signed=True), len(geometry.vertices) * (geometry.triangles is None)
-    details = np.array([(key, count, frame, signature(geometry.vertices))], DETAILS)
+    facts = (key, count, frame, signature(_to_sign(tidy, clean, frame), preprocessing.treatment), measured)
+    layout = DETAILS[preprocessing.treatment]
+    details = np.array([facts[: len(layout.names or ())]], layout)
     return _Done(key, details.tobytes(), cloud.tobytes(), None if parts is None else parts.tobytes())
+
+
+def _to_sign(tidy: Geometry, clean: Geometry, frame: NDArray[np.float64]) -> Geometry:
+    """The points for a signature. Near strays count, since a turn may change which they are. Far ones do not."""
+    if tidy.triangles is not None or len(clean.vertices) == len(tidy.vertices):
+        return clean
+    return tidy.at(np.linalg.norm(into_frame(tidy.vertices, frame), axis=1) < _SIGNED_RADII)

@@ -9,11 +9,12 @@ import numpy as np
 
 from graphter.data.hdf5_reading import is_whole, opened, read_rows
 from graphter.data.source import SPLITS, Indices, Shapes, Source
+from graphter.data.standard import standard_set
 from graphter.errors import InputError
 from graphter.reporter import Reporter
 from graphter.storage import Format, replacing
 
-_DATA = Format("graphter.data", 1)
+_DATA = Format("graphter.data", 2)
 _FACTS = ("classes", "scaling", "resample", "up", "test_is_drawn")
 
 
@@ -26,6 +27,7 @@ def is_prepared(path: Path) -> bool:
 
 def write_prepared(path: Path, source: Source, points: int, reporter: Reporter) -> None:
     about: dict[str, Any] = {name: getattr(source, name) for name in _FACTS} | {"fingerprint": source.fingerprint()}
+    about |= {"treatment": source.treatment, "standard": source.standard}
     about["parts"] = {split: sorted(source.parts(split)) for split in source.labels}
     done, total = 0, sum(map(len, source.labels.values()))
     with replacing(path) as partial, h5py.File(partial, "w", locking=False) as file:
@@ -64,6 +66,8 @@ class PreparedSource(Source):
                 raise ValueError
             self.labels = {split: group["labels"][:] for split, group in groups.items()}
             self.details = {split: group["details"][:] for split, group in groups.items() if "details" in group} or None
+            self.treatment = self._about.get("treatment", 1)
+            self.standard = self._about.get("standard", standard_set(self.classes, self.labels))
         except (KeyError, ValueError, IndexError, OSError):
             raise InputError(f"{path} is damaged. Prepare it again.") from None
 

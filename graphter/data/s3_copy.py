@@ -9,7 +9,7 @@ from filelock import FileLock
 
 from graphter.errors import InputError
 from graphter.s3 import S3Path
-from graphter.storage import cache_folder, replacing
+from graphter.storage import replacing, writable_cache
 
 _THREADS = 8
 
@@ -21,7 +21,7 @@ def local_copy(source: S3Path) -> Path:
     if not files:
         raise InputError(f"{source} holds no files. Give a folder of shapes, or a prepared file.")
     version = hashlib.sha256(repr(sorted(files.items())).encode()).hexdigest()[:16]  # changed objects get a new copy
-    folder = cache_folder() / "data" / f"{quote(source.key, safe='')[-200:]}-{version}"
+    folder = writable_cache("data") / f"{quote(source.key, safe='')[-200:]}-{version}"
     folder.mkdir(parents=True, exist_ok=True)
 
     def fetch(file: S3Path) -> None:

@@ -3,18 +3,20 @@
 import json
 from pathlib import Path
 
-from graphter.clouds.tables import text_of
 from graphter.data.catalogue import Catalogue, Member
 from graphter.data.listing import entry_of
 from graphter.data.source import SPLITS
 from graphter.errors import InputError
+from graphter.text import user_text
 
 CATEGORIES_FILE = "synsetoffset2category.txt"
 
 
 def categories(folder: Path) -> dict[str, str]:
     """Each category's name, by its folder."""
-    rows = (line.replace(",", " ").replace(";", " ").split() for line in text_of(folder / CATEGORIES_FILE).splitlines())
+    rows = (
+        line.replace(",", " ").replace(";", " ").split() for line in user_text(folder / CATEGORIES_FILE).splitlines()
+    )
     return {row[-1].zfill(8): " ".join(row[:-1]) for row in rows if len(row) > 1 and row[-1].isdecimal()}
 
 

@@ -2,17 +2,24 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from graphter.clouds import signatures
-from graphter.clouds.preprocessing import Resampling, Scaling
+from graphter.clouds.geometry import Geometry
+from graphter.clouds.ordering import ordered
+from graphter.clouds.preprocessing import Resampling, Scaling, Up
 
 SPLITS = ("train", "val", "test")
-# Of a shape that came from a file: a digest of its geometry, its points there (0 for a mesh), where it lay, its looks.
-DETAILS = np.dtype([("key", "<i8"), ("count", "<i8"), ("frame", "<f8", 4), ("signature", "<f8", signatures.SIZE)])
+# Of a shape that was treated: a digest of its geometry, its points before (0 for a mesh), where it lay, its looks,
+# and under treatment 2 how many of the cloud's points are its own.
+_FACTS = [("key", "<i8"), ("count", "<i8"), ("frame", "<f8", 4)]
+DETAILS = {
+    1: np.dtype([*_FACTS, ("signature", "<f8", signatures.SIZES[1])]),
+    2: np.dtype([*_FACTS, ("signature", "<f8", signatures.SIZES[2]), ("measured", "<i8")]),
+}
 _POINTS_AT_ONCE = 1 << 20
 _POINTS_TO_COMPARE = 64  # of a source that makes as many as asked for
 
@@ -29,12 +36,16 @@ class Source(ABC):
     classes: list[str]  # empty without labels, and then every label is 0
     labels: dict[str, Indices]  # the class of every shape, for each split that the source has
     points: int | None  # the points in a stored cloud; None when there are as many as asked for
+    stored_points: int | None = None  # in each cloud of the set that these shapes were treated from
     scaling: Scaling  # what a new shape needs, to be like the stored ones
     resample: Resampling = "random"
-    up: Literal["y", "z"] = "z"
-    details: dict[str, Details] | None = None  # by split, if the shapes came from files
+    treatment: int  # the version of the treatment that its shapes had, or that new ones need
+    standard: str | None = None  # the name of the standard set that it is
+    up: Up = "z"
+    details: dict[str, Details] | None = None  # by split, if the shapes were treated
     test_is_drawn = False  # whether we chose the test split, since the source states none
     skipped: Sequence[str] = ()  # a line for each bad shape that was left out
+    passed_over: Sequence[str] = ()  # the files that might be shapes, and were not taken for any
 
     @abstractmethod
     def read(self, split: str, indices: Indices, points: int) -> Shapes:
@@ -57,9 +68,20 @@ class Source(ABC):
         for first in range(0, len(indices), size):
             yield slice(first, first + size), self.read(split, indices[first : first + size], points)
 
-    def signatures(self, split: str, indices: Indices) -> signatures.Signatures:
+    def signatures(self, split: str, indices: Indices, points: int = _POINTS_TO_COMPARE) -> signatures.Signatures:
+        """What copies of these shapes share. `points` counts only for a source that makes as many as asked for."""
         if self.details:
             return self.details[split]["signature"][indices]
-        blocks = self.in_blocks(split, indices, self.points or _POINTS_TO_COMPARE)
-        found = [signatures.signature(cloud.astype(np.float64)) for _, shapes in blocks for cloud in shapes.points]
-        return np.reshape(found, (len(indices), signatures.SIZE))
+        points = self.points or (_POINTS_TO_COMPARE if self.treatment == 1 else points)
+        blocks = self.in_blocks(split, indices, points)
+        clouds = (Geometry(cloud.astype(np.float64)) for _, shapes in blocks for cloud in shapes.points)
+        found = [
+            signatures.signature(each if self.treatment == 1 else ordered(each), self.treatment) for each in clouds
+        ]
+        return np.reshape(found, (len(indices), signatures.SIZES[self.treatment]))
+
+
+def measured_points(details: Details, points: int) -> Indices:
+    """How many of the first `points` points of these clouds are the shapes' own."""
+    counts = details["measured" if "measured" in (details.dtype.names or ()) else "count"]
+    return np.where(counts > 0, np.minimum(counts, points), points)

@@ -1,50 +1,70 @@
 """From `data.source` to the kind of source that reads it."""
 
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from graphter.clouds.preprocessing import Preprocessing
+import numpy as np
+
+from graphter.clouds.geometry import Geometry, cloud_of
+from graphter.clouds.preprocessing import UNMOVED, Preprocessing, out_of_frame
 from graphter.clouds.reading import READERS
 from graphter.config import NAMED_SETS, SYNTHETIC, DataConfig
-from graphter.data import arrays, hdf5, named, shapenet_text
-from graphter.data.catalogue import Catalogue, Member, from_folders
+from graphter.data import archives, arrays, hdf5, named, shapenet_text
+from graphter.data.catalogue import Catalogue, Member, check_are_classes, from_folders
 from graphter.data.file_source import FileSource
 from graphter.data.label_table import with_labels
-from graphter.data.listing import shapes_in
+from graphter.data.listing import Entry, shapes_in, stamp_of
 from graphter.data.prepared import PreparedSource, is_prepared
 from graphter.data.s3_copy import local_copy
 from graphter.data.source import Source
+from graphter.data.split_lists import with_split_lists
 from graphter.errors import InputError
 from graphter.reporter import Reporter
 from graphter.storage import locate
 
 
-def open_source(config: DataConfig, reporter: Reporter | None = None, *, skip_bad: bool = False) -> Source:
-    """Shapes in files of their own are prepared first, unless the cache has them."""
-    reporter = reporter or Reporter()
+def open_source(
+    config: DataConfig, reporter: Reporter | None = None, wanted: Preprocessing | None = None, *, skip_bad: bool = False
+) -> Source:
+    """The source that `config` names. Shapes that need the treatment get it first, unless the cache has them.
+
+    `wanted` is the treatment of a finished model, for which the shapes are meant. Otherwise they are for training.
+    """
+    reporter, preprocessing = reporter or Reporter(), wanted or _preprocessing(config)
+    if not config.labels and (config.file_column or config.label_column or config.split_column):
+        raise InputError("data.file_column, .label_column and .split_column name columns of data.labels. Set that too.")
     path = path_of(config.source, "data.source", reporter)
-    if stored := stored_set(path):
-        if config.labels:
-            raise InputError(f"data.labels is for a folder of shapes, and {config.source} is not one. Leave it out.")
-        return stored
-    assert path is not None
-    catalogue = _catalogue(path, config)
+    if (stored := stored_set(path, preprocessing.treatment)) is None:
+        assert path is not None
+        return FileSource(path, _labelled(path, config), preprocessing, reporter, skip_bad)
     if config.labels:
-        catalogue = with_labels(catalogue, locate(config.labels, "data.labels"), config.unlabelled == config.source)
-    return FileSource(path, catalogue, Preprocessing(config.points, config.resample), reporter, skip_bad)
+        raise InputError(f"data.labels is for a folder of shapes, and {config.source} is not one. Leave it out.")
+    if (isinstance(stored, PreparedSource) and not wanted) or not needs_treatment(stored, preprocessing):
+        if wanted:
+            match_scaling(stored, config.source, wanted)
+        return stored
+    treated = FileSource(path, catalogue_of_set(stored, path, preprocessing), preprocessing, reporter, skip_bad)
+    treated.test_is_drawn, treated.stored_points = stored.test_is_drawn, stored.points
+    return treated
 
 
 def open_unlabelled(config: DataConfig, reporter: Reporter) -> Source:
     """All shapes in `data.unlabelled`, whatever their folders are called."""
     assert config.unlabelled is not None
-    path = path_of(config.unlabelled, "data.unlabelled", reporter)
-    if stored := stored_set(path):
-        return stored
-    assert path is not None
-    entries = (
-        shapes_in(path, [config.labels]) if path.is_dir() else [each.entry for each in _catalogue(path, config).members]
-    )
-    catalogue = Catalogue([Member(entry, None, None) for entry in entries])
-    return FileSource(path, catalogue, Preprocessing(config.points, config.resample), reporter, False)
+    path, preprocessing = path_of(config.unlabelled, "data.unlabelled", reporter), _preprocessing(config)
+    if stored := stored_set(path, config.treatment):
+        if isinstance(stored, PreparedSource) or not needs_treatment(stored, preprocessing):
+            return stored
+        catalogue = catalogue_of_set(stored, path, preprocessing)
+    elif path and path.is_dir():
+        entries, others = shapes_in(path, [config.labels], config.treatment)
+        catalogue = Catalogue([Member(entry, None, None) for entry in entries], passed_over=list(others))
+    else:
+        assert path is not None
+        catalogue = _in_file(path)
+    catalogue = replace(catalogue, members=[Member(member.entry, None, None) for member in catalogue.members])
+    return FileSource(path, catalogue, preprocessing, reporter, False)
 
 
 def path_of(name: str, setting: str, reporter: Reporter) -> Path | None:
@@ -55,18 +75,54 @@ def path_of(name: str, setting: str, reporter: Reporter) -> Path | None:
     path = place if isinstance(place, Path) else local_copy(place)
     if not path.exists():
         raise InputError(f"{setting}: {name} does not exist. Give a folder of shapes, a data file, or `synthetic`.")
-    return _unwrapped(path)
+    return _unwrapped(archives.unpacked(path) if archives.is_archive(path) else path)
 
 
-def stored_set(path: Path | None) -> Source | None:
-    """The source, if its clouds need no preparation."""
+def stored_set(path: Path | None, treatment: int) -> Source | None:
+    """The source, if it stores clouds of one size rather than shapes in files."""
     if path is None:
         from graphter.data.synthetic import SyntheticSource  # it would make `data prepare` wait for torch
 
-        return SyntheticSource()
+        return SyntheticSource(treatment)
     if is_prepared(path):
         return PreparedSource(path)
-    return hdf5.Hdf5Source(path) if hdf5.holds_a_set(path) else None
+    return hdf5.Hdf5Source(path, treatment) if hdf5.holds_a_set(path) else None
+
+
+def needs_treatment(stored: Source, wanted: Preprocessing) -> bool:
+    """Whether a stored set's clouds must be treated like any shapes. Treatment 1 takes every such set as it is."""
+    is_treated = isinstance(stored, PreparedSource) and stored.treatment >= wanted.treatment
+    return wanted.turns or not (wanted.treatment == 1 or is_treated or stored.standard)
+
+
+def catalogue_of_set(stored: Source, path: Path | None, wanted: Preprocessing) -> Catalogue:
+    """A stored set's clouds, as shapes that are still to be treated."""
+
+    def entries(split: str) -> list[Entry]:
+        if isinstance(stored, hdf5.Hdf5Source):
+            return stored.entries(split)
+        read, stamp = (
+            partial(stored_shape, stored, split, stored.points or wanted.points),
+            stamp_of(path) if path else "",
+        )
+        return [
+            Entry(name, f"{path or SYNTHETIC}, {split} shape {row}", stamp, 0, partial(read, row))
+            for row, name in enumerate(stored.names(split))
+        ]
+
+    members = [
+        Member(entry, stored.classes[label] if stored.classes else None, split)
+        for split, labels in stored.labels.items()
+        for entry, label in zip(entries(split), labels, strict=True)
+    ]
+    return Catalogue(members, classes=stored.classes, up=stored.up)
+
+
+def stored_shape(stored: Source, split: str, points: int, row: int) -> Geometry:
+    """One cloud of a stored set, in the coordinates that it came in."""
+    clouds, parts = stored.read(split, np.array([row]), points)
+    frame = stored.details[split]["frame"][row] if stored.details else UNMOVED
+    return cloud_of(out_of_frame(clouds[0], frame), None if parts is None else parts[0])
 
 
 def check_points(source: Source, name: str, points: int) -> None:
@@ -108,12 +164,34 @@ def _unwrapped(path: Path) -> Path:
     return path
 
 
-def _catalogue(path: Path, config: DataConfig) -> Catalogue:
+def _preprocessing(config: DataConfig) -> Preprocessing:
+    return Preprocessing(config.points, config.resample, treatment=config.treatment)
+
+
+def _labelled(path: Path, config: DataConfig) -> Catalogue:
+    """The shapes of a folder or file, with the classes and splits that its folders, its lists and the table state."""
+    others: dict[str, Path] = {}
     if (path / shapenet_text.CATEGORIES_FILE).is_file():
-        return shapenet_text.catalogue_of(path)
-    if path.is_dir():
-        return from_folders(path, shapes_in(path, [config.labels]), with_labels=not config.labels)
+        catalogue = shapenet_text.catalogue_of(path)
+    elif path.is_dir():
+        entries, others = shapes_in(path, [config.labels], config.treatment)
+        catalogue = replace(from_folders(path, entries, not config.labels, config.treatment), passed_over=list(others))
+    else:
+        catalogue = _in_file(path)
+    by_folders = {member.entry.name: member.split for member in catalogue.members}
+    if config.labels:
+        catalogue = with_labels(catalogue, config)
+    if config.treatment > 1:
+        if all(member.split == by_folders[member.entry.name] for member in catalogue.members) and others:
+            catalogue = with_split_lists(catalogue, others)
+        if not catalogue.classes:
+            labels = [member.label for member in catalogue.members if member.label]
+            check_are_classes(labels, config.labels or config.source)
+    return catalogue
+
+
+def _in_file(path: Path) -> Catalogue:
     if path.suffix.lower() == ".npz":
         return arrays.catalogue_of(path)
     cause = "is a single shape" if path.suffix.lower() in READERS else "is not a data set"
-    raise InputError(f"{path} {cause}. Give a folder of shapes, or an .npz or .h5 file.")
+    raise InputError(f"{path} {cause}. Give a folder of shapes, or a .zip, .npz or .h5 file.")

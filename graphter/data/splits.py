@@ -5,15 +5,34 @@ import numpy as np
 from graphter.data.source import Indices
 
 
-def hold_out(labels: Indices, fraction: float, keys: Indices | None = None) -> tuple[Indices, Indices]:
+def hold_out(
+    labels: Indices, fraction: float, keys: Indices | None = None, originals: Indices | None = None
+) -> tuple[Indices, Indices]:
     """The rising indices of the shapes to keep, and of `fraction` of each class to hold out.
 
     Every class keeps a shape. A smaller fraction holds out a subset of what a larger one does. With `keys`, which
-    are digests of the shapes, hardly any shape changes sides when others are added, removed or renamed.
+    are digests of the shapes, hardly any shape changes sides when others are added, removed or renamed. With
+    `originals` too, copies count as one shape, and stay on one side.
     """
+    group = np.arange(len(labels))
+    if originals is not None and keys is not None:
+        group = np.unique(originals, return_inverse=True)[1]
+        labels, keys = _of_groups(group, labels, keys)
     rank, size = _rank_in_class(labels, keys=keys)
-    held = rank < np.minimum(np.floor(fraction * size + 0.5), size - 1)
+    held = (rank < np.minimum(np.floor(fraction * size + 0.5), size - 1))[group]
     return np.flatnonzero(~held), np.flatnonzero(held)
+
+
+def _of_groups(group: Indices, labels: Indices, keys: Indices) -> tuple[Indices, Indices]:
+    """Each group's class and key. Twins with different labels form a class of their own for each set of labels."""
+    own: list[set[int]] = [set() for _ in range(group.max() + 1)]
+    for number, label in zip(group.tolist(), labels.tolist(), strict=True):
+        own[number].add(label)
+    kinds = [tuple(sorted(each)) for each in own]
+    numbers = {kind: number for number, kind in enumerate(sorted(set(kinds)))}
+    least = np.full(len(own), keys.max())
+    np.minimum.at(least, group, keys)
+    return np.array([numbers[kind] for kind in kinds]), least
 
 
 def stratified(labels: Indices, limit: int | None) -> Indices:
@@ -31,11 +50,8 @@ def share_of_each_class(labels: Indices, fraction: float, seed: int) -> Indices:
 def assign_folds(labels: Indices, folds: int, originals: Indices, usable: Indices) -> Indices:
     """Each shape's fold. Every class is spread evenly, and so are the shapes whose labels are `usable`.
 
-    A copy joins its original, unless its class has nothing else.
+    A copy joins its original.
     """
-    is_first = originals == np.arange(len(labels))
-    distinct = np.bincount(labels[is_first], minlength=labels.max() + 1)
-    originals = np.where(distinct[labels] > 1, originals, np.arange(len(labels)))
     is_copy, is_unusable = originals != np.arange(len(labels)), ~np.isin(np.arange(len(labels)), usable)
     fold = np.empty_like(labels)
     fold[np.lexsort((_rank_in_class(labels)[0], labels, is_unusable, is_copy))] = np.arange(len(labels)) % folds

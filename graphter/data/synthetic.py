@@ -182,8 +182,10 @@ def _generate(pieces: list[Piece], random: RandomState, count: int) -> tuple[Poi
 
 class SyntheticSource(Source):
     scaling = "if needed"
+    standard = "synthetic"
 
-    def __init__(self) -> None:
+    def __init__(self, treatment: int) -> None:
+        self.treatment = treatment
         self.classes = list(_CLASSES)
         self.labels = {split: np.arange(size) % len(_CLASSES) for split, size in SIZES.items()}
         self.points = None

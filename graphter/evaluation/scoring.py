@@ -9,6 +9,7 @@ from torch import Tensor
 from graphter.data.dataset import Split
 from graphter.evaluation import metrics
 from graphter.evaluation.features import in_batches
+from graphter.models.layers import pool
 from graphter.models.predictor import Predictor
 from graphter.reporter import Reporter
 
@@ -42,22 +43,43 @@ class Answers(NamedTuple):
         return metrics.segmentation_shares(predicted, unrestricted, truth, labels, parts, measure).tolist()
 
 
+class Outputs(NamedTuple):
+    answers: Answers
+    embeddings: Tensor  # (shapes, 2C)
+    logits: Tensor | None  # (shapes, classes); None for parts
+
+
 def answers(
     model: Predictor, shapes: Split, split: str, reporter: Reporter, features: Features | None = None
 ) -> Answers:
-    """`features` may stand in for the encoder, given shapes' indices."""
+    """What the model chooses for each shape. `features` may stand in for the encoder, given shapes' indices."""
+    return outputs(model, shapes, split, reporter, features, with_embeddings=False).answers
 
-    def answer(indices: Tensor) -> Tensor:
+
+def outputs(
+    model: Predictor,
+    shapes: Split,
+    split: str,
+    reporter: Reporter,
+    features: Features | None = None,
+    with_embeddings: bool = True,
+) -> Outputs:
+    """`answers`, and what led to them."""
+    size = 2 * model.encoder.channels * with_embeddings
+
+    def row(indices: Tensor) -> Tensor:
         encoded = features(indices) if features else model.encoder(shapes.points[indices].to(model.device))
-        logits = model.logits(encoded, shapes.labels[indices])
-        chosen = logits.argmax(-1)
+        found = logits = model.logits(encoded, shapes.labels[indices])
         if model.parts is not None:
-            chosen = torch.stack([model.best_parts(logits, shapes.labels[indices]), chosen], 2)
-        return torch.where(logits.isfinite().all(), chosen.float(), torch.nan)
+            chosen = torch.stack([model.best_parts(logits, shapes.labels[indices]), logits.argmax(2)], 2).flatten(1)
+            found = torch.where(logits.isfinite().all(), chosen.to(logits), torch.nan)
+        return torch.cat([pool(encoded), found], 1) if size else found
 
-    return Answers(
-        model, shapes, in_batches(answer, shapes.points, model.device, reporter, f"scoring {split}").int().cpu()
-    )
+    rows = in_batches(row, shapes.points, model.device, reporter, f"scoring {split}").cpu()
+    embeddings, found = rows[:, :size], rows[:, size:]
+    if model.parts is None:
+        return Outputs(Answers(model, shapes, found.argmax(1).int()), embeddings, found)
+    return Outputs(Answers(model, shapes, found.unflatten(1, (-1, 2)).int()), embeddings, None)
 
 
 def score(

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 
 from graphter.clouds.geometry import Indices, Points
 from graphter.clouds.preprocessing import Prepared, into_frame, nearest_of
@@ -23,15 +23,18 @@ def embedding(encoder: Encoder, cloud: Cloud, per_point: bool = False) -> NDArra
     return (features if per_point else pool(features))[0].float().cpu().numpy()
 
 
-def likeliest_class(model: Predictor, cloud: Cloud) -> tuple[str, float]:
-    probability, label = _run(model, cloud)[0].softmax(0).max(0)
-    return model.classes[int(label)], probability.item()
+def likeliest_class(model: Predictor, prepared: Prepared) -> tuple[str, float, bool | None]:
+    """A shape's class, its probability, and whether the shape is familiar. A model from before 0.6 cannot tell that."""
+    logits, familiar = _logits(model, prepared, None)
+    probability, label = logits[0].softmax(0).max(0)
+    return model.classes[int(label)], probability.item(), familiar
 
 
-def parts_of(model: Predictor, prepared: Prepared, points: Points, category: int) -> Indices:
-    """Each of the original `points` has the part of the nearest point that the network saw."""
-    seen = model.best_parts(_run(model, prepared.cloud, category), category)[0].cpu().numpy()
-    return seen[nearest_of(prepared.cloud, into_frame(points, prepared.frame))]
+def parts_of(model: Predictor, prepared: Prepared, points: Points, category: int) -> tuple[Indices, bool | None]:
+    """For each of the original `points`, the part of the nearest that the network saw; and whether it is familiar."""
+    logits, familiar = _logits(model, prepared, category)
+    seen = model.best_parts(logits, category)[0].cpu().numpy()
+    return seen[nearest_of(prepared.cloud, into_frame(points, prepared.frame))], familiar
 
 
 def category_of(model: Predictor, stated: str | None, hints: Iterable[str], how_to_state: str) -> int:
@@ -47,8 +50,18 @@ def category_of(model: Predictor, stated: str | None, hints: Iterable[str], how_
 
 
 @torch.no_grad()
-def _run(network: nn.Module, cloud: Cloud, *arguments: int) -> Tensor:
-    result = network(torch.tensor(cloud)[None].to(next(network.parameters()).device), *arguments)
+def _logits(model: Predictor, prepared: Prepared, category: int | None) -> tuple[Tensor, bool | None]:
+    features, known = _run(model.encoder, prepared.cloud), model.familiarity
+    familiar = known and known.is_familiar(pool(features)[0], torch.tensor(prepared.cloud), prepared.measured)
+    return _checked(model.logits(features, category)), familiar
+
+
+@torch.no_grad()
+def _run(encoder: Encoder, cloud: Cloud) -> Tensor:
+    return _checked(encoder(torch.tensor(cloud)[None].to(next(encoder.parameters()).device)))
+
+
+def _checked(result: Tensor) -> Tensor:
     if result.isnan().any():
         raise RunError("The network gives NaN. Its weights have diverged, or the cloud is far larger than its data.")
     return result

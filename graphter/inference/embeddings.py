@@ -40,9 +40,9 @@ def write_features(
         partial = stack.enter_context(replacing(path))
         spools = {name: stack.enter_context(tempfile.TemporaryFile(dir=path.parent)) for name in ("features", "points")}
         for done, shape in enumerate(shapes, 1):
-            cloud, frame, _ = shape.prepared()
+            cloud, frame, *_ = shape.prepared()
             rows: dict[str, Any] = {"features": embedding(encoder, cloud, per_point)}
-            rows |= {"points": out_of_frame(cloud, frame)} if per_point else {}
+            rows |= {"points": shape.preprocessing.as_given(out_of_frame(cloud, frame))} if per_point else {}
             for name, row in rows.items():
                 spools[name].write(row.tobytes())
                 spools[name].flush()
@@ -91,7 +91,9 @@ class Gallery:
 
 
 def _identity(encoder: Encoder) -> str:
-    return f"{fingerprint(encoder)}, k={encoder.config.model.k}, {encoder.config.data.points} points"
+    treatment = encoder.preparation.treatment if encoder.preprocessing else 1
+    network = f"{fingerprint(encoder)}, k={encoder.config.model.k}, {encoder.config.data.points} points"
+    return network if treatment == 1 else f"{network}, treatment {treatment}"
 
 
 def _members(path: Path) -> list[str]:

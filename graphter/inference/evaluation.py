@@ -1,55 +1,147 @@
 """`graphter evaluate`: a finished model's metrics on any labelled source."""
 
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from graphter import settings, workers
-from graphter.config import Config, changed_config
-from graphter.data.dataset import ALL, Dataset
-from graphter.data.sources import match_scaling
+from graphter.clouds.preprocessing import Preprocessing, Up
+from graphter.clouds.signatures import are_among
+from graphter.config import NAMED_SETS, SYNTHETIC, Config, DataConfig, changed_config
+from graphter.data import named
+from graphter.data.dataset import ALL, LABELLED, Dataset, Split
 from graphter.errors import InputError
-from graphter.evaluation.scoring import score
-from graphter.models.predictor import Predictor
+from graphter.evaluation.caveats import notes_on, unscored_classes
+from graphter.evaluation.scoring import Answers, answers
+from graphter.models.predictor import FittedShapes, Predictor
 from graphter.reporter import Reporter
 from graphter.settings import Tree
 
+_KEYS = ("labels", "file_column", "label_column", "split_column", "limit", "points", "resample", "up")
 
-def settings_for(model: Predictor, source: str, changes: Tree) -> Config:
-    """The model's own, so that shapes are prepared as its data was. No shape is left out unless `changes` says so."""
-    preprocessing = model.encoder.preparation
-    own = {"data": {"limit": None, "resample": preprocessing.resample}}
-    config = changed_config(model.config, settings.merged(settings.merged(own, changes), {"data": {"source": source}}))
-    if rewritten := settings.differences(model.config.model_dump(), config.model_dump(), ("data", "device")):
-        raise InputError(f"`evaluate` cannot change the model: {rewritten}. Leave that setting out.")
+
+def settings_for(model: Predictor, source: str, changes: Tree, split: str | None) -> Config:
+    """The model's own settings for `source`, with `changes`. No shape is left out unless they say so.
+
+    Raises InputError for a change that would have no effect on the scores.
+    """
+    own = {"data": {"limit": None, "resample": model.encoder.preparation.resample, "up": None}}
+    config, unchanged = (
+        changed_config(model.config, settings.merged(settings.merged(own, each), {"data": {"source": source}}))
+        for each in (changes, {})
+    )
+    used = ["device", *(f"data.{key}" for key in _KEYS)]
+    used += ["data.val_fraction"] * (split in ("train", "val"))
+    used += ["data.unlabelled"] * bool(config.data.labels and config.data.unlabelled == config.data.source)
+    ignored = settings.differences(unchanged.model_dump(), config.model_dump(), tuple(used))
+    if not ignored and (other := settings.flat(changes).get("data.source")) not in (
+        None,
+        model.config.data.source,
+        source,
+    ):
+        ignored = f"data.source={other} is not SOURCE"
+    if ignored:
+        raise InputError(f"`evaluate` has no use for this setting: {ignored}. Leave it out.")
     return config
 
 
-def evaluate(model: Predictor, config: Config, split: str | None, reporter: Reporter) -> dict[str, Any]:
-    """By default on test, unless the source is new to the model and states no test split: then on all of it."""
-    data, source = Dataset(config.data, reporter), config.data.source
+def evaluate(model: Predictor, config: Config, split: str | None, up: Up | None, reporter: Reporter) -> dict[str, Any]:
+    """Score the model on a split: by default test, unless the source is new to it and states none. Then on all shapes.
+
+    Shapes that helped to fit or choose the model are left out of a test split. In any other they are counted, and
+    the rest are also scored by themselves.
+    """
+    asked = {"points": config.data.points, "resample": config.data.resample, "given_up": up or config.data.up}
+    wanted, source = model.encoder.preparation._replace(**asked), config.data.source  # type: ignore[arg-type]
+    data = _opened(model, config.data, wanted, reporter)
     if not data.classes:
         raise InputError(f"{source} has no labels. Give data.labels=FILE, or put each class in a folder of its own.")
-    is_own = data.fingerprint == model.fitted_on or source == model.config.data.source
+    is_same = data.fingerprint == model.fitted_on
     if split is None:
+        is_own = is_same or source == model.config.data.source
         split = "test" if is_own or ("test" in data.sizes and not data.source.test_is_drawn) else ALL
-    match_scaling(data.source, source, model.encoder.preparation)
     shapes = data.load(split)
     shapes = shapes._replace(labels=_in_the_models_numbers(model, data, shapes.labels))
-    if model.parts is not None:
-        if shapes.parts is None:
-            raise InputError(f"The model labels parts, and {source} has no part labels. Use `graphter predict`.")
-        for label in shapes.labels.unique().tolist():
-            if not set(shapes.parts[shapes.labels == label].unique().tolist()) & set(model.parts[label]):
-                name, own = model.classes[label], model.parts[label]
-                raise InputError(f"{source} numbers the parts of {name} differently. The model's ids are {own}.")
-    metrics = score(model.to(workers.pick_device(config.device)), shapes, "test" if split == ALL else split, reporter)
-    return {"split": split, "shapes": len(shapes.labels), "metrics": metrics, "seen": is_own and split != "test"}
+    _check_parts(model, shapes, source)
+    found = answers(model.to(workers.pick_device(config.device)), shapes, split, reporter)
+
+    seen = _seen(model, data, split, shapes.labels, is_same)
+    copies = data.copies.get(split, 0)
+    if split == "test" and seen is not None and seen.any() and not seen.all() and not data.source.standard:
+        found, copies, seen = _only(found, ~seen), copies + int(seen.sum()), seen[~seen]
+    prefix = "test" if split == ALL else split
+    learnt = [label for label in range(len(model.classes)) if model.parts is None or model.parts[label]]
+    unscored = unscored_classes(model.classes, learnt, found.shapes.labels)
+    is_mixed = seen is not None and seen.any() and not seen.all()
+    return {
+        "split": split,
+        "shapes": len(found.chosen),
+        "metrics": found.metrics(prefix),
+        "seen": None if seen is None else bool(seen.any()),
+        "seen_shapes": None if seen is None else int(seen.sum()),
+        "unseen_metrics": _only(found, ~seen).metrics(prefix) if seen is not None and is_mixed else None,
+        "copies": copies,
+        "unscored": unscored,
+        "notes": notes_on({prefix: unscored} if unscored else {}, {prefix: copies} if copies else {}),
+        "passed_over": data.passed_over(),
+    }
+
+
+def _opened(model: Predictor, config: DataConfig, wanted: Preprocessing, reporter: Reporter) -> Dataset:
+    """The model's own data is found and split by the rules that it was fitted under, and any other by the newest."""
+    if config.treatment != (newest := DataConfig().treatment):
+        with suppress(InputError):
+            data = Dataset(config, reporter, wanted)
+            if data.fingerprint == model.fitted_on or config.source == model.config.data.source:
+                return data
+    return Dataset(config.model_copy(update={"treatment": newest}), reporter, wanted)
+
+
+def _seen(model: Predictor, data: Dataset, split: str, labels: Tensor, is_same: bool) -> Tensor | None:
+    """Which shapes helped to fit or choose the model. None if it has no record, and its data is out of reach."""
+    if is_same and split != ALL and not model.fitted_shapes:
+        return torch.full((len(labels),), split != "test")
+    fitted, signatures = model.fitted_shapes or _fitted_shapes_of(model), data.signatures(split)
+    if fitted is None or fitted.signatures.shape[1] != signatures.shape[1]:
+        return torch.full((len(labels),), split != "test") if is_same else None
+    known = fitted.signatures.numpy().astype(np.float64)
+    return torch.from_numpy(are_among(signatures, known, labels.numpy(), fitted.labels.long().numpy()))
+
+
+def _fitted_shapes_of(model: Predictor) -> FittedShapes | None:
+    """From the model's data, if that is still on this machine as it was."""
+    source = model.config.data.source
+    if source == SYNTHETIC or (named.is_downloaded(source) if source in NAMED_SETS else Path(source).exists()):
+        with suppress(InputError):
+            if (data := Dataset(model.config.data)).fingerprint == model.fitted_on:
+                return FittedShapes(torch.from_numpy(data.signatures(LABELLED)), data.labels(LABELLED))
+    return None
+
+
+def _only(found: Answers, chosen: Tensor) -> Answers:
+    return Answers(found.model, found.shapes.subset(chosen.nonzero()[:, 0]), found.chosen[chosen])
+
+
+def _check_parts(model: Predictor, shapes: Split, source: str) -> None:
+    if model.parts is None:
+        return
+    if shapes.parts is None:
+        raise InputError(f"The model labels parts, and {source} has no part labels. Use `graphter predict`.")
+    for label in shapes.labels.unique().tolist():
+        if not set(shapes.parts[shapes.labels == label].unique().tolist()) & set(model.parts[label]):
+            name, own = model.classes[label], model.parts[label]
+            raise InputError(f"{source} numbers the parts of {name} differently. The model's ids are {own}.")
 
 
 def _in_the_models_numbers(model: Predictor, data: Dataset, labels: torch.Tensor) -> torch.Tensor:
     """Classes are matched by name. A model whose classes have only numbers takes an HDF5 set by its numbers."""
-    if model.classes == [str(label) for label in range(len(data.classes))] and not data.source.details:
+    if model.classes == [str(label) for label in range(len(data.classes))] and (
+        data.source.stored_points or not data.source.details
+    ):
         return labels
     known = [name for label, name in enumerate(model.classes) if model.parts is None or model.parts[label]]
     numbers = {spelling: model.classes.index(name) for name in known for spelling in (name.casefold(), name)}

@@ -8,13 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from graphter.clouds.geometry import Geometry
-from graphter.clouds.preprocessing import UNMOVED, Prepared, Preprocessing, out_of_frame
+from graphter.clouds.preprocessing import UNMOVED, Prepared, Preprocessing, Up
 from graphter.config import NAMED_SETS, SYNTHETIC
-from graphter.data import arrays, shapenet_text
+from graphter.data import archives, arrays, shapenet_text
+from graphter.data.catalogue import Member
 from graphter.data.listing import Entry, entry_of, printable, shapes_in
 from graphter.data.preparation import ShapeCache, refuse
-from graphter.data.source import Shapes, Source
-from graphter.data.sources import match_scaling, path_of, stored_set
+from graphter.data.source import Details, Shapes, Source, measured_points
+from graphter.data.sources import catalogue_of_set, match_scaling, needs_treatment, path_of, stored_set, stored_shape
 from graphter.errors import InputError
 from graphter.models.encoder import Encoder
 from graphter.reporter import Reporter
@@ -28,11 +29,13 @@ class Shape(NamedTuple):
     groups: Sequence[str]  # its label, or else the folders above it, nearest first
     prepared: Callable[[], Prepared]
     original: Callable[[], Geometry]
+    preprocessing: Preprocessing
 
 
 class Inputs(NamedTuple):
     shapes: list[Shape]
     skipped: list[str]  # a line for each bad one
+    passed_over: list[str]  # files that might be shapes, and were not taken for any
 
 
 class _Found(NamedTuple):
@@ -42,54 +45,68 @@ class _Found(NamedTuple):
 
 
 def open_inputs(
-    given: Sequence[str], encoder: Encoder, split: str | None, skip_bad: bool, reporter: Reporter
+    given: Sequence[str], encoder: Encoder, split: str | None, skip_bad: bool, reporter: Reporter, up: Up | None = None
 ) -> Inputs:
-    """Every file is read and checked before any result is computed. `split` chooses among a stored set's shapes."""
-    preprocessing, shapes, faults = encoder.preparation, list[Shape](), list[str]()
+    """Read, check and treat every shape, before any result is computed.
+
+    `split` chooses among a stored set's shapes. `up` is the shapes' vertical axis, if it is not the training data's.
+    """
+    preprocessing, inputs = encoder.preparation._replace(given_up=up), Inputs([], [], [])
     loose = ShapeCache(None, preprocessing)
     for name in given:
         path, prefix = _path(name, reporter), f"{printable(name).rstrip('/')}/"
-        if (path is None or path.exists()) and (source := stored_set(path)):
-            shapes += _from_set(name, source, preprocessing, split, prefix if len(given) > 1 else "")
-            continue
-        assert path is not None
-        if split:
+        in_set = prefix if len(given) > 1 else ""
+        if (path is None or path.exists()) and (source := stored_set(path, preprocessing.treatment)):
+            if split and split not in source.labels:
+                raise InputError(f"{name} has no {split} split. It has: {', '.join(source.labels)}.")
+            if not needs_treatment(source, preprocessing):
+                inputs.shapes.extend(_as_stored(name, source, preprocessing, split, in_set))
+                continue
+            members = [
+                each for each in catalogue_of_set(source, path, preprocessing).members if split in (None, each.split)
+            ]
+            cache, found = ShapeCache(path, preprocessing), _in_set(members, in_set)
+        elif split or path is None:
             raise InputError(f"--split is for prepared and HDF5 sets, and {name} is not one. Give the split's folder.")
-        if path.is_dir():
-            cache, found = ShapeCache(path, preprocessing), _in_folder(path, prefix, encoder)
+        elif path.is_dir():
+            entries, others = shapes_in(path, [encoder.config.data.labels])
+            cache, found = ShapeCache(path, preprocessing), _in_folder(path, entries, prefix)
+            inputs.passed_over.extend(prefix + other for other in others)
         elif path.suffix.lower() == ".npz" and path.exists():
-            cache, found = ShapeCache(path, preprocessing), _in_arrays(path, prefix if len(given) > 1 else "")
+            cache, found = ShapeCache(path, preprocessing), _in_set(arrays.catalogue_of(path).members, in_set)
         else:
             cache, found = loose, [_Found(printable(name), entry_of(path, path.name), _folders(path))]
         details, bad = cache.prepare([each.entry for each in found], reporter)
-        faults += bad.values()
+        inputs.skipped.extend(bad.values())
         for at, (shown, entry, groups) in enumerate(found):
             if at not in bad:
-                prepared = partial(_from_cache, cache, details[at], preprocessing.points)
-                shapes.append(Shape(shown, entry.name, groups, prepared, entry.read))
-    if not skip_bad or not shapes:
-        refuse(faults, "go on without bad shapes by adding --skip-bad" if shapes else "give other shapes")
-    return Inputs(shapes, faults)
+                prepared = partial(_from_cache, cache, details[at : at + 1], preprocessing.points)
+                inputs.shapes.append(Shape(shown, entry.name, groups, prepared, entry.read, preprocessing))
+    if not skip_bad or not inputs.shapes:
+        refuse(
+            inputs.skipped, "go on without bad shapes by adding --skip-bad" if inputs.shapes else "give other shapes"
+        )
+    return inputs
 
 
 def _path(name: str, reporter: Reporter) -> Path | None:
-    if Path(name).is_dir():
+    if Path(name).is_dir() or archives.is_archive(Path(name)):
         return path_of(str(Path(name).absolute()), "INPUT", reporter)
     if "://" in name or (name.lower() in (SYNTHETIC, *NAMED_SETS) and not Path(name).exists()):
         return path_of(name if "://" in name else name.lower(), "INPUT", reporter)
     return Path(name)  # if it is missing, it is listed with the other bad files
 
 
-def _in_folder(folder: Path, prefix: str, encoder: Encoder) -> list[_Found]:
+def _in_folder(folder: Path, entries: list[Entry], prefix: str) -> list[_Found]:
     names = shapenet_text.categories(folder) if (folder / shapenet_text.CATEGORIES_FILE).is_file() else {}
     return [
         _Found(prefix + entry.name, entry, [names.get(above, above) for above in _folders(folder / entry.name)])
-        for entry in shapes_in(folder, [encoder.config.data.labels])
+        for entry in entries
     ]
 
 
-def _in_arrays(path: Path, prefix: str) -> list[_Found]:
-    return [_Found(prefix + entry.name, entry, [label or ""]) for entry, label, _ in arrays.catalogue_of(path).members]
+def _in_set(members: list[Member], prefix: str) -> list[_Found]:
+    return [_Found(prefix + entry.name, entry, [label or ""]) for entry, label, _ in members]
 
 
 def _folders(path: Path) -> list[str]:
@@ -97,36 +114,33 @@ def _folders(path: Path) -> list[str]:
     return list(path.absolute().parts[-2:-4:-1])
 
 
-def _from_cache(cache: ShapeCache, details: np.void, points: int) -> Prepared:
-    return Prepared(cache.read(np.array([details["key"]]), points).points[0], details["frame"], None)
+def _from_cache(cache: ShapeCache, details: Details, points: int) -> Prepared:
+    cloud = cache.read(details["key"], points).points[0]
+    return Prepared(cloud, details["frame"][0], None, int(measured_points(details, points)[0]))
 
 
-def _from_set(
-    name: str, source: Source, preprocessing: Preprocessing, split: str | None, prefix: str
-) -> Iterator[Shape]:
-    if split and split not in source.labels:
-        raise InputError(f"{name} has no {split} split. It has: {', '.join(source.labels)}.")
-    match_scaling(source, name, preprocessing)
+def _as_stored(name: str, source: Source, wanted: Preprocessing, split: str | None, prefix: str) -> Iterator[Shape]:
+    match_scaling(source, name, wanted)
 
     @lru_cache(maxsize=2)
-    def block(split: str, first: int, points: int) -> Shapes:
-        return source.read(split, np.arange(first, min(first + _BLOCK, len(source.labels[split]))), points)
+    def block(split: str, first: int) -> Shapes:
+        return source.read(split, np.arange(first, min(first + _BLOCK, len(source.labels[split]))), wanted.points)
 
-    def prepared(split: str, index: int, points: int) -> Prepared:
-        frame = source.details[split]["frame"][index] if source.details else UNMOVED
-        return Prepared(block(split, index - index % _BLOCK, points).points[index % _BLOCK], frame, None)
-
-    def original(split: str, index: int) -> Geometry:
-        cloud, frame, _ = prepared(split, index, source.points or preprocessing.points)
-        return Geometry(out_of_frame(cloud, frame))
+    def prepared(split: str, index: int) -> Prepared:
+        cloud = block(split, index - index % _BLOCK).points[index % _BLOCK]
+        if not source.details:
+            return Prepared(cloud, UNMOVED, None, wanted.points)
+        details = source.details[split][index : index + 1]
+        return Prepared(cloud, details["frame"][0], None, int(measured_points(details, wanted.points)[0]))
 
     for own in [split] if split else source.labels:
         for index, (inner, label) in enumerate(zip(source.names(own), source.labels[own], strict=True)):
-            groups = source.classes[label : label + 1]
+            original = partial(stored_shape, source, own, source.points or wanted.points, index)
             yield Shape(
                 prefix + inner,
                 inner,
-                groups,
-                partial(prepared, own, index, preprocessing.points),
-                partial(original, own, index),
+                source.classes[label : label + 1],
+                partial(prepared, own, index),
+                original,
+                wanted,
             )

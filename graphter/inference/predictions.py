@@ -17,18 +17,18 @@ from graphter.spreadsheets import as_csv
 from graphter.storage import write_atomically
 
 TABLE_FILE = "predictions.csv"
-_COLUMNS = ("name", "label", "probability")
+_COLUMNS = ("name", "label", "probability", "familiar")
 
 
 def classify(model: Predictor, shapes: Sequence[Shape], out: Path | None, reporter: Reporter) -> list[dict[str, Any]]:
     if out:
         table = out / TABLE_FILE
-        if table.exists() and not table.read_bytes().startswith(as_csv([_COLUMNS]).encode()):
+        if table.exists() and not table.read_bytes().startswith(as_csv([_COLUMNS[:3]]).strip().encode()):
             raise InputError(f"{table} exists and is not an earlier prediction. Choose another --out.")
         out.mkdir(parents=True, exist_ok=True)
     rows = []
     for shape in shapes:
-        rows.append((shape.name, *likeliest_class(model, shape.prepared().cloud)))
+        rows.append((shape.name, *likeliest_class(model, shape.prepared())))
         reporter.progress("predicting", len(rows), len(shapes))
     if out:
         write_atomically(out / TABLE_FILE, as_csv([_COLUMNS, *rows]))
@@ -44,8 +44,11 @@ def segment(
     for shape, index, file in zip(shapes, categories, _files(shapes, out), strict=True):
         with naming(shape.name):
             original = shape.original()
-        write_parts(file, original, parts_of(model, shape.prepared(), original.vertices, index))
-        predictions.append({"name": shape.name, "category": model.classes[index], "file": file.absolute()})
+        parts, familiar = parts_of(model, shape.prepared(), shape.preprocessing.upright(original.vertices), index)
+        write_parts(file, original, parts)
+        predictions.append(
+            {"name": shape.name, "category": model.classes[index], "file": file.absolute(), "familiar": familiar}
+        )
         reporter.progress("predicting", len(predictions), len(shapes))
     return predictions
 

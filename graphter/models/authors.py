@@ -60,7 +60,9 @@ def encoder_from(file: Location, checkpoint: dict[str, Any], k: int | None) -> E
     weights = backbone_weights(checkpoint).items()
     own = {key.removeprefix("encoder."): value for key, value in weights if key.startswith("encoder.")}
     task = "segmentation" if "layers.0.second_weight" in own else "classification"
-    encoder = Encoder(load_config({"task": task, "model.k": k, "pretrain.optimizer": "sgd"}))
+    encoder = Encoder(
+        load_config({"task": task, "model.k": k, "pretrain.optimizer": "sgd", "transform.standardise": False})
+    )
     _load(encoder, own, f"{file} is not the authors' backbone")
     return encoder
 

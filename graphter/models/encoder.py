@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from graphter.clouds.geometry import cloud_of, naming
-from graphter.clouds.preprocessing import Preprocessing
+from graphter.clouds.preprocessing import Preprocessing, Up
 from graphter.clouds.reading import read_geometry
 from graphter.config import Config
 from graphter.errors import InputError
@@ -68,13 +68,19 @@ class Encoder(nn.Module):
     @property
     def preparation(self) -> Preprocessing:
         """For new shapes. Without a record, as in the authors' files, it is that of the standard sets."""
-        return self.preprocessing or Preprocessing(self.config.data.points, scaling="if needed")
+        data = self.config.data
+        return self.preprocessing or Preprocessing(data.points, "random", "if needed", data.treatment, data.up or "y")
 
-    def prepare(self, shape: str | PathLike[str] | ArrayLike) -> Tensor:
-        """A file, or any number of points (n, 3) anywhere, as training would have seen it: (N, 3)."""
+    def prepare(self, shape: str | PathLike[str] | ArrayLike, up: Up | None = None) -> Tensor:
+        """A file, or any number of points (n, 3) anywhere, as training would have seen it: (N, 3).
+
+        `up` is the shape's vertical axis, "y" or "z", if that is not the training data's.
+        """
+        if up not in (None, "y", "z"):
+            raise InputError(f"up={up!r} is not allowed: it must be 'y' or 'z'.")
         with naming(shape if isinstance(shape, str | PathLike) else "The cloud"):
             geometry = read_geometry(Path(shape)) if isinstance(shape, str | PathLike) else cloud_of(shape)
-            return torch.from_numpy(self.preparation.apply(geometry).cloud)
+            return torch.from_numpy(self.preparation._replace(given_up=up).apply(geometry).cloud)
 
     def freeze(self) -> "Encoder":
         return self.eval().requires_grad_(False)

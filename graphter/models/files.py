@@ -9,17 +9,18 @@ from torch import nn
 
 from graphter import settings
 from graphter.clouds.preprocessing import Preprocessing
-from graphter.config import Config, ModelConfig, load_config
+from graphter.config import NAMED_SETS, SYNTHETIC, Config, ModelConfig, load_config, recorded_settings
 from graphter.errors import InputError
 from graphter.models import authors
 from graphter.models.encoder import Encoder, Pretraining
-from graphter.models.predictor import Predictor
+from graphter.models.familiarity import Familiarity
+from graphter.models.predictor import FittedShapes, Predictor
 from graphter.storage import Format, Location, locate
 from graphter.tensor_files import read_tensors, write_tensors
 
 ENCODER_FILE, MODEL_FILE = "encoder.pt", "model.pt"
-_ENCODER = Format("graphter.encoder", 1)
-_MODEL = Format("graphter.model", 1)
+_ENCODER = Format("graphter.encoder", 2)
+_MODEL = Format("graphter.model", 2)
 
 
 def save_encoder(encoder: Encoder, path: Location) -> None:
@@ -27,7 +28,14 @@ def save_encoder(encoder: Encoder, path: Location) -> None:
 
 
 def save_model(model: Predictor, path: Location) -> None:
-    own = {"classes": model.classes, "parts": model.parts, "fitted_on": model.fitted_on, "head": _weights(model.head)}
+    own: dict[str, Any] = {
+        "classes": model.classes,
+        "parts": model.parts,
+        "fitted_on": model.fitted_on,
+        "head": _weights(model.head),
+    }
+    own |= {"balanced": model.balanced, "temperature": model.temperature}
+    own |= {"familiarity": _as_dict(model.familiarity), "fitted_shapes": _as_dict(model.fitted_shapes)}
     write_tensors(path, _MODEL.stamp({**_describe(model.encoder), **own}))
 
 
@@ -57,7 +65,10 @@ def load_model(
     else:
         model = Predictor(encoder, stored["classes"], stored["parts"])
         model.head.load_state_dict(stored["head"])
-        model.fitted_on = stored.get("fitted_on")
+        model.fitted_on, model.balanced = stored.get("fitted_on"), stored.get("balanced", False)
+        model.temperature = stored.get("temperature", 1.0)
+        model.familiarity = _from_dict(Familiarity, stored.get("familiarity"))
+        model.fitted_shapes = _from_dict(FittedShapes, stored.get("fitted_shapes"))
     return model.eval().requires_grad_(False)
 
 
@@ -88,8 +99,8 @@ def _read(path: Location, *names: str) -> tuple[Location, Any]:
 def _describe(encoder: Encoder) -> dict[str, Any]:
     return {
         "config": encoder.config.model_dump(),
-        "pretraining": encoder.pretraining and encoder.pretraining._asdict(),
-        "preprocessing": encoder.preprocessing and encoder.preprocessing._asdict(),
+        "pretraining": _as_dict(encoder.pretraining),
+        "preprocessing": _as_dict(encoder.preprocessing),
         "encoder": _weights(encoder),
     }
 
@@ -98,18 +109,31 @@ def _encoder_in(file: Location, stored: Any, k: int | None) -> Encoder:
     if authors.is_checkpoint(stored):
         return authors.encoder_from(file, stored, k).freeze()
     stored = (_MODEL if _is(_MODEL, stored) else _ENCODER).check(stored, file)
-    config = load_config(stored["config"])
+    config = load_config(recorded_settings(stored["config"]))
     if k is not None:  # not held to the stored data.points: the clouds to come may be larger
         model = settings.validated(ModelConfig, {**config.model.model_dump(), "k": k}, "model.")
         config = config.model_copy(update={"model": model})
     encoder = Encoder(config).to(dtype_of(config))
     encoder.load_state_dict(stored["encoder"])
-    if stored["pretraining"]:
-        finetuned = "head" in stored and config.probe.kind == "finetune"
-        encoder.pretraining = Pretraining(**{"saw_labels": finetuned, **stored["pretraining"]})
-    if stored.get("preprocessing"):
-        encoder.preprocessing = Preprocessing(**stored["preprocessing"])
+    finetuned = "head" in stored and config.probe.kind == "finetune"
+    encoder.pretraining = _from_dict(Pretraining, stored["pretraining"], saw_labels=finetuned)
+    preprocessing, source = stored.get("preprocessing"), config.data.source
+    # Version 1 does not record the up axis. Its HDF5 and named sets had y, and only those were not always scaled.
+    from_a_set = source in NAMED_SETS or (source != SYNTHETIC and (preprocessing or {}).get("scaling") != "always")
+    up = config.data.up or ("y" if from_a_set else "z")
+    encoder.preprocessing = _from_dict(Preprocessing, preprocessing, treatment=1, up=up)
     return encoder.freeze()
+
+
+def _as_dict(record: Any) -> dict[str, Any] | None:
+    return None if record is None else record._asdict()
+
+
+def _from_dict(kind: Any, stored: dict[str, Any] | None, **where_unrecorded: Any) -> Any:
+    """A named tuple from its stored form, without any keys that a later release has added."""
+    if not stored:
+        return None
+    return kind(**{key: value for key, value in (where_unrecorded | stored).items() if key in kind._fields})
 
 
 def _weights(module: nn.Module) -> dict[str, torch.Tensor]:

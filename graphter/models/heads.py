@@ -30,7 +30,10 @@ class LinearHead(nn.Module):
         return torch.cat([features, category[:, None].expand(-1, features.shape[1], -1)], 2)
 
     def forward(self, features: Tensor, category: Tensor | None, noise: BatchNoise | None) -> Tensor:
-        return self.linear((self.inputs(features, category) - self.mean) / self.deviation)
+        return self.from_inputs(self.inputs(features, category))
+
+    def from_inputs(self, inputs: Tensor) -> Tensor:
+        return self.linear((inputs - self.mean) / self.deviation)
 
 
 class ClassHead(nn.Module):

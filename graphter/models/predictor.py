@@ -1,6 +1,7 @@
 """An encoder together with a head."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -8,10 +9,18 @@ from torch.nn import functional
 
 from graphter.errors import InputError
 from graphter.models.encoder import Encoder
+from graphter.models.familiarity import Familiarity
 from graphter.models.heads import ClassHead, LinearHead, PartHead
 from graphter.randomness import BatchNoise, seeded
 
 Category = Tensor | Sequence[int] | int
+
+
+class FittedShapes(NamedTuple):
+    """The shapes that helped to fit or to choose a model, so that they are known wherever they turn up again."""
+
+    signatures: Tensor
+    labels: Tensor
 
 
 class Predictor(nn.Module):
@@ -29,6 +38,10 @@ class Predictor(nn.Module):
         self.parts = None if parts is None else [list(own) for own in parts]
         self.outputs = len(classes) if parts is None else 1 + max(part for own in parts for part in own)
         self.fitted_on: str | None = None  # the fingerprint of its data
+        self.fitted_shapes: FittedShapes | None = None
+        self.balanced = False  # whether every class had the same weight in the fit
+        self.temperature = 1.0  # divides the logits, so that their softmax is calibrated
+        self.familiarity: Familiarity | None = None
         self.finetunes = config.probe.kind == "finetune"
         self.encoder = encoder.eval().requires_grad_(self.finetunes)
         with seeded(config.seed, "head"):
@@ -56,7 +69,7 @@ class Predictor(nn.Module):
         return logits if self.parts is None else logits.log_softmax(2)
 
     def logits(self, features: Tensor, category: Category | None, noise: BatchNoise | None = None) -> Tensor:
-        return self.head(features, self.one_hot(category, features), noise)
+        return self.head(features, self.one_hot(category, features), noise) / self.temperature
 
     def one_hot(self, category: Category | None, features: Tensor) -> Tensor | None:
         """The category as the head takes it: None for classification, which must not see its answer."""

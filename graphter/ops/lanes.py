@@ -15,6 +15,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numpy.typing import NDArray
 
+from graphter.ops.compilation import kernel
+
 Array = NDArray[Any]
 
 LANES = 16
@@ -268,7 +270,7 @@ def lowest_bit(_typing: Any, bits: Any) -> Any:
     return types.int64(types.int64), generate
 
 
-@njit(cache=True)
+@kernel()
 def aligned(size: int, like: Array) -> Array:
     """Uninitialised values that start on a cache line: a vector across two lines costs two loads."""
     memory = np.empty(size + _CACHE_LINE, like.dtype)

@@ -7,6 +7,7 @@ as a view whose last axis ends with it.
 import numpy as np
 from numba import njit, prange
 
+from graphter.ops.compilation import kernel
 from graphter.ops.lanes import (
     LANES,
     Array,
@@ -37,7 +38,7 @@ def _tasks(projected: Array) -> int:
     return len(projected) * (rounded_up(projected.shape[3], _SLAB) // _SLAB)
 
 
-@njit(cache=True)
+@kernel()
 def _sources(projected: Array) -> Array:
     points, width = len(projected), rounded_up(projected.shape[2], LANES)
     sources = aligned(points * width, projected).reshape(points, width)
@@ -48,7 +49,7 @@ def _sources(projected: Array) -> Array:
     return sources
 
 
-@njit(cache=True)
+@kernel()
 def _gather_max(projected: Array, neighbours: Array, top: Array) -> None:
     sources = _sources(projected)
     for i in range(len(top)):
@@ -62,14 +63,14 @@ def _gather_max(projected: Array, neighbours: Array, top: Array) -> None:
             store_clipped(top, (i, c), best - load(sources, (i, c)) + load_padded(projected, (i, 1, c)))
 
 
-@njit(cache=True, parallel=True)
+@kernel(parallel=True)
 def gather_max(projected: Array, neighbours: Array, top: Array) -> None:
     for task in prange(_tasks(projected)):
         b, slab = _task(task, top.shape[2])
         _gather_max(projected[b, :, :, slab], neighbours[b], top[b, :, slab])
 
 
-@njit(cache=True)
+@kernel()
 def _gather_reduce(projected: Array, neighbours: Array, top: Array, argmax: Array, sums: Array) -> None:
     sources, k = _sources(projected), neighbours.shape[1]
     zero, one = spread(0, top), spread(1, top)
@@ -102,7 +103,7 @@ def _gather_reduce(projected: Array, neighbours: Array, top: Array, argmax: Arra
             store_clipped(sums, (power, c), load(totals, (power, c)))
 
 
-@njit(cache=True, parallel=True)
+@kernel(parallel=True)
 def gather_reduce(projected: Array, neighbours: Array, top: Array, argmax: Array, sums: Array) -> None:
     """`sums` is float64 (B, 2, C)."""
     for task in prange(_tasks(projected)):
@@ -110,7 +111,7 @@ def gather_reduce(projected: Array, neighbours: Array, top: Array, argmax: Array
         _gather_reduce(projected[b, :, :, slab], neighbours[b], top[b, :, slab], argmax[b, :, slab], sums[b, :, slab])
 
 
-@njit(cache=True)
+@kernel()
 def _gather_reduce_backward(
     projected: Array, neighbours: Array, argmax: Array, grad_top: Array, line: Array, grad: Array
 ) -> None:
@@ -143,7 +144,7 @@ def _gather_reduce_backward(
             store_clipped(grad, (i, 0, c), load(received, (i, c)))
 
 
-@njit(cache=True, parallel=True)
+@kernel(parallel=True)
 def gather_reduce_backward(
     projected: Array, neighbours: Array, argmax: Array, grad_top: Array, line: Array, grad: Array
 ) -> None:

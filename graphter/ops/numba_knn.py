@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numba import njit, prange
 
+from graphter.ops.compilation import kernel
 from graphter.ops.lanes import (
     LANES,
     Array,
@@ -69,7 +70,7 @@ def _columns_below(distances: Array, bound: Any, columns: Array) -> int:
     return count
 
 
-@njit(cache=True)
+@kernel()
 def _select(gram: Array, half_norms: Array, first_own: int, scratch: Array, columns: Array, out: Array) -> None:
     """For each row of `out`, the columns that minimise `half_norms − gram`, its own among them."""
     k, padded = out.shape[1], len(half_norms)
@@ -113,7 +114,7 @@ def _select(gram: Array, half_norms: Array, first_own: int, scratch: Array, colu
             out[row, slot] = columns[slot]
 
 
-@njit(cache=True)
+@kernel()
 def _centre(panels: Array, points: int, half_norms: Array) -> None:
     """Far from the origin, |a|² − 2ab + |b|² is all rounding. Places past the last point are infinitely far."""
     channels = panels.shape[1]
@@ -137,7 +138,7 @@ def _centre(panels: Array, points: int, half_norms: Array) -> None:
     half_norms[points:] = np.inf
 
 
-@njit(cache=True)
+@kernel()
 def _nearest(clouds: Array, share: int, shares: int, out: Array) -> None:
     """For every `shares`-th strip of each cloud's points."""
     _, points, channels = clouds.shape
@@ -161,7 +162,7 @@ def _nearest(clouds: Array, share: int, shares: int, out: Array) -> None:
             _select(strip, half_norms, top, scratch, columns, out[cloud, top : top + COLUMNS])
 
 
-@njit(cache=True, parallel=True)
+@kernel(parallel=True)
 def nearest(clouds: Array, threads: int, out: Array) -> None:
     groups = min(threads, len(clouds))
     shares = threads // groups

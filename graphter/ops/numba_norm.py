@@ -4,14 +4,15 @@ Sums are taken over fixed blocks of rows, so that they do not depend on the numb
 """
 
 import numpy as np
-from numba import njit, prange
+from numba import prange
 
+from graphter.ops.compilation import kernel
 from graphter.ops.lanes import LANES, Array, converted, load_padded, spread, store_clipped, where
 
 BLOCK = 256
 
 
-@njit(cache=True, parallel=True)
+@kernel(parallel=True)
 def moments(values: Array, sums: Array) -> None:
     """`sums` is float64 (blocks, 2, C), and zero."""
     for task in prange(len(sums)):
@@ -23,7 +24,7 @@ def moments(values: Array, sums: Array) -> None:
                 store_clipped(sums, (block, 1, c), load_padded(sums, (block, 1, c)) + value * value)
 
 
-@njit(cache=True, parallel=True)
+@kernel(parallel=True)
 def activate(values: Array, scale: Array, shift: Array, slope: float, out: Array) -> None:
     for i in prange(len(values)):
         for c in range(0, values.shape[1], LANES):
@@ -31,7 +32,7 @@ def activate(values: Array, scale: Array, shift: Array, slope: float, out: Array
             store_clipped(out, (i, c), where(spread(0, out) < value, value, spread(slope, out) * value))
 
 
-@njit(cache=True, parallel=True)
+@kernel(parallel=True)
 def activate_backward(
     grad: Array, values: Array, scale: Array, shift: Array, slope: float, grad_values: Array, sums: Array
 ) -> None:

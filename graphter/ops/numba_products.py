@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, prange, types
+from numba import prange, types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from graphter.ops import lanes
+from graphter.ops.compilation import kernel
 from graphter.ops.lanes import LANES, Array, aligned, copy_transposed, load_padded, prefetch, rounded_up, store
 
 _, _PROCESSOR, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
@@ -74,7 +75,7 @@ def _multiply_tile(_typing: Any, left: Any, row: Any, panels: Any, panel: Any, o
     return types.void(left, types.intp, panels, types.intp, out, types.boolean), generate
 
 
-@njit(cache=True)
+@kernel()
 def multiply_packed(left: Array, panels: Array, out: Array, add: bool) -> None:
     """`left @ right` for a `right` that `pack` has laid out. The rows of `out` must be contiguous."""
     for row in range(0, len(out), ROWS):
@@ -82,7 +83,7 @@ def multiply_packed(left: Array, panels: Array, out: Array, add: bool) -> None:
             _multiply_tile(left, row, panels, panel, out, add)
 
 
-@njit(cache=True)
+@kernel()
 def pack(matrix: Array, memory: Array) -> Array:
     """`matrix` as contiguous panels (panels, depth, COLUMNS) at the start of `memory`, filled up with zeros.
 
@@ -110,7 +111,7 @@ def pack(matrix: Array, memory: Array) -> Array:
     return panels
 
 
-@njit(cache=True)
+@kernel()
 def _multiply(left: Array, right: Array, out: Array) -> None:
     height, (depth, width) = len(left), right.shape
     transposed = left.strides[1] != left.itemsize
@@ -130,7 +131,7 @@ def _multiply(left: Array, right: Array, out: Array) -> None:
                 multiply_packed(part, panels, block, start > 0)
 
 
-@njit(cache=True, parallel=True)
+@kernel(parallel=True)
 def multiply(left: Array, right: Array, row_shares: int, out: Array) -> None:
     """The sum of `out` (depth shares, rows, columns) over its first axis is `left @ right`. A task for each share."""
     depth_shares, rows, _ = out.shape

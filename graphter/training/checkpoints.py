@@ -1,10 +1,11 @@
 """The state that a run resumes from. The one before it is kept until the run ends, in case the newest is damaged."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from graphter.errors import InputError
-from graphter.history import read_history
+from graphter.history import read_history, write_history
 from graphter.storage import Format, Location
 from graphter.tensor_files import read_tensors, write_tensors
 
@@ -37,6 +38,13 @@ def read_state(folder: Location) -> dict[str, Any] | None:
     for path in damaged:  # or the next save would keep it in place of the whole one
         path.unlink()
     return state
+
+
+def restore_history(folder: Location) -> None:
+    """Write metrics.jsonl again from the saved state, which holds the same rows."""
+    with suppress(InputError):
+        if state := read_state(folder):
+            write_history(folder, state["position"]["history"])
 
 
 def drop_previous_state(folder: Location) -> None:

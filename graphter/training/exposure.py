@@ -1,8 +1,10 @@
 """Whether an encoder has already learnt from the shapes that are to judge it."""
 
 import logging
+from contextlib import suppress
 
-from graphter.data.dataset import Dataset
+from graphter.config import DataConfig
+from graphter.data.dataset import ALL, Dataset
 from graphter.errors import InputError
 from graphter.models.encoder import Encoder, Pretraining
 
@@ -28,6 +30,20 @@ def check_held_out(trained: Encoder | None, data: Dataset) -> None:
             f"The encoder was finetuned, and has learnt from {seen} of {data.config.source}. "
             "Start from the one before finetuning, or state splits that keep those shapes in train."
         )
+
+
+def treatment_after(trained: Encoder, data: DataConfig) -> int:
+    """The treatment for `data`, which is not where `trained` had its own.
+
+    If it holds the same shapes, they keep the encoder's treatment, and with it their splits. Others get the newest.
+    """
+    made, own, newest = trained.pretraining, trained.config.data.treatment, DataConfig().treatment
+    if own != newest and made:
+        with suppress(InputError):
+            as_then = Dataset(data.model_copy(update={"treatment": own}))
+            if as_then.fingerprint == made.data or as_then.digests(ALL) & set(made.shapes):
+                return own
+    return newest
 
 
 def note_exposure(trained: Encoder | None, data: Dataset) -> None:

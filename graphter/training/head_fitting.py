@@ -8,13 +8,16 @@ from graphter import workers
 from graphter.augmentation import Augmentation
 from graphter.config import OPTIMIZER_DEFAULTS, Config
 from graphter.data.dataset import Dataset, Split
+from graphter.evaluation.balance import shape_weights
 from graphter.evaluation.cache import feature_source
-from graphter.evaluation.scoring import Features, score
+from graphter.evaluation.scoring import Features, outputs, score
 from graphter.history import Row
+from graphter.models.layers import pool
 from graphter.models.predictor import Predictor
 from graphter.randomness import BatchNoise
 from graphter.reporter import Reporter
 from graphter.storage import Location
+from graphter.training.calibrating import calibrate
 from graphter.training.loop import Training
 from graphter.training.schedule import Schedule
 from graphter.training.step import Losses
@@ -33,11 +36,14 @@ def train_head(model: Predictor, data: Dataset, folder: Location, reporter: Repo
 
     losses, schedule = head_losses(model, train, kept, augmentation), head_schedule(config, len(train.labels))
     Training(model if model.finetunes else model.head, losses, measure, schedule, folder, reporter).run()
+    held_out = outputs(model.eval(), val, "val", reporter, val_features)
+    calibrate(model, data, "train", held_out, reporter, (lambda own: pool(kept(own))) if kept else None)
 
 
 def head_losses(model: Predictor, train: Split, features: Features | None, augmentation: Augmentation) -> Losses:
     """Without `features`, the encoder sees each shape in a new pose."""
     targets = train.labels if model.parts is None or train.parts is None else train.parts
+    weights = shape_weights(train.labels, model.balanced).to(next(model.parameters()))
 
     def losses(indices: Tensor, noise: BatchNoise) -> Tensor:
         encoded = (
@@ -48,7 +54,7 @@ def head_losses(model: Predictor, train: Split, features: Features | None, augme
         logits = model.logits(encoded, train.labels[indices], noise)
         wanted = targets[indices].to(model.device, torch.int64)
         each = functional.cross_entropy(logits.flatten(0, -2), wanted.flatten(), reduction="none")
-        return each if model.parts is None else each.view(wanted.shape).mean(1)
+        return each * weights[indices] if model.parts is None else each.view(wanted.shape).mean(1)
 
     return losses
 

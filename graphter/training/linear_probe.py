@@ -2,6 +2,7 @@
 
 import time
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,10 +12,11 @@ from graphter.config import Config
 from graphter.data.dataset import LABELLED, Dataset, Split
 from graphter.data.splits import assign_folds
 from graphter.errors import InputError
+from graphter.evaluation.calibration import balancing_offsets
 from graphter.evaluation.features import in_batches
 from graphter.evaluation.linear import fit_linear
-from graphter.evaluation.scoring import Answers, answers
-from graphter.history import write_history
+from graphter.evaluation.scoring import Answers, Outputs, answers, outputs
+from graphter.history import Row, write_history
 from graphter.models.encoder import Encoder
 from graphter.models.heads import LinearHead
 from graphter.models.predictor import Predictor
@@ -22,6 +24,7 @@ from graphter.randomness import generator
 from graphter.reporter import Reporter
 from graphter.storage import Format, Location
 from graphter.tensor_files import read_tensors, write_tensors
+from graphter.training.calibrating import calibrate
 
 FEW_SHAPES, DEFAULT_FOLDS = 200, 5  # with fewer for validation, one standard error is above three points
 POINT_SAMPLE = 1 << 16  # the probe of parts is fitted on about this many points, whatever the data's size
@@ -48,37 +51,91 @@ def poses_for(config: Config, shapes: int) -> int:
 
 
 def fit_linear_head(model: Predictor, data: Dataset, folds: int, folder: Location, reporter: Reporter) -> None:
-    """With several `folds`, every labelled shape outside test is scored by a head that was fitted without it, and
-    the model's own head is fitted on them all."""
-    config, split = model.config, "train" if folds == 1 else LABELLED
-    usable = data.labelled(config.probe.label_fraction, config.seed, split)
-    rows, targets = _examples(
-        model, data.load(split).subset(usable), Augmentation(config.data.augment, data.up), reporter
-    )
+    """Fit the model's head, calibrate it, and write its validation scores.
 
-    def fit(shapes: Tensor | slice) -> None:
-        own, c = rows[shapes].flatten(0, -2), config.probe.c / rows.shape[1]  # more poses are not more evidence
+    With several `folds`, every labelled shape outside test is scored by a head that was fitted without it, and the
+    model's own head is fitted on them all.
+    """
+    config, split = model.config, "train" if folds == 1 else LABELLED
+    usable, shapes = data.labelled(config.probe.label_fraction, config.seed, split), data.load(split)
+    rows, targets = _examples(model, shapes.subset(usable), Augmentation(config.data.augment, data.up), reporter)
+    firsts = torch.from_numpy(data.originals(split) if folds > 1 or model.balanced else np.arange(len(shapes.labels)))
+
+    def fit(own: Tensor | slice) -> None:
         # One worker fits: line searches on different machines could fall out of step.
-        model.head.load_state_dict(
-            workers.from_leader(lambda: fit_linear(own, targets[shapes].flatten(), model.outputs, c))
-        )
+        state = workers.from_leader(lambda: _fitted_head(model, rows[own], targets[own], firsts[usable][own]))
+        model.head.load_state_dict(state)
+
+    def outputs_for(fold: Tensor) -> Outputs:
+        if model.parts is not None or config.data.augment != "none" or len(usable) < len(shapes.labels):
+            return outputs(model, shapes.subset(fold.nonzero()[:, 0]), "val", reporter)
+        logits = _logits(model, rows[fold, 0])
+        return Outputs(Answers(model, shapes, logits.argmax(1).int()), rows[fold, 0].cpu(), logits)
 
     if folds == 1:
         fit(slice(None))
-        found = answers(model, data.load("val"), "val", reporter)
+        found = outputs(model, data.load("val"), "val", reporter)
     else:
-        shapes, pieces = data.load(split), []
-        fold_of = torch.from_numpy(assign_folds(shapes.labels.numpy(), folds, data.originals(split), usable.numpy()))
+        fold_of, pieces = (
+            torch.from_numpy(assign_folds(shapes.labels.numpy(), folds, firsts.numpy(), usable.numpy())),
+            [],
+        )
         for fold in fold_of.unique():
             if (fold_of[usable] == fold).all():
                 raise InputError(f"The labelled shapes of {config.data.source} are copies of one. Give different ones.")
             fit(fold_of[usable] != fold)
-            pieces.append(answers(model, shapes.subset((fold_of == fold).nonzero()[:, 0]), "val", reporter).chosen)
-        found = Answers(model, shapes, torch.cat(pieces)[fold_of.argsort(stable=True).argsort()])
+            pieces.append(outputs_for(fold_of == fold))
+        found = _joined(pieces, shapes, fold_of.argsort(stable=True).argsort())
         fit(slice(None))
-        workers.from_leader(lambda: write_tensors(folder / _ANSWERS_FILE, _ANSWERS.stamp({"chosen": found.chosen})))
-    row = {"epoch": 1, **found.metrics("val"), **({"folds": folds} if folds > 1 else {}), "time": time.time()}
-    workers.from_leader(lambda: write_history(folder, [row]))
+        workers.from_leader(
+            lambda: write_tensors(folder / _ANSWERS_FILE, _ANSWERS.stamp({"chosen": found.answers.chosen}))
+        )
+    calibrate(model, data, split, found, reporter, (lambda own: rows[own, 0]) if model.parts is None else None)
+    workers.from_leader(lambda: write_history(folder, [history_row(found.answers, 1, folds)]))
+
+
+def history_row(found: Answers, epoch: int, folds: int) -> Row:
+    return {"epoch": epoch, **found.metrics("val"), **({"folds": folds} if folds > 1 else {}), "time": time.time()}
+
+
+def _fitted_head(model: Predictor, rows: Tensor, targets: Tensor, firsts: Tensor) -> dict[str, Tensor]:
+    """The head's weights for these shapes, among which those with equal `firsts` are copies."""
+
+    def fitted(own: Tensor | slice) -> dict[str, Tensor]:
+        c = model.config.probe.c / rows.shape[1]  # more poses are not more evidence
+        return fit_linear(rows[own].flatten(0, -2), targets[own].flatten(), model.outputs, c, model.balanced)
+
+    state = fitted(slice(None))
+    if not model.balanced:
+        return state
+    labels, (_, places, group) = targets[:, 0].cpu(), np.unique(firsts, return_index=True, return_inverse=True)
+    fold_of = torch.from_numpy(assign_folds(labels.numpy(), DEFAULT_FOLDS, places[group], np.arange(len(labels))))
+    if len(folds := fold_of.unique()) > 1:
+        logits = torch.empty(len(labels), model.outputs, dtype=rows.dtype)
+        for fold in folds:
+            model.head.load_state_dict(fitted(fold_of != fold))
+            logits[fold_of == fold] = _logits(model, rows[fold_of == fold, 0])
+        state["linear.bias"] = state["linear.bias"] + balancing_offsets(logits, labels).to(rows.dtype)
+    return state
+
+
+@torch.no_grad()
+def _logits(model: Predictor, embeddings: Tensor) -> Tensor:
+    assert isinstance(model.head, LinearHead)
+    return model.head.from_inputs(embeddings).cpu()
+
+
+def _joined(folds: list[Outputs], shapes: Split, order: Tensor) -> Outputs:
+    chosen, embeddings = (
+        torch.cat([each.answers.chosen for each in folds]),
+        torch.cat([each.embeddings for each in folds]),
+    )
+    logits = [each.logits for each in folds if each.logits is not None]
+    return Outputs(
+        Answers(folds[0].answers.model, shapes, chosen[order]),
+        embeddings[order],
+        torch.cat(logits)[order] if logits else None,
+    )
 
 
 def validation_answers(model: Predictor, data: Dataset, folder: Location, reporter: Reporter) -> Answers:

@@ -58,7 +58,7 @@ class Training:
         if state := workers.from_leader(self._read_state):
             network.load_state_dict(state["network"])
             self._optimizer.load_state_dict(state["optimizer"])
-            self._position = _Position(**state["position"])
+            self._position = _Position(**{key: state["position"][key] for key in vars(self._position)})
 
     def run(self, until: int | None = None) -> list[Row]:
         """Train to the end of epoch `until`, or of the schedule. Returns every epoch's row."""

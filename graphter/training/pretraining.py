@@ -11,6 +11,7 @@ from graphter import settings, transforms, workers
 from graphter.augmentation import Augmentation
 from graphter.config import Config, ConfigLike, ProbeConfig, given_settings, load_config
 from graphter.data.dataset import Dataset
+from graphter.data.listing import note_passed_over
 from graphter.data.streaming import Clouds
 from graphter.errors import InputError
 from graphter.evaluation.features import recalibrated
@@ -20,10 +21,11 @@ from graphter.models.files import ENCODER_FILE, dtype_of, fingerprint, load_enco
 from graphter.models.pretext import PretextNetwork, cloud_losses
 from graphter.randomness import BatchNoise
 from graphter.reporter import Reporter
+from graphter.run_record import stored_settings
 from graphter.settings import Tree
 from graphter.storage import Location
 from graphter.training import run_folder
-from graphter.training.exposure import after_training, check_held_out
+from graphter.training.exposure import after_training, check_held_out, treatment_after
 from graphter.training.gpu_memory import memory_advice
 from graphter.training.loop import Training
 from graphter.training.schedule import Schedule
@@ -42,21 +44,32 @@ class PretrainResult:
 
 def pretrain(config: ConfigLike, out: str | PathLike[str], reporter: Reporter | None = None) -> PretrainResult:
     """Pretrain into the folder `out`, or resume the run that is there."""
-    config, folder = load_config(network_of_init(config), config), run_folder.local(out)
+    given, folder = given_settings(config), run_folder.local(out)
+    stored = workers.from_leader(lambda: stored_settings(folder, "pretrain", given))
+    config = load_config(stored or defaults_of_init(given), given)
     workers.pick_device(config.device)
     data = Dataset(config.data, reporter)
     inputs_of_pretraining(config, data)  # bad input must not leave a folder behind
+    if workers.is_leader():
+        note_passed_over(data.passed_over(with_unlabelled=True))
     with run_folder.locked(folder):
         return run_pretraining(config, data, folder, reporter or Reporter())
 
 
-def network_of_init(config: ConfigLike) -> Tree:
-    """The defaults that `pretrain.init` brings with it."""
+def defaults_of_init(config: ConfigLike) -> Tree:
+    """The defaults that `pretrain.init` brings with it: its network, and its data unless another source is given."""
     given = settings.flat(given_settings(config))
-    if not given.get("pretrain.init"):
+    if not (path := given.get("pretrain.init")):
         return {}
-    made = load_encoder(given["pretrain.init"], given.get("model.k")).config
-    return {"task": made.task, "model": made.model.model_dump()}
+    initial = load_encoder(path, given.get("model.k"))
+    made = initial.config
+    network: Tree = {"task": made.task, "model": made.model.model_dump()}
+    if "data.source" not in given and not (initial.pretraining or initial.preprocessing):
+        raise InputError(f"pretrain.init: {path} does not record its data. Set data.source.")
+    source = load_config({"data.source": given.get("data.source", made.data.source)}).data.source
+    if source == made.data.source:
+        return network | {"data": made.data.model_dump()}
+    return network | {"data": {"treatment": treatment_after(initial, load_config(network, given).data)}}
 
 
 def initial_encoder(config: Config) -> Encoder | None:
@@ -123,6 +136,6 @@ def pretext_losses(network: PretextNetwork, clouds: Clouds, up: Literal["y", "z"
     def losses(indices: Tensor, noise: BatchNoise) -> Tensor:
         original = augmentation(clouds[indices].to(weights), noise)
         moved = transforms.transform(original, config.transform, config.model.k, noise)
-        return cloud_losses(network(original, moved.points), moved.which, moved.parameters)
+        return cloud_losses(network(original, moved.points), moved.which, moved.targets)
 
     return losses

@@ -6,21 +6,26 @@ from os import PathLike
 from graphter import settings, workers
 from graphter.config import Config, ConfigLike, as_probed, changed_config, given_settings, load_config
 from graphter.data.dataset import LABELLED, Dataset
+from graphter.data.listing import note_passed_over
 from graphter.errors import InputError
+from graphter.evaluation.balance import weighs_classes
+from graphter.evaluation.caveats import notes_on_probe
 from graphter.evaluation.features import recalibrated
 from graphter.evaluation.scoring import score
-from graphter.history import read_history
+from graphter.history import Row, read_history, write_history
 from graphter.memory import reusing_memory
 from graphter.models.encoder import Encoder
 from graphter.models.files import MODEL_FILE, dtype_of, fingerprint, load_encoder, load_model, save_model
 from graphter.models.predictor import Predictor
 from graphter.reporter import Reporter
+from graphter.run_record import stored_settings
+from graphter.settings import Tree
 from graphter.storage import Location
 from graphter.training import run_folder
-from graphter.training.exposure import after_training, check_held_out, note_exposure
+from graphter.training.exposure import after_training, check_held_out, note_exposure, treatment_after
 from graphter.training.gpu_memory import memory_advice
 from graphter.training.head_fitting import train_head
-from graphter.training.linear_probe import fit_linear_head, folds_for
+from graphter.training.linear_probe import fit_linear_head, folds_for, history_row, validation_answers
 
 RANDOM = "random"
 _FREE_AFTER_PRETRAINING = ("data", "probe", "model.k", "seed", "device", "precision")
@@ -31,6 +36,9 @@ class ProbeResult:
     model: Location
     metrics: dict[str, float]
     folds: int  # of the cross-validation behind the `val/…` metrics; 1 without it
+    unscored: dict[str, list[str]]  # by split, the classes that it has no shape of
+    copies: dict[str, int]  # by split, the shapes that were left out as copies of ones that the model learns from
+    notes: dict[str, str]  # sentences on those, and on class weights, by label
 
 
 def probe(
@@ -45,13 +53,17 @@ def probe(
 
     `config` changes the settings that the encoder was saved with. The test split is read only with `test`.
     """
-    trained = None if encoder == RANDOM else open_encoder(encoder, config)
-    config, folder = probe_config(trained, config), run_folder.local(out)
+    given, folder = given_settings(config), run_folder.local(out)
+    trained = None if encoder == RANDOM else open_encoder(encoder, given)
+    points = trained.config.probe.points if trained else None
+    stored = workers.from_leader(lambda: stored_settings(folder, "probe", given, points))
+    config = probe_config(trained, given, stored)
     workers.pick_device(config.device)
     data = Dataset(config.data, reporter)
     folds = folds_for(config, data, trained)
     check_data(trained, config, data, folds, test)
     if workers.is_leader():
+        note_passed_over(data.passed_over())
         note_exposure(trained, data)
     with run_folder.locked(folder):
         return run_probe(trained, config, data, folder, reporter or Reporter(), folds=folds, test=test)
@@ -62,13 +74,24 @@ def open_encoder(path: str | PathLike[str], changes: ConfigLike) -> Encoder:
     return load_encoder(path, settings.flat(given_settings(changes)).get("model.k"))
 
 
-def probe_config(trained: Encoder | None, changes: ConfigLike) -> Config:
-    """The encoder's saved settings with `changes`, which must not rewrite how it was made."""
+def probe_config(trained: Encoder | None, changes: ConfigLike, stored: Tree | None = None) -> Config:
+    """The encoder's saved settings, then those of a `stored` probe that is to continue, then `changes`.
+
+    They must not rewrite how the encoder was made.
+    """
     if trained is None:
-        return as_probed(load_config(changes))
+        return as_probed(load_config(stored, changes))
+    free = tuple(f"{key}." for key in _FREE_AFTER_PRETRAINING)
+    kept = {key: value for key, value in settings.flat(stored or {}).items() if f"{key}.".startswith(free)}
+    changes = settings.merged(settings.nested(kept), given_settings(changes))
     config = changed_config(trained.config, changes)
     if rewritten := settings.differences(trained.config.model_dump(), config.model_dump(), _FREE_AFTER_PRETRAINING):
         raise InputError(f"A probe cannot change how its encoder was made: {rewritten}. Leave that setting out.")
+    given = settings.flat(changes)
+    if config.data.source != trained.config.data.source and "data.treatment" not in given:
+        config = load_config(config.model_dump(), {"data.treatment": treatment_after(trained, config.data)})
+    if trained.config.data.treatment == 1 and "probe.balance" not in given:  # its record predates that key
+        config = load_config(config.model_dump(), {"probe.balance": "auto"})
     return as_probed(config)
 
 
@@ -78,7 +101,7 @@ def check_data(trained: Encoder | None, config: Config, data: Dataset, folds: in
     if not data.classes:
         raise InputError(
             f"{source} has no labels, which a probe needs. Give data.labels=FILE, or a data.source with a folder "
-            "for each class. Only pretraining does without, and search.metric=val/rankme, which is a poor guide."
+            "for each class. Only `graphter pretrain` does without."
         )
     data.require("train")
     if not cross_validates:
@@ -121,11 +144,23 @@ def run_probe(
         fitted = _fit(encoder_for(trained, config, data, reporter, calibrated), data, folds, folder, reporter)
         workers.from_leader(lambda: save_model(fitted, path))
         model = fitted
-    last_row = workers.from_leader(lambda: read_history(folder)[-1])
+    last_row = _last_row(model, data, folds, folder, reporter)
     metrics = {name: value for name, value in last_row.items() if name.startswith("val/")}
     if test:
         metrics |= score(model.to(workers.pick_device(config.device)), data.load("test"), "test", reporter)
-    return ProbeResult(path, metrics, int(last_row.get("folds", 1)))
+    folds = int(last_row.get("folds", 1))
+    return ProbeResult(path, metrics, folds, *notes_on_probe(config, data, folds, test))
+
+
+def _last_row(model: Predictor, data: Dataset, folds: int, folder: Location, reporter: Reporter) -> Row:
+    """The finished probe's validation scores. If metrics.jsonl has lost them, they are measured again."""
+    probe, rows = model.config.probe, workers.from_leader(lambda: read_history(folder))
+    epoch, folds = (1, folds) if probe.kind == "linear" else (probe.epochs, 1)
+    if not rows or rows[-1]["epoch"] != epoch:
+        found = validation_answers(model.to(workers.pick_device(model.config.device)), data, folder, reporter)
+        rows.append(history_row(found, epoch, folds))
+        workers.from_leader(lambda: write_history(folder, rows))
+    return rows[-1]
 
 
 def encoder_for(
@@ -145,7 +180,7 @@ def encoder_for(
 def _fit(encoder: Encoder, data: Dataset, folds: int, folder: Location, reporter: Reporter) -> Predictor:
     config = encoder.config
     model = Predictor(encoder, data.classes, data.parts if config.task == "segmentation" else None).eval()
-    model.fitted_on = data.fingerprint
+    model.fitted_on, model.balanced = data.fingerprint, weighs_classes(config, data)
     if config.probe.kind == "linear":
         fit_linear_head(model, data, folds, folder, reporter)
     else:

@@ -13,11 +13,11 @@ from graphter.config import PLACES, Config, load_config
 from graphter.errors import InputError
 from graphter.history import METRICS_FILE
 from graphter.models.files import ENCODER_FILE, MODEL_FILE
-from graphter.storage import Format, Location, exclusive, remove_partial_files, write_atomically
+from graphter.run_record import RunRecord, read_record, write_record
+from graphter.storage import Location, exclusive, remove_partial_files, write_atomically
 from graphter.training.checkpoints import STATE_FILE
 
-_RUN = Format("graphter.run", 1)
-_RUN_FILE, _CONFIG_FILE = "run.json", "config.yaml"
+_CONFIG_FILE = "config.yaml"
 _OWN_FILES = (_CONFIG_FILE, METRICS_FILE, STATE_FILE, ENCODER_FILE, MODEL_FILE)
 
 
@@ -37,9 +37,9 @@ def locked(folder: Path) -> Iterator[None]:
 
 def inputs_of(folder: Location) -> dict[str, str]:
     """The fingerprints of what the run in `folder` read."""
-    if not (folder / _RUN_FILE).is_file():
+    if not (record := read_record(folder)):
         raise InputError(f"{folder} is not the folder of a run. Give one that `pretrain`, `probe` or a sweep made.")
-    return _RUN.read_json(folder / _RUN_FILE)["inputs"]
+    return record.inputs
 
 
 def claim(folder: Location, command: str, config: Config, inputs: dict[str, str], ignore: tuple[str, ...]) -> None:
@@ -47,19 +47,16 @@ def claim(folder: Location, command: str, config: Config, inputs: dict[str, str]
 
     `inputs` holds fingerprints of what the run reads. The keys in `ignore` do not affect its result.
     """
-    given: settings.Tree = {"command": command, "inputs": inputs, "config": config.model_dump()}
-    if (folder / _RUN_FILE).exists():
-        saved = _RUN.read_json(folder / _RUN_FILE)
-        if saved["command"] != command:
-            raise InputError(f"{folder} holds a {saved['command']} run. Choose another --out.")
-        changes = settings.differences(
-            load_config(saved["config"]).model_dump(), given["config"], (*ignore, "device", *PLACES)
-        )
-        changes = changes or settings.changed_inputs(saved["inputs"], inputs)
+    given = config.model_dump()
+    if saved := read_record(folder):
+        if saved.command != command:
+            raise InputError(f"{folder} holds a {saved.command} run. Choose another --out.")
+        changes = settings.differences(load_config(saved.config).model_dump(), given, (*ignore, "device", *PLACES))
+        changes = changes or settings.changed_inputs(saved.inputs, inputs)
         if changes:
             raise InputError(
                 f"{folder} holds a run with other settings: {changes}. "
-                "Repeat its settings to resume it, or choose another --out."
+                "Leave those out to resume it, or choose another --out."
             )
         remove_partial_files(folder)
     else:
@@ -67,6 +64,6 @@ def claim(folder: Location, command: str, config: Config, inputs: dict[str, str]
             if (folder / name).exists():
                 raise InputError(f"{folder} is not a run, and its {name} would be lost. Choose another --out.")
         folder.mkdir(parents=True, exist_ok=True)
-        _RUN.write_json(folder / _RUN_FILE, given)
+        write_record(folder, RunRecord(command, inputs, given))
     if not (folder / _CONFIG_FILE).exists():
-        write_atomically(folder / _CONFIG_FILE, yaml.safe_dump(given["config"], sort_keys=False))
+        write_atomically(folder / _CONFIG_FILE, yaml.safe_dump(given, sort_keys=False))

@@ -7,7 +7,7 @@ data: {source: modelnet40, points: 1024}
 model: {k: 20, width: 1}
 pretrain: {epochs: 512, batch_size: 32, optimizer: sgd, lr: 0.1, weight_decay: 0.0001}
 probe: {kind: head, epochs: 512, batch_size: 32, lr: 0.1, recalibrate: false}
-transform: {kind: translation, magnitude: 1}
+transform: {kind: translation, magnitude: 1, standardise: false}
 search:
   space:
     transform.rate: [0.25, 0.5, 0.75, 1.0]

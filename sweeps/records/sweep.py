@@ -11,25 +11,30 @@ from typing import Any
 
 from graphter import settings
 from graphter.config import PLACES, as_probed
-from graphter.errors import InputError, RunError
+from graphter.errors import DamagedError, InputError, RunError
 from graphter.settings import Section
-from graphter.storage import Format, Location, entries, write_atomically
+from graphter.storage import Format, Location, entries, report_damage, write_atomically
 from sweeps import space
+from sweeps.records import recovery
+from sweeps.records.reading import as_a, read_if_whole, read_record
 from sweeps.records.trial import Trial
 from sweeps.spec import Spec
 
-_SWEEP = Format("graphter.sweep", 1)
+_SWEEP = Format("graphter.sweep", 2)
 _TRIAL = Format("graphter.trial", 1)
 _REGISTRATION = Format("graphter.registration", 1)
 _CLOCK = Format("graphter.clock", 1)
 _WORKERS = Format("graphter.workers", 1)
 _SHAPES = Format("graphter.shapes", 1)
+_COUNTER, _COUNTER_FILE = Format("graphter.counter", 1), "counter.json"
+_FACTS = ("id", "created", "inputs", "data", "probe_epochs", "folds")
 _CLOCK_FILE, _WORKERS_FILE, _SHAPES_FILE = "clock.json", "workers.json", "shapes.json"
 _SWEEP_FILE, _TRIAL_FILE, _REGISTRATION_FILE = "sweep.json", "trial.json", "registration.json"
 PICTURE_FILE = "picture.png"
 AFTER_FINETUNING = "test, linear probe"  # among the shapes' scores of a comparison that finetunes
 REPORT_FILES = ("report.html", "trials.csv")
 
+_RECOVERED = "It is made anew from the other files there; `run` redoes whatever they do not tell."
 _MAY_CHANGE = (
     "search.trials",
     "search.time_budget",
@@ -76,6 +81,7 @@ class Sweep:
         folds: int = 1,
     ) -> "Sweep":
         """Start the sweep at `path`, or continue the one that is there if its trials compare with new ones."""
+        spec = cls.settled(path, spec, data)
         if cls.is_at(path):
             saved = cls.open(path)
             free = (*_MAY_CHANGE, *saved._free_finalist_keys(spec))
@@ -84,16 +90,26 @@ class Sweep:
             if changes:
                 raise InputError(
                     f"{path} holds a sweep with other settings: {changes}. "
-                    "Repeat its settings to continue it, or start another with name=NEW."
+                    "Leave those out to continue it, or start another with name=NEW."
                 )
             sweep = cls(path, saved.id, saved.created, spec, inputs, data, saved.probe_epochs, saved.folds)
         else:
             if any(not entry.name.startswith(".") for entry in entries(path)):
                 raise InputError(f"{path} holds files that are not a sweep's. Use another name= or --storage.")
             sweep = cls(path, uuid.uuid4().hex, time.time(), spec, inputs, data, probe_epochs, folds)
-        content = {key: value for key, value in vars(sweep).items() if key not in ("path", "_finished")}
-        _SWEEP.write_json(path / _SWEEP_FILE, {**content, "spec": spec.model_dump()})
+        added = _SWEEP.read_json(path / _SWEEP_FILE) if cls.is_at(path) else {}  # perhaps by a later release
+        _SWEEP.write_json(
+            path / _SWEEP_FILE, added | {key: getattr(sweep, key) for key in _FACTS} | {"spec": spec.model_dump()}
+        )
+        if not added:
+            sweep.count_trials(0)
         return sweep
+
+    @classmethod
+    def settled(cls, path: Location, spec: Spec, data: dict[str, Any]) -> Spec:
+        """The spec with what the data decides for it. A sweep that has begun keeps what it decided then."""
+        imbalanced = cls.open(path).spec.imbalanced if cls.is_at(path) else data.get("imbalanced", False)
+        return spec.model_copy(update={"imbalanced": imbalanced})
 
     def _free_finalist_keys(self, spec: Spec) -> tuple[str, ...]:
         """Finals may be added at any time. Once begun they may only grow, or results could be picked afterwards."""
@@ -113,13 +129,16 @@ class Sweep:
             for depth in (2, 3, 4):
                 path = reduce(lambda inner, _: inner.parent, range(depth), folder)
                 if cls.is_at(path):
-                    return cls.open(path), Trial.model_validate(_TRIAL.read_json(folder / _TRIAL_FILE))
+                    return cls.open(path), read_record(_TRIAL, folder / _TRIAL_FILE, as_a(Trial))
         return None
 
     @classmethod
     def open(cls, path: Location) -> "Sweep":
-        content = _SWEEP.read_json(path / _SWEEP_FILE)
-        return cls(path, **{**content, "spec": Spec.model_validate(content["spec"])})
+        def read(content: dict[str, Any]) -> Sweep:
+            facts = {key: content[key] for key in _FACTS if key in content}
+            return cls(path, spec=Spec.from_record(content["spec"]), **facts)
+
+        return read_record(_SWEEP, path / _SWEEP_FILE, read)
 
     @classmethod
     def find(cls, storage: Location, name: str | None) -> "Sweep":
@@ -170,23 +189,55 @@ class Sweep:
         return self.probe_epochs if stops else self.probe_epochs[-1:]
 
     def trials(self) -> list[Trial]:
+        """The trials of the search. One whose record is damaged is made anew from its folder, if that tells enough."""
         trials = []
         for folder in entries(self.path / "trials"):
-            with suppress(FileNotFoundError, NotADirectoryError):
+            try:
                 trials.append(self.read(f"trials/{folder.name}"))
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            except DamagedError:
+                proposed = recovery.search_trial_in(self, folder)
+                report_damage(
+                    folder / _TRIAL_FILE, _RECOVERED if proposed else "The trial had not begun, and is left out."
+                )
+                trials += [recovery.with_its_scores(self, proposed)] if proposed else []
         return trials
 
     def read(self, key: str) -> Trial:
-        trial = self._finished.get(key) or Trial.model_validate(_TRIAL.read_json(self.path / key / _TRIAL_FILE))
+        trial = self._finished.get(key) or read_record(_TRIAL, self.path / key / _TRIAL_FILE, as_a(Trial))
         if trial.state != "running":
             self._finished[key] = trial
         return trial
 
     def write(self, trial: Trial) -> Trial:
+        if trial.role is None and trial.number is not None and trial.number >= (self.trials_counted() or 0):
+            self.count_trials(trial.number + 1)
         self.folder(trial).mkdir(parents=True, exist_ok=True)
         _TRIAL.write_json(self.folder(trial) / _TRIAL_FILE, trial.model_dump())
         self._finished.pop(trial.key, None)
         return trial
+
+    def mend(self, trial: Trial) -> None:
+        """Write the run's record if the one on the disk is damaged."""
+        try:
+            self.read(trial.key)
+        except DamagedError:
+            self.write(trial)
+
+    def next_number(self) -> int:
+        """A number that no trial has had, not even one whose folder was deleted: MLflow would mix the two."""
+        used = (int(folder.name) + 1 for folder in entries(self.path / "trials") if folder.name.isdecimal())
+        return max(self.trials_counted() or 0, max(used, default=0))
+
+    def trials_counted(self) -> int | None:
+        """How many numbers have been given out, if that is on record."""
+        return read_if_whole(
+            _COUNTER, self.path / _COUNTER_FILE, lambda content: content["trials"] + 0, "Trials are counted anew."
+        )
+
+    def count_trials(self, count: int) -> None:
+        _COUNTER.write_json(self.path / _COUNTER_FILE, {"trials": count})
 
     def record_failure(self, key: str, error: Exception) -> None:
         trial = self.read(key)
@@ -199,7 +250,9 @@ class Sweep:
     def starts(self, trial: Trial) -> list[dict[str, Any]]:
         """Each time that the trial was started or resumed: when, and where its workers ran."""
         path = self.folder(trial) / _WORKERS_FILE
-        return _WORKERS.read_json(path)["starts"] if path.is_file() else []
+        return (
+            read_if_whole(_WORKERS, path, lambda content: list(content["starts"]), "Where the trial ran is lost.") or []
+        )
 
     def record_start(self, trial: Trial, workers: list[dict[str, Any]]) -> None:
         starts = [*self.starts(trial), {"time": time.time(), "workers": workers}]
@@ -208,7 +261,9 @@ class Sweep:
     def seconds_spent(self) -> float:
         """For how long drivers have been running trials, in all."""
         path = self.path / _CLOCK_FILE
-        return _CLOCK.read_json(path)["seconds"] if path.is_file() else 0.0
+        return (
+            read_if_whole(_CLOCK, path, lambda content: content["seconds"] + 0.0, "The time budget starts anew.") or 0.0
+        )
 
     def write_seconds_spent(self, seconds: float) -> None:
         _CLOCK.write_json(self.path / _CLOCK_FILE, {"seconds": seconds})
@@ -233,9 +288,23 @@ class Sweep:
         return self.stored(self.new_baseline(best)) if best else None
 
     def stored(self, planned: Trial) -> Trial | None:
-        with suppress(FileNotFoundError):
-            return self.read(planned.key)
-        return None
+        """The record of a run that follows the search, once it has been started. Damage makes it unfinished again."""
+        if planned.key in self._finished:
+            return self._finished[planned.key]
+        path = self.folder(planned) / _TRIAL_FILE
+        try:
+            run = self.read(planned.key)
+            if run.role and run.state == "complete":
+                path = self.folder(planned) / _SHAPES_FILE
+                with suppress(FileNotFoundError):
+                    self.shape_scores(run)
+        except FileNotFoundError:
+            return None
+        except DamagedError:
+            report_damage(path, _RECOVERED)
+            self._finished.pop(planned.key, None)
+            return recovery.with_its_scores(self, planned)
+        return run
 
     def finalist_numbers(self) -> set[int]:
         return {int(folder.name) for folder in entries(self.path / "finalists") if folder.name.isdecimal()}
@@ -249,7 +318,7 @@ class Sweep:
 
     def registration(self) -> Registration | None:
         path = self.path / _REGISTRATION_FILE
-        return Registration.model_validate(_REGISTRATION.read_json(path)) if path.exists() else None
+        return read_if_whole(_REGISTRATION, path, as_a(Registration), "`graphter-sweep sync` writes it again.")
 
     def write_registration(self, registration: Registration) -> None:
         _REGISTRATION.write_json(self.path / _REGISTRATION_FILE, registration.model_dump())

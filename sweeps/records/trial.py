@@ -20,6 +20,22 @@ class Score(Section):
     time: float
 
 
+def mean_score(epoch: int, repeats: list[dict[str, float]]) -> Score:
+    """The mean over seeds, with the half-width of Student's 95% interval when there are several."""
+    if len(repeats) == 1:
+        return Score(epoch=epoch, metrics=repeats[0], time=time.time())
+    from sweeps.uncertainty import over_seeds  # SciPy would slow down every `status`
+
+    found = {name: over_seeds([metrics[name] for metrics in repeats]) for name in repeats[0]}
+    return Score(
+        epoch=epoch,
+        metrics={name: each.mean for name, each in found.items()},
+        intervals={name: each.interval for name, each in found.items()},
+        repeats=repeats,
+        time=time.time(),
+    )
+
+
 class Trial(Section):
     """A trial of the search, or the probe of an untrained encoder (a baseline, which has no number).
 

@@ -15,7 +15,8 @@ from sweeps.pruning import probe_epochs, should_prune
 from sweeps.records import Sweep, Trial
 from sweeps.replay.grid import Recorded
 from sweeps.sections import MAX_TRIALS, Search
-from sweeps.spec import PRESETS, Spec
+from sweeps.spec import Spec
+from sweeps.spec_loading import PRESETS
 from sweeps.uncertainty import estimate
 
 SEARCHES = {"random": ("random", "none"), "random with ASHA": ("random", "asha"), "TPE with ASHA": ("tpe", "asha")}
@@ -107,6 +108,7 @@ def compare_searches(
 
 def _papers_setting(spec: Spec, grid: list[Recorded]) -> Recorded | None:
     """The trial with the paper's transformation, if there is exactly one."""
-    paper = load_config({"transform": settings.read_file(PRESETS / "paper-classification.yaml")["transform"]})
+    moves = settings.read_file(PRESETS / "paper-classification.yaml")["transform"]
+    paper = load_config({"transform": moves}, {"transform.standardise": spec.config().transform.standardise})
     found = [each for each in grid if spec.config(each.trial.params).transform == paper.transform]
     return found[0] if len(found) == 1 else None

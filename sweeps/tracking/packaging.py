@@ -20,7 +20,8 @@ def save_pyfunc(file: Path, folder: Path) -> None:
     if file.name != MODEL_FILE:
         answers = Schema([TensorSpec(np.dtype(np.float32), (-1, 2 * encoder.channels))])
     elif (model := load_model(file)).parts is None:
-        answers = Schema([ColSpec("string", "label"), ColSpec("double", "probability")])
+        familiar = [ColSpec("boolean", "familiar")] if model.familiarity else []
+        answers = Schema([ColSpec("string", "label"), ColSpec("double", "probability"), *familiar])
     else:
         answers = Schema([TensorSpec(np.dtype(np.int64), (-1, -1))])
         params = ParamSchema([ParamSpec("category", "string", "")])

@@ -4,7 +4,7 @@ import math
 import re
 import tempfile
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 import mlflow
@@ -18,6 +18,7 @@ from sweeps.tracking_store import Store
 
 _KEY_TAG, _DIGEST_TAG, _RANK_TAG = "graphter.trial", "graphter.synced", "rank"
 _NOTE_TAG, _OUR_NOTE_TAG = "mlflow.note.content", "graphter.note"
+_GONE = "deleted"
 _STATUSES = {
     "running": "RUNNING",
     "complete": "FINISHED",
@@ -56,6 +57,26 @@ class Runs:
                 if view.key not in self._deleted:
                     self._update(view)
                     self._update_rank(view)
+
+    def keys(self) -> list[str]:
+        """Those of all the owner's runs, deleted ones too."""
+        self.sync([])
+        return list(self._ids)
+
+    def retire_all_but(self, keys: Collection[str]) -> None:
+        """Take the runs whose records are gone out of the ranking. They stay, since a model may have come from one."""
+        with self._store.writing():
+            for key in self._ids.keys() - self._deleted - set(keys):
+                if self._digests.get(key) != _GONE:
+                    run_id, run = self._ids[key], self.client.get_run(self._ids[key])
+                    if steps := [point.step for point in self.client.get_metric_history(run_id, HEADLINE)]:
+                        self.client.log_metric(run_id, HEADLINE, math.nan, step=max(steps))
+                    if _RANK_TAG in run.data.tags:
+                        self.client.delete_tag(run_id, _RANK_TAG)
+                    if run.info.status == "RUNNING":
+                        self.client.set_terminated(run_id, "KILLED")
+                    self.client.log_batch(run_id, tags=[RunTag("state", _GONE), RunTag(_DIGEST_TAG, _GONE)])
+                    self._digests[key], self._ranks[key] = _GONE, None
 
     def save_layout(self, layout: str) -> None:
         """How `ui` first shows the sweep's runs."""

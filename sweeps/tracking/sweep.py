@@ -17,11 +17,14 @@ class Tracker:
         self.runs.save_layout(table_layout(sweep.id, sweep.spec.metric, sweep.spec.space))
 
     def sync(self, active: bool) -> None:
-        self.runs.sync(views_of(self._sweep, active))
+        views = list(views_of(self._sweep, active))
+        self.runs.sync(views)
+        if not active:
+            self.runs.retire_all_but({view.key for view in views})
 
     def register_best(self) -> Registration | None:
         """Register the best encoder and its predictor, unless they are already. Call it after `sync`."""
-        if (found := best_of(self._sweep)) is None:
+        if not self._sweep.spec.probes or (found := best_of(self._sweep)) is None:
             return None
         best, candidate = found
         with self._store.writing():

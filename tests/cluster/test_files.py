@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from graphter import settings
-from sweeps.spec import load_spec
+from sweeps.spec_loading import load_spec
 from tests.cluster.services import ROOT, program
 
 FILES = ROOT / "cluster"

@@ -14,7 +14,7 @@ import torch
 import graphter
 from graphter.history import read_history
 from sweeps.records import Sweep
-from sweeps.spec import load_spec
+from sweeps.spec_loading import load_spec
 from sweeps.summary import summarise
 from tests.cluster.checks import assert_mirrored, assert_nothing_left, seats
 from tests.cluster.services import ROOT, SECRET, LocalCluster, private_disk

@@ -11,7 +11,7 @@ import pytest
 
 from sweeps import preflight
 from sweeps.records import Sweep
-from sweeps.spec import load_spec
+from sweeps.spec_loading import load_spec
 from tests.cluster.checks import assert_nothing_left, seats
 from tests.cluster.services import LocalCluster, Server
 from tests.helpers import finish, free_port, start

@@ -8,7 +8,7 @@ import yaml
 from graphter import settings
 from sweeps import agenda, inheritance, preflight
 from sweeps.records import Score, Sweep, Trial
-from sweeps.spec import load_spec
+from sweeps.spec_loading import load_spec
 from sweeps.trial import run_trial
 from tests.helpers import TINY
 

@@ -14,7 +14,7 @@ from sweeps import mirror, preflight
 from sweeps.candidate import measure_of
 from sweeps.records import Sweep
 from sweeps.report import write_report
-from sweeps.spec import load_spec
+from sweeps.spec_loading import load_spec
 from sweeps.summary import findings, summarise
 from sweeps.tracking_store import Store
 from tests.helpers import TINY, run_json

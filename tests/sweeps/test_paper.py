@@ -11,7 +11,7 @@ from graphter.settings import read_overrides
 from sweeps.cli import app
 from sweeps.records import Score, Sweep, Trial
 from sweeps.space import grid
-from sweeps.spec import load_spec
+from sweeps.spec_loading import load_spec
 from sweeps.trial import mean_score
 from tests.helpers import TINY, arguments, finish, run_json, start
 from tests.sweeps.helpers import run_here

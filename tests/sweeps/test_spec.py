@@ -5,7 +5,7 @@ from graphter import InputError
 from graphter.settings import read_overrides
 from sweeps import space
 from sweeps.cli import app
-from sweeps.spec import load_spec, preset_names
+from sweeps.spec_loading import load_spec, preset_names
 from tests.sweeps.helpers import FIVE_DIMENSIONS, make_spec
 
 

@@ -1,6 +1,7 @@
-"""XYZ, PTS, TXT and CSV files: finding the three columns of coordinates in a table of text."""
+"""XYZ, PTS, CSV and other tables of text: finding the three columns of coordinates in them."""
 
 import csv
+import io
 import re
 from array import array
 from collections import Counter
@@ -11,7 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphter.clouds.geometry import Geometry, MalformedError, NoPointsError, cloud_of
+from graphter.clouds.formats.text import text_of
+from graphter.clouds.geometry import MAX_CHANNELS, Geometry, MalformedError, NoPointsError, cloud_of
 
 _SEPARATORS = (";", "\t", "|", ",", None)  # None: any run of blanks
 _LINES_TO_LOOK_AT = 200
@@ -34,27 +36,35 @@ class _Layout(NamedTuple):
     decimal_comma: bool
 
 
-def text_of(path: Path) -> str:
-    text = path.read_text(encoding="utf-8-sig", errors="replace")
-    _check_is_text(text[:1024])
-    return text
-
-
-def read_table(path: Path, with_parts: bool = False) -> Geometry:
-    """`with_parts`: the last column holds part ids."""
-    with path.open(encoding="utf-8-sig", errors="replace") as stream:
-        head = list(islice(stream, _LINES_TO_LOOK_AT))
-        _check_is_text("".join(head))
-        layout = _layout(head)
-        stream.seek(0)
-        values = _values(stream, layout._replace(columns=[*layout.columns, *[-1] * with_parts]), path.suffix.lower())
+def read(path: Path, with_parts: bool = False) -> Geometry:
+    """The points in a table. With `with_parts`, its last column holds their part ids."""
+    stream = io.StringIO(text_of(path))
+    head = list(islice(stream, _LINES_TO_LOOK_AT))
+    if head and re.match(r"\s*ncols\s", head[0], re.I):
+        raise MalformedError("it is a raster of heights, not a list of points. Export it as XYZ")
+    if len(head) < _LINES_TO_LOOK_AT and (upright := _transposed(head)):
+        stream = io.StringIO("".join(upright))
+        head = upright[:_LINES_TO_LOOK_AT]
+    layout = _layout(head)
+    stream.seek(0)
+    values = _values(stream, layout._replace(columns=[*layout.columns, *[-1] * with_parts]), path.suffix.lower())
     table = np.frombuffer(values).reshape(-1, 3 + with_parts)
-    return cloud_of(table, table[:, 3] if with_parts else None)
+    return cloud_of(table[:, :3], table[:, 3] if with_parts else None)
 
 
-def _check_is_text(start: str) -> None:
-    if "\0" in start:
-        raise MalformedError("it is not UTF-8 text. Save it as UTF-8")
+def _transposed(lines: list[str]) -> list[str] | None:
+    """A line for each point, if these few lines have a column for each."""
+    if sum(bool(line.strip()) and not _is_comment(line) for line in lines) > MAX_CHANNELS + 1:
+        return None
+    separator, found = _rows_of_numbers(lines)
+    rows = list(found.values())
+    if len(rows) < 3 or len(set(map(len, rows[1:]))) > 1 or len(rows[-1]) <= 2 * MAX_CHANNELS:
+        return None
+    if any(_axis_places(_cells(line.lstrip("#/% "), separator)) for line in lines):
+        return None
+    if (first := _counted_from(rows[0])) is not None:
+        rows = [row[first - len(rows[0]) :] for row in rows[1:]]
+    return [";".join(point) + "\n" for point in zip(*rows, strict=True)]
 
 
 def _cells(line: str, separator: str | None) -> list[str]:
@@ -84,14 +94,18 @@ def _numeric_places(cells: list[str]) -> tuple[int, ...]:
 
 def _layout(head: list[str]) -> _Layout:
     separator, rows = _rows_of_numbers(head)
+    header, columns, below_header = _numbered_header(rows)
+    rows = {at: cells for at, cells in rows.items() if at >= below_header}
     numeric = Counter(map(_numeric_places, reversed(rows.values()))).most_common(1)[0][0]
     rows = {at: cells for at, cells in rows.items() if set(numeric[:3]) <= set(_numeric_places(cells))}
     first_line = min(rows)
-    header, columns, below_header = None, None, 0
     for at, line in enumerate(head[:first_line]):
         names = _cells(line.lstrip("#/% "), separator)
         if axes := _axis_places(names):
-            header, columns, below_header = names, axes, at + 1
+            # R and pandas may give the column of row names no heading at all.
+            has_row_names = len(rows[first_line]) == len(names) + 1 and _names_rows(list(rows.values()), 0)
+            header, columns = [""] * has_row_names + names, [axis + has_row_names for axis in axes]
+            below_header = at + 1
     if columns is None:
         above = [_cells(line, separator) for line in head[:first_line] if line.strip() and not _is_comment(line)]
         columns = _unnamed_columns(list(rows.values()), numeric, above[-1] if above else [])
@@ -101,6 +115,45 @@ def _layout(head: list[str]) -> _Layout:
             first_line = min(first_line, at)
     coordinates = [cells[place] for cells in rows.values() for place in columns if place < len(cells)]
     return _Layout(separator, first_line, columns, header, _has_decimal_commas(coordinates))
+
+
+def _counted_from(cells: list[str]) -> int | None:
+    """Where the headings 0, 1, 2, … start, which pandas gives to an array's columns, after those of its index."""
+    first = next(iter(_numeric_places(cells)), 0)
+    counts = (list(map(str, range(start, start + len(cells) - first))) for start in (0, 1))
+    return first if len(cells) - first >= 3 and cells[first:] in counts else None
+
+
+def _numbered_header(rows: dict[int, list[str]]) -> tuple[list[str] | None, list[int] | None, int]:
+    """If the first row of numbers only counts the columns: that header, the coordinates' columns, and the next line."""
+    (at, names), *others = rows.items()
+    if not others or (first := _counted_from(names)) is None:
+        return None, None, 0
+    below = [cells for _, cells in others]
+    if len(below[0]) == len(names) + 1:  # blanks leave no trace of the index's empty heading
+        names, first = ["", *names], first + 1
+    if not first and all(_is_whole(cell) for cells in below for cell in cells[:3]):
+        lows, highs = (
+            extreme([[int(cell) for cell in cells[:3]] for cells in below], 0) for extreme in (np.min, np.max)
+        )
+        if names[0] != "0" or ((lows <= [0, 1, 2]) & (highs >= [0, 1, 2])).all():
+            return None, None, 0
+        raise MalformedError(f"line {at + 1} may be a point, or number the columns. Name them x, y and z")
+    if not first and names[0] != "0" and any(_is_whole(cell) for cells in below for cell in cells[:3]):
+        return None, None, 0
+    if not first and len(names) > 3:
+        return names, _unnamed_columns(below, tuple(range(len(names))), []), at + 1
+    return names, list(range(first, first + 3)), at + 1
+
+
+def _is_whole(cell: str) -> bool:
+    return cell.removeprefix("-").isdecimal()
+
+
+def _names_rows(rows: list[list[str]], place: int) -> bool:
+    """Whether a column has a different whole number in each row, as an index has, even a filtered or shuffled one."""
+    cells = [row[place] for row in rows]
+    return len(rows) > 2 and all(map(str.isdecimal, cells)) and len(set(cells)) == len(cells)
 
 
 def _rows_of_numbers(head: list[str]) -> tuple[str | None, dict[int, list[str]]]:
@@ -125,13 +178,25 @@ def _rows_of_numbers(head: list[str]) -> tuple[str | None, dict[int, list[str]]]
 
 
 def _unnamed_columns(rows: list[list[str]], numeric: tuple[int, ...], line_above: list[str]) -> list[int]:
-    """The first three of numbers, not counting one that numbers the rows."""
-    serials = [cells[numeric[0]] for cells in rows]
-    steps = {int(b) - int(a) for a, b in pairwise(serials)} if all(map(str.isdecimal, serials)) else set()
-    candidates = numeric[1:] if steps == {1} and len(rows) > 2 and len(numeric) > 3 else numeric
-    if len(candidates) > 3 and len(line_above) == len(rows[0]) and not _numeric_places(line_above):
+    """The first three of numbers, not counting any that number the rows."""
+    is_header = len(line_above) == len(rows[0]) and not _numeric_places(line_above)
+    candidates = list(numeric)
+    while len(candidates) > 3 and len(rows) > 2 and all(row[candidates[0]].isdecimal() for row in rows):
+        steps = {int(after[candidates[0]]) - int(before[candidates[0]]) for before, after in pairwise(rows)}
+        fractions = [not all(_is_whole(row[place]) for row in rows if place < len(row)) for place in candidates[1:]]
+        if (
+            steps == {1}
+            or (is_header and not line_above[candidates[0]])
+            or (sum(fractions) >= 3 and _names_rows(rows, candidates[0]))
+        ):
+            del candidates[0]
+        elif all(fractions[:3]):
+            raise MalformedError("its first column has only whole numbers, and may be x or an id. Name x, y and z")
+        else:
+            break
+    if len(candidates) > 3 and is_header and not re.fullmatch(r"(?i)v1|x1|0", line_above[candidates[0]]):
         raise MalformedError(f"its header ({', '.join(line_above)}) does not say which are x, y and z. Name them so")
-    return list(candidates[:3])
+    return candidates[:3]
 
 
 def _axis_places(names: list[str]) -> list[int] | None:

@@ -1,0 +1,1 @@
+"""A module for each file format. Its `read` gives a `Geometry`, or raises `MalformedError`."""

@@ -1,0 +1,28 @@
+"""What the text formats share."""
+
+from pathlib import Path
+
+import numpy as np
+
+from graphter.clouds.geometry import MalformedError, Points
+from graphter.text import ENCODINGS, decoded, encoding_of
+
+
+def text_of(path: Path) -> str:
+    """A file's text. Only its numbers matter, so a comment in some other encoding does no harm."""
+    content = path.read_bytes()
+    text = decoded(content, encoding_of(content) or "ascii")
+    if "\0" in text[:1024]:
+        raise MalformedError(f"it is not text in {ENCODINGS}. Save it as UTF-8")
+    return text
+
+
+def rows_of(text: str) -> list[list[str]]:
+    """The words of each line that has any before a `#`."""
+    return [row for line in text.splitlines() if (row := line.partition("#")[0].split())]
+
+
+def vertices_of(rows: list[list[str]]) -> Points:
+    if short := next((number for number, row in enumerate(rows, 1) if len(row) < 3), None):
+        raise MalformedError(f"it is truncated: vertex {short:,} has fewer than three coordinates")
+    return np.array([row[:3] for row in rows], np.float64)

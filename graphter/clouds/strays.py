@@ -1,0 +1,101 @@
+"""Leaving out what a scanner saw beside the object. A single far point would otherwise set a shape's scale."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphter.clouds.geometry import Geometry, Indices, Points
+from graphter.clouds.sampling import shuffled
+
+_SAMPLE = 1024  # points that show how a cloud is spaced
+_FEWEST = 24  # with fewer, no point can be called far from the rest
+_GAP_IN_SPACINGS, _GAP_IN_RADII = 2.0, 0.15
+_CLUMP_SHARE, _CLUMP_POINTS = 0.02, 8  # anything larger is a part of the object
+_MOST_STRAYS = 0.05
+_PIECE_RADII = 1.5
+
+Mask = NDArray[np.bool_]
+
+
+def returned(points: Points) -> Mask:
+    """Which points are not the repeated 0 0 0 that scanners write for a lost beam, and that arrays are padded with."""
+    is_point = np.ones(len(points), bool)
+    on_plane = np.flatnonzero(points[:, 0] == 0)
+    zeros = on_plane[~points[on_plane].any(1)]
+    is_point[zeros] = not 1 < len(zeros) < len(points)
+    return is_point
+
+
+def without_no_returns(geometry: Geometry) -> Geometry:
+    """A cloud with only the points that were measured. A mesh keeps every vertex."""
+    if geometry.triangles is not None or (is_point := returned(geometry.vertices)).all():
+        return geometry
+    return geometry.at(is_point)
+
+
+def without_strays(geometry: Geometry) -> Geometry:
+    """A shape without the points, small clumps and small pieces of surface that a wide gap parts from the rest.
+
+    A thin or sparse part stays as long as a chain of its points leads to the object.
+    """
+    if geometry.triangles is not None:
+        return _without_far_pieces(geometry)
+    return geometry if len(geometry.vertices) < _FEWEST else geometry.at(_attached(geometry.vertices))
+
+
+def _attached(points: Points) -> Mask:
+    from scipy.spatial import KDTree
+
+    sample = points if len(points) <= _SAMPLE else points[shuffled(len(points))[:_SAMPLE]]
+    in_body, gap = _body(sample)
+    if sample is points:
+        return in_body
+    attached = KDTree(sample[in_body]).query(points, distance_upper_bound=gap)[0] < np.inf
+    newest = attached
+    while newest.any() and not attached.all():  # the sample may have missed the links of a thin part
+        loose, tree = np.flatnonzero(~attached), KDTree(points[newest], balanced_tree=False)
+        newest = np.zeros_like(attached)
+        newest[loose] = tree.query(points[loose], distance_upper_bound=gap)[0] < np.inf
+        attached |= newest
+    return attached
+
+
+def _body(points: Points) -> tuple[Mask, float]:
+    """Which points are linked into more than a clump, and the widest gap that a link may cross."""
+    from scipy.spatial import KDTree
+
+    clump = max(int(_CLUMP_SHARE * len(points)), min(_CLUMP_POINTS, len(points) // 16))
+    distances, neighbours = KDTree(points).query(points, max(3, clump) + 1)
+    spacing, radius = np.quantile([distances[:, 3], np.linalg.norm(points - np.median(points, 0), axis=1)], 0.95, 1)
+    gap = float(max(_GAP_IN_SPACINGS * spacing, _GAP_IN_RADII * radius))
+    if not 0 < gap < np.inf or distances.max() <= gap:
+        return np.ones(len(points), bool), gap
+    while True:
+        starts, ranks = np.nonzero(distances <= gap)
+        groups = _groups(starts, neighbours[starts, ranks], len(points))
+        in_body = np.bincount(groups)[groups] > clump
+        if (~in_body).sum() <= max(clump, _MOST_STRAYS * len(points)):
+            return in_body, gap
+        gap *= 2  # the object itself comes in pieces, such as a scanner's lines
+
+
+def _without_far_pieces(mesh: Geometry) -> Geometry:
+    assert mesh.triangles is not None
+    by_area = {"weights": mesh.areas(), "method": "inverted_cdf", "axis": 0}
+    centre = np.quantile(mesh.vertices[mesh.triangles].mean(1), 0.5, **by_area)  # type: ignore[call-overload]
+    distances = np.linalg.norm(mesh.vertices - centre, axis=1)
+    radius = np.quantile(distances[mesh.triangles].max(1), 1 - _CLUMP_SHARE, **by_area)  # type: ignore[call-overload]
+    if (is_near := distances <= _PIECE_RADII * radius).all():
+        return mesh
+    pieces = _groups(mesh.triangles[:, :2].ravel(), mesh.triangles[:, 1:].ravel(), len(distances))
+    kept = np.isin(pieces, pieces[is_near])
+    return Geometry(mesh.vertices[kept], (np.cumsum(kept) - 1)[mesh.triangles[kept[mesh.triangles[:, 0]]]])
+
+
+def _groups(starts: Indices, ends: Indices, count: int) -> Indices:
+    """The connected component of each of `count` points, given the links between them."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    return connected_components(
+        coo_array((np.ones(len(starts), bool), (starts, ends)), (count, count)), directed=False
+    )[1]

@@ -1,0 +1,72 @@
+"""Whether a shape is like those that a model has learnt from, so that its answer can be trusted.
+
+Three things make it unfamiliar: an embedding far from all that the model remembers, points that fill a volume where
+the training shapes' lie on surfaces, and far too few points. The embedding alone lets most noise pass as furniture.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+MAX_REFERENCES = 512
+_SHARE_FLAGGED = 0.025  # of held-out shapes, by distance and again by thickness
+_POINTS, _CENTRES, _NEIGHBOURS = 256, 64, 8
+_AT_ONCE = 256
+
+
+class Familiarity(NamedTuple):
+    mean: Tensor  # of the embeddings
+    deviation: Tensor
+    references: Tensor  # standardised embeddings of training shapes, in half precision
+    max_distance: float
+    max_thickness: float
+    fewest_points: int  # that a training cloud had of its own
+
+    @classmethod
+    def remembering(cls, embeddings: Tensor, clouds: Tensor, fewest_points: int) -> "Familiarity":
+        """From some training shapes' embeddings and clouds. `limited_by` then sets the distance."""
+        deviation, mean = torch.std_mean(embeddings.float().cpu(), 0, correction=0)
+        deviation = deviation.clamp(min=0.01 * deviation.mean().item() + 1e-12)
+        references = ((embeddings.float().cpu() - mean) / deviation).half()
+        return cls(mean, deviation, references, math.inf, _limit(thickness(clouds)), fewest_points)
+
+    def limited_by(self, distances: Tensor) -> "Familiarity":
+        """With the limit that all but a few of these `distances` of held-out shapes are within."""
+        return self._replace(max_distance=_limit(distances))
+
+    def distances(self, embeddings: Tensor) -> Tensor:
+        """From each embedding (B, 2C) to each reference."""
+        return torch.cdist((embeddings.float().cpu() - self.mean) / self.deviation, self.references.float())
+
+    def is_familiar(self, embedding: Tensor, cloud: Tensor, own_points: int) -> bool:
+        """For one prepared cloud (N, 3), of whose points `own_points` were measured rather than filled in."""
+        return bool(
+            2 * own_points > self.fewest_points
+            and self.distances(embedding[None]).min() <= self.max_distance
+            and thickness(cloud[None]) <= self.max_thickness
+        )
+
+
+def thickness(clouds: Tensor) -> Tensor:
+    """For each cloud (B, N, 3), how far small neighbourhoods reach out of their best planes: 0 if they are flat."""
+
+    def of_batch(points: Tensor) -> Tensor:
+        nearest = (
+            torch.cdist(points[:, :_CENTRES], points).topk(min(_NEIGHBOURS, points.shape[1]), largest=False).indices
+        )
+        patches = points[torch.arange(len(points))[:, None, None], nearest]
+        patches = patches - patches.mean(2, keepdim=True)
+        spreads = torch.linalg.eigvalsh(patches.mT @ patches).clamp(min=0)
+        shares = (spreads[..., 0] / spreads.sum(2).clamp(min=1e-30)).sqrt()
+        return shares.mean(1) + shares.quantile(0.25, 1)  # noise has no flat patches at all, where a tree has some
+
+    return torch.cat([of_batch(batch) for batch in clouds[:, :_POINTS].float().cpu().split(_AT_ONCE)])
+
+
+def _limit(values: Tensor) -> float:
+    """What a new value like these exceeds with the probability _SHARE_FLAGGED, as nearly as their number allows."""
+    values = values[values.isfinite()].sort().values
+    rank = min(len(values), round((len(values) + 1) * (1 - _SHARE_FLAGGED)))
+    return values[rank - 1].item() * (1 + 1e-4) + 1e-6 if len(values) else math.inf  # a margin for rounding

@@ -1,0 +1,35 @@
+"""Reading a record that may be damaged, or have keys that a later release added."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from graphter.errors import DamagedError
+from graphter.storage import Format, Location, report_damage
+
+Record = TypeVar("Record", bound=BaseModel)
+Value = TypeVar("Value")
+
+
+def read_record(kind: Format, path: Location, read: Callable[[dict[str, Any]], Value]) -> Value:
+    """What `read` makes of a JSON file. Raises FileNotFoundError, or DamagedError if it cannot be made."""
+    try:
+        return read(kind.read_json(path))
+    except (ValidationError, KeyError, TypeError):
+        raise DamagedError(f"{path} is damaged: a value is missing or wrong. Restore it from a copy.") from None
+
+
+def read_if_whole(kind: Format, path: Location, read: Callable[[dict[str, Any]], Value], loss: str) -> Value | None:
+    """None for a record that is missing or damaged. `loss` tells the user what the damage means."""
+    try:
+        return read_record(kind, path, read)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except DamagedError:
+        report_damage(path, loss)
+        return None
+
+
+def as_a(model: type[Record]) -> Callable[[dict[str, Any]], Record]:
+    return lambda content: model.model_validate(content, extra="ignore")

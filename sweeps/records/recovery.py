@@ -1,0 +1,51 @@
+"""Making a damaged trial.json anew from the other files in its folder, so that only what is lost is done again."""
+
+from typing import TYPE_CHECKING
+
+from graphter.errors import DamagedError
+from graphter.history import read_history
+from graphter.run_record import RUN_FILE, read_record
+from graphter.storage import Location
+from sweeps.records.trial import Trial, mean_score
+
+if TYPE_CHECKING:
+    from sweeps.records.sweep import Sweep
+
+
+def search_trial_in(sweep: "Sweep", folder: Location) -> Trial | None:
+    """The trial as it was proposed, unless its folder no longer tells its setting."""
+    try:
+        record = read_record(folder)
+    except DamagedError:
+        return None
+    if record is None or not folder.name.isdecimal():
+        return None
+    params = {key: record.config[key] for key in sweep.spec.space}
+    return Trial(number=int(folder.name), params=params, started=(folder / RUN_FILE).stat().st_mtime)
+
+
+def with_its_scores(sweep: "Sweep", planned: Trial) -> Trial:
+    """The run with the scores that its probes' folders hold.
+
+    The score at which it stands is left for it to take up again, which costs no training, and to be pruned by.
+    """
+    epochs, scores = sweep.scored_epochs(planned) if planned.pretrains and not sweep.spec.encoder else [], []
+    for epoch in epochs:
+        repeats = [_metrics(folder, epoch) for folder in sweep.repeat_folders(planned)]
+        if not all(repeats):
+            break
+        ended = (sweep.repeat_folders(planned)[-1] / f"probe-{epoch}" / "model.pt").stat().st_mtime
+        scores.append(mean_score(epoch, repeats).model_copy(update={"time": ended}))
+    if scores and len(scores) == len(epochs) and planned.role is None and not sweep.spec.paper:
+        return planned.model_copy(update={"scores": tuple(scores), "state": "complete", "ended": scores[-1].time})
+    trained = max((row["epoch"] for row in read_history(sweep.folder(planned))), default=0)
+    return planned.model_copy(update={"scores": tuple(score for score in scores if score.epoch < trained)})
+
+
+def _metrics(folder: Location, epoch: int) -> dict[str, float]:
+    probe = folder / f"probe-{epoch}"
+    if not (probe / "model.pt").is_file() or not (rows := read_history(probe)):
+        return {}
+    losses = next((row for row in read_history(folder) if row["epoch"] == epoch), {})
+    scores = {name: value for name, value in rows[-1].items() if name.startswith("val/")}
+    return scores | {name: losses[name] for name in ("loss", "guess_loss") if name in losses}
