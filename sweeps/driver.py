@@ -35,7 +35,7 @@ def run_sweep(spec: Spec, storage: Location, retry_failed: bool) -> Sweep:
     store = Store.of(storage, local=not ray_session.joins_cluster())
     with claimed(storage / spec.name, store.identity) as claim:
         sweep = Sweep.begin(storage / spec.name, spec, *found)
-        _mend(sweep, store)
+        mend(sweep, store)
         inheritance.take_over(sweep, heirlooms)
         if retry_failed:
             agenda.reopen_failed(sweep)
@@ -59,7 +59,7 @@ def run_sweep(spec: Spec, storage: Location, retry_failed: bool) -> Sweep:
     return sweep
 
 
-def _mend(sweep: Sweep, store: Store) -> None:
+def mend(sweep: Sweep, store: Store) -> None:
     """Write again what damaged records have lost, as far as other files tell it."""
     if sweep.trials_counted() is None:  # the last trials' folders may have been deleted since
         sweep.count_trials(max(sweep.next_number(), trials_known(sweep, store)))

@@ -66,7 +66,8 @@ def _name_of(path: Path) -> str:
     name = re.sub(r"[^\w.-]+", "-", re.sub(r"^[\W_]+|[^\w.-]+$", "", plain, flags=re.A), flags=re.A)[:100]
     if plain.isascii() and name:
         return name
-    return f"{name[:90] or 'sweep'}-{hashlib.sha256(ascii(plain).encode()).hexdigest()[:6]}"  # or two files could share one
+    digest = hashlib.sha256(ascii(plain).encode()).hexdigest()[:6]  # or two files could get one name
+    return f"{name[:90] or 'sweep'}-{digest}"
 
 
 def _space_in(tree: Tree) -> Any:

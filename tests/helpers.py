@@ -22,7 +22,7 @@ TINY = {
 
 
 def arguments(settings):
-    return [f"{key}={value}" for key, value in settings.items()]
+    return [f"{key}={'null' if value is None else value}" for key, value in settings.items()]
 
 
 def start(module, *words, prefix=(), **options):

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import graphter
+from graphter.clouds.reading import read_geometry
 from graphter.clouds.signatures import are_among, signature
 from graphter.data.dataset import Dataset
 from graphter.inference.embeddings import Gallery
@@ -41,14 +42,8 @@ def test_a_sweep_continues_from_the_middle_of_an_epoch(stored, tmp_path):
     assert best["model_uri"] == "models:/tiny@best"
     assert graphter.load_encoder(best["encoder"]).layers[0].k == best["params"]["model.k"]
 
-    def continued(*changes):
-        overrides = ["precision=float64", "model.width=0.03125", *changes]
-        spec = make_spec(tmp_path, {"model.k": {"low": 3, "high": 5}}, overrides, trials=2)
-        return Sweep.begin(folder / "tiny", spec, *preflight.inspect(spec))
-
-    with pytest.raises(graphter.InputError, match=r"settings: transform.magnitude was 1.0, now 3.0. Repeat"):
-        continued()
-    sweep = continued("transform.magnitude=1")  # the changelog's upgrade step
+    spec = make_spec(tmp_path, {"model.k": {"low": 3, "high": 5}}, ["model.width=0.03125"], storage=folder)
+    sweep = Sweep.begin(folder / "tiny", spec, *preflight.inspect(spec))
     key = agenda.next_trial(sweep).key
     run_trial(sweep, key, torch.get_num_threads(), gpus=0)
     assert sweep.read(key).metrics == pytest.approx(expected["resumed_trial"], rel=1e-5)
@@ -72,7 +67,7 @@ def test_a_prepared_file_its_model_and_its_features():
     cloud = model.encoder.prepare(folder / "cone.off")
     assert min((stored - cloud).abs().max() for stored in data.load("all").points) < 1e-6
     signatures = np.concatenate([details["signature"] for details in data.source.details.values()])
-    assert are_among(signature(graphter.read_cloud(folder / "cone.off"))[None], signatures).all()
-    (shape,), _ = open_inputs([str(folder / "cone.off")], model.encoder, None, False, graphter.Reporter())
+    assert are_among(signature(read_geometry(folder / "cone.off"), 1)[None], signatures).all()
+    (shape,), *_ = open_inputs([str(folder / "cone.off")], model.encoder, None, False, graphter.Reporter())
     (match,) = Gallery(folder / "features.npz", model.encoder).most_like(shape, 1)
     assert match == {"name": "cone/cone_0.off", "similarity": pytest.approx(1, abs=1e-4)}

@@ -1,6 +1,7 @@
 """Finding the shape that a table or a list names."""
 
 from collections import defaultdict
+from os.path import commonprefix
 from pathlib import PurePosixPath
 
 from graphter.clouds.reading import READERS
@@ -15,9 +16,11 @@ class Finder:
         self._exact = {member.entry.name: index for index, member in enumerate(members)}
         self._by_ending: dict[str, list[int]] = defaultdict(list)
         self._whole: dict[str, list[int]] = defaultdict(list)
+        above = commonprefix([name.casefold() for name in self._exact]).rpartition("/")[0]  # as from an archive
         for name, index in self._exact.items():
             for form in {name.casefold(), _without_format(name.casefold())}:
-                self._whole[form].append(index)
+                for whole in {form, form.removeprefix(f"{above}/")}:
+                    self._whole[whole].append(index)
                 for ending in _endings(form):
                     self._by_ending[ending].append(index)
 

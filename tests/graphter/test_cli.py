@@ -21,7 +21,7 @@ def test_pretrain_then_probe(tmp_path):
     trained = invoke("pretrain", *arguments(TINY), "--out", tmp_path / "[b]run", "--json")
     result = json.loads(trained.stdout)
     assert (result["encoder"], result["epochs"]) == (str(tmp_path / "[b]run/encoder.pt"), 2)
-    assert f"epoch 2  loss {result['loss']:.4g}  (constant guess: 0.12)" in trained.stderr
+    assert f"epoch 2  loss {result['loss']:.4g}  (constant guess: 1)" in trained.stderr
     assert result["encoder"] in invoke("pretrain", *arguments(TINY), "--out", tmp_path / "[b]run").stdout
 
     words = "probe", result["encoder"], "--out", tmp_path / "probe", "--test"

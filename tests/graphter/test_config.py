@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 
 from graphter import InputError, load_config
@@ -71,13 +73,37 @@ def test_bad_settings_name_the_fix(argument, message):
         (b"model:\n\tk: 3\n", "line 2"),
         (b"- a\n", "does not hold settings"),
         (b"", "does not hold settings"),
-        (b"\x89HDF\x00\xff", "not plain text"),
+        (b"\x89HDF\x00\xff", "is not text in"),
         (b"model: &a {k: *a}", "line 1"),
+        (
+            b"a0: &a0 [x, x]\n" + b"".join(b"a%d: &a%d [%s]\n" % (n + 1, n + 1, b"*a%d," % n * 9) for n in range(11)),
+            "1 MiB",
+        ),
+        (b"a0: &a0 {k: 1}\n" + b"".join(b"a%d: &a%d {k: *a%d}\n" % (n + 1, n + 1, n) for n in range(99)), "32 levels"),
+        (b"seed: " + b"[" * 100_000, "32 levels"),
+        (b"a." * 400 + b"a: 1", "32 levels"),
+        (b"model: {<<: 3}", "followed by a mapping"),
+        (b"? [a]\n: 1", "a key must be a name"),
         (b"#" * 2**21, "over 1 MiB"),
     ],
-    ids=range(8),
+    ids=itertools.count(),
 )
 def test_bad_files_are_named(tmp_path, content, message):
     (tmp_path / "run.yaml").write_bytes(content)
     with pytest.raises(InputError, match=message):
         load_config(tmp_path / "run.yaml")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+def test_merges_and_anchors(tmp_path, encoding):
+    text = """# für später
+defaults: &short {epochs: 3, lr: 0.5}
+pretrain: &own {<<: *short, batch_size: 4, lr: 0.25}
+probe:
+  epochs: 7
+  <<: [{batch_size: 9}, *own]
+"""
+    (tmp_path / "run.yaml").write_text(text, encoding)
+    config = load_config(tmp_path / "run.yaml")
+    assert (config.pretrain.epochs, config.pretrain.batch_size, config.pretrain.lr) == (3, 4, 0.25)
+    assert (config.probe.epochs, config.probe.batch_size, config.probe.lr) == (7, 9, 0.25)

@@ -4,9 +4,10 @@ import pytest
 import torch
 
 from graphter import InputError
+from graphter.clouds.preprocessing import Preprocessing
 from graphter.config import DataConfig, load_config
 from graphter.data.dataset import Dataset
-from graphter.data.sources import open_source
+from graphter.data.sources import needs_treatment, open_source, stored_set
 from graphter.data.splits import hold_out, stratified
 
 
@@ -14,12 +15,16 @@ def dataset(folder, **settings):
     return Dataset(DataConfig(source=str(folder), **{"points": 32, **settings}))
 
 
+def as_stored(folder, **settings):
+    return dataset(folder, treatment=1, **settings)
+
+
 def serials(split):
     return (split.points[:, 0, 0] * 1024).long().tolist()
 
 
 def test_splits_are_disjoint_and_keep_their_labels(hdf5_set):
-    data = dataset(hdf5_set, points=20, val_fraction=0.2)
+    data = as_stored(hdf5_set, points=20, val_fraction=0.2)
     train, val, test = map(data.load, ["train", "val", "test"])
     assert data.sizes == {"train": 31, "val": 9, "test": 12}
     assert sorted(serials(train) + serials(val)) == list(range(40))
@@ -29,7 +34,7 @@ def test_splits_are_disjoint_and_keep_their_labels(hdf5_set):
 
 
 def test_a_limit_never_moves_a_shape_to_another_split(hdf5_set):
-    whole, limited = dataset(hdf5_set, val_fraction=0.3), dataset(hdf5_set, val_fraction=0.3, limit=6)
+    whole, limited = as_stored(hdf5_set, val_fraction=0.3), as_stored(hdf5_set, val_fraction=0.3, limit=6)
     for split in ("train", "val", "test"):
         assert set(serials(limited.load(split))) < set(serials(whole.load(split)))
         assert limited.labels(split).bincount().tolist() == [2, 2, 2]
@@ -76,11 +81,13 @@ def test_lists_as_people_save_them(hdf5_set, rewrite):
 
 
 def test_the_text_files_are_optional(hdf5_set):
-    expected = dataset(hdf5_set).fingerprint
+    expected = dataset(hdf5_set).load("train").points
     for path in list(hdf5_set.iterdir()):
         path.unlink() if path.suffix == ".txt" else path.rename(path.with_name(path.name.upper()))
     (hdf5_set / "._ply_data_train0.h5").write_text("left by macOS")
-    assert (dataset(hdf5_set).classes, dataset(hdf5_set).fingerprint) == (["0", "1", "2"], expected)
+    assert dataset(hdf5_set).classes == ["0", "1", "2"] and torch.equal(
+        dataset(hdf5_set).load("train").points, expected
+    )
 
 
 def replace(path, key, change):
@@ -109,8 +116,7 @@ def test_the_fingerprint_ignores_the_test_split(hdf5_set):
         (lambda file: replace(file, "label", lambda old: old - 1.0), "has the label -1"),
         (lambda file: replace(file, "label", lambda old: old + 3), "names 3 classes, but the labels need 6"),
         (lambda file: replace(file, "data", lambda old: old[..., :2]), r"must be \(shapes, points, 3\)"),
-        (lambda file: replace(file, "data", lambda old: old * np.nan), "train1.h5: shape . has NaN"),
-        (lambda file: replace(file, "data", lambda old: old[:, :9]), "Set data.points to 9 or fewer"),
+        (lambda file: replace(file, "data", lambda old: old * np.nan), "train1.h5, shape 0: all its points are NaN"),
     ],
 )
 def test_damaged_files_are_named(hdf5_set, damage, message):
@@ -144,3 +150,39 @@ def test_the_real_modelnet40(reference):
     assert data.sizes["train"] + data.sizes["val"] == 9843 and data.sizes["test"] == 2468
     assert (len(data.classes), data.classes[0], data.classes[-1]) == (40, "airplane", "xbox")
     assert torch.equal(data.labels("val").unique(), torch.arange(40))
+    with h5py.File(reference / "data/modelnet40/ply_data_test0.h5", locking=False) as file:
+        assert data.source.standard == "ModelNet40" and np.array_equal(
+            data.load("test").points[:9], file["data"][:9, :32]
+        )
+
+
+@pytest.mark.parametrize("change", ["none", "one shape fewer", "other names", "scan order", "world coordinates"])
+def test_only_a_standard_set_is_used_as_stored(tmp_path, change):
+    random = np.random.default_rng(0)
+    for split, size in (("train", 3991), ("test", 908 - (change == "one shape fewer"))):
+        half = random.normal(size=(size, 12, 3))
+        clouds = np.concatenate([half, -half], 1) / np.linalg.norm(half, axis=2).max(1)[:, None, None]
+        if change == "scan order":
+            clouds = np.take_along_axis(clouds, clouds[..., :1].argsort(1), 1)
+        with h5py.File(tmp_path / f"{split}0.h5", "w") as file:
+            file["data"], file["label"] = clouds + 50 * (change == "world coordinates"), np.arange(size) % 10
+    names = "bathtub bed chair desk dresser monitor night_stand sofa table " + (
+        "loo" if change == "other names" else "toilet"
+    )
+    (tmp_path / "shape_names.txt").write_text(names.replace(" ", "\n"))
+    stored = stored_set(tmp_path, 2)
+    assert needs_treatment(stored, Preprocessing(24)) == (change != "none")
+    assert stored.standard == ("ModelNet10" if change == "none" else None)
+
+
+@pytest.mark.parametrize("channels_first", [False, True])
+def test_an_own_set_gives_the_same_clouds_in_scan_order_and_world_coordinates(hdf5_set, channels_first):
+    expected = dataset(hdf5_set, points=16).load("all").points
+    for path in hdf5_set.glob("*.h5"):
+        replace(
+            path,
+            "data",
+            lambda old: np.take_along_axis(old, old[..., 2:].argsort(1), 1) * 8.0 + np.array([6e5, 5e6, 200]),
+        )
+        replace(path, "data", lambda old: old.swapaxes(1, 2) if channels_first else old)
+    torch.testing.assert_close(dataset(hdf5_set, points=16).load("all").points, expected)

@@ -171,7 +171,9 @@ def test_cross_validation_is_scikit_learns_and_the_model_has_all_labels(hdf5_set
     accuracy = (cross_val_predict(reference, features, labels, cv=folds) == labels.numpy()).mean()
     assert probed.metrics["val/accuracy"] == pytest.approx(accuracy) and 0.4 < accuracy < 1
     np.testing.assert_allclose(
-        model(clouds).softmax(1), reference.fit(features, labels).predict_proba(features), atol=0.01
+        (model(clouds) * model.temperature).softmax(1),
+        reference.fit(features, labels).predict_proba(features),
+        atol=0.01,
     )
     assert graphter.probe("random", config | {"probe.folds": 1}, tmp_path / "plain").folds == 1
 

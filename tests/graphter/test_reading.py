@@ -25,13 +25,14 @@ def table(row="{} {} {}", before="", after="", points=POINTS):
     return before + "".join(row.format(*point, n=n) + "\n" for n, point in enumerate(points.tolist(), 1)) + after
 
 
-def test_the_real_files(reference):
-    for name, expected in json.loads((reference / "formats/expected.json").read_text()).items():
-        path = reference / "formats" / name
+@pytest.mark.parametrize("folder", ["formats", "formats-more"])
+def test_the_real_files(reference, folder):
+    for name, expected in json.loads((reference / folder / "expected.json").read_text()).items():
+        path = reference / folder / name
         cloud, size = read_cloud(path), np.ptp([expected["min"], expected["max"]], axis=0).max()
         assert cloud.dtype == np.float64, name
         np.testing.assert_allclose(
-            [cloud.min(0), cloud.max(0)], [expected["min"], expected["max"]], 0, 1e-6 * size, err_msg=name
+            [cloud.min(0), cloud.max(0)], [expected["min"], expected["max"]], 0, max(1e-6 * size, 1e-8), err_msg=name
         )
         if expected["kind"] == "mesh":
             assert read_geometry(path).areas().sum() == pytest.approx(expected["area"], rel=1e-5), name
@@ -69,6 +70,13 @@ TABLES = {
     "two files joined": table("{},{},{}", "x,y,z\n", points=POINTS[:2])
     + table("{},{},{}", "x,y,z\n", points=POINTS[2:]),
     "gaps": table("{},{},{}", "x,y,z\nnan,nan,nan\n", "1,,3\n1,2,\nNA,NA,NA\n"),
+    "pandas' numbered columns": table("{},{},{}", "0,1,2\n"),
+    "those with colours": table("{},{},{},255,0,0", "0,1,2,3,4,5\n"),
+    "those with blanks and an index": table("{n}7 {} {} {}", " 0 1 2\n"),
+    "an index that was saved twice": table("{n},{n}7,{},{},{}", ",Unnamed: 0,0,1,2\n"),
+    "a filtered index without a header": table("{n}7,{},{},{}"),
+    "a filtered index and other names": table("{n}7,{},{},{}", ",a,b,c\n"),
+    "R's": table('"{n}7" {} {} {}', '"x" "y" "z"\n'),
     "exponents": table("{:.12E} {:+.12e} {}").replace("-2.5", "−2.5"),
 }
 
@@ -163,14 +171,22 @@ def test_every_format_that_states_its_size_notices_a_cut(tmp_path, share):
         ("a.csv", "x,y,z\n1,oops,3\n4,5,6\n7,8,9\n", "line 2 has 'oops'"),
         ("a.xyz", "1 2 3\n4 5\n7 8 9\n", "line 2 is truncated"),
         ("a.xyz", "1 2 3 0 0\n4 5 6", "truncated in line 2"),
-        ("a.txt", "1 2 3\n".encode("utf-16"), "not UTF-8"),
+        ("a.txt", b"\x89PNG\0\0\0", "it is not text"),
+        ("a.csv", "0,1,2\n7,8,9\n8,9,9\n", "may be a point, or number the columns"),
+        ("a.csv", "1,0.5,1.5,2.5\n1,0.6,1.6,2.6\n2,0.7,1.7,2.7\n", "may be x or an id"),
+        ("a.asc", "ncols 4\nnrows 2\n1 2 3 4\n5 6 7 8\n", "a raster"),
+        ("a.e57", "ASTM-E57", "cannot be read as E57"),
+        ("a.glb", "glTF", "cannot be read as GLB"),
+        ("a.3mf", "PK", "cannot be read as 3MF"),
+        ("a.gltf", '{"extensionsRequired": ["KHR_draco_mesh_compression"]}', "without compression"),
+        ("a.ptx", "2\n2\n0 0 0\n", "truncated"),
         ("a.off", "OFF\n3 1 0\n0 0 0\n1 1 1\n2 2 2\n3 0 1 2\n", "mesh without area"),
         ("a.off", "OFF\n3 1 0\n0 0 0\n1 0 0\n0 1 nan\n3 0 1 2\n", "corners that are NaN"),
         ("a.obj", "v 0 0 0\nv 1 0 0\nv 0 1 0\nf 1 2 4\n", "not among its 3"),
         ("a.obj", "v 0 0 0\nv 1 0 0\nv 0 1 0\nf 1 2", "truncated"),
         ("a.obj", "<html>Not found</html>", "holds no points"),
         ("a.stl", "solid a\nendsolid a\n", "holds no points"),
-        ("a.laz", "LASF", "format is not one of OFF"),
+        ("a.fbx", "Kaydara", "format is not one of OFF"),
     ],
 )
 def test_bad_files_are_named_with_the_cause(tmp_path, name, content, message):

@@ -82,8 +82,8 @@ def test_class_folders_are_split_by_their_shapes_alone(tmp_path):
 def test_unclear_folders(tmp_path):
     files = write_meshes(tmp_path, "{split}/{kind}/" + FLAT, each=5)
     shutil.copy(next(iter(files)), tmp_path / "train/stray.off")
-    (tmp_path / "train/ball/scan.laz").write_text("packed")
-    with pytest.raises(InputError, match=r"(?s)stray.off: it is in no class's folder.*scan.laz: its format"):
+    (tmp_path / "train/ball/scan.fbx").write_text("packed")
+    with pytest.raises(InputError, match=r"(?s)stray.off: it is in no class's folder.*scan.fbx: its format"):
         dataset(tmp_path)
     shutil.copytree(tmp_path / "test", tmp_path / "extra")
     with pytest.raises(InputError, match="a folder named extra beside those of its splits"):
@@ -125,11 +125,11 @@ def test_labels_as_spreadsheets_save_them(flat, tmp_path, before, row):
         (lambda text: text.replace("cone_1.ply,cone,train\n", ""), "cone_1.ply: it has no label in t.csv"),
         (lambda text: text.replace("cone_1.ply,cone", "cone_1.ply,"), "cone_1.ply: it has no label in t.csv"),
         (lambda text: text + "ball_0.off,cone,train\n", "lines 2 and 17 disagree about ball_0.off"),
-        (lambda text: text.replace("test", "holdout"), "line 6: holdout is not a split"),
+        (lambda text: text.replace("test", "later"), "line 6: later is not a split"),
         (lambda text: text.replace(",cone,", ",cone, large,"), "line 7 has more cells than the header"),
         (lambda text: re.sub(",.*,", ",", text), "no labels in its second column"),
-        (lambda text: "a,b\nc,d\n", "no row of .* starts with a shape's file"),
-        (lambda text: text.replace("cone,", "c\udcf4ne,"), "not a table of UTF-8 text"),
+        (lambda text: "a,b\nc,d\n", "no row of .* names a shape's file"),
+        (lambda text: text.replace("cone,", "c\udc81ne,"), "is not text in UTF-8, UTF-16 or Windows-1252"),
     ],
 )
 def test_labels_that_do_not_match(flat, tmp_path, change, message):
@@ -154,7 +154,7 @@ def test_no_copy_of_a_held_out_shape_is_pretrained_on(tmp_path):
         trimesh.load(path).apply_scale(3).apply_translation([1, 2, 3]).export(tmp_path / "more" / f"{path.stem}.stl")
     shutil.copy(tmp_path / "more/cone_4.stl", tmp_path / "labelled/train/cone/again.stl")
     data = dataset(tmp_path / "labelled", unlabelled=tmp_path / "more", val_fraction=0.01)
-    assert data.sizes == {"train": 24, "val": 0, "test": 6} and len(data.pretraining_clouds) == 24 + 6
+    assert data.sizes == {"train": 25, "val": 0, "test": 5} and len(data.pretraining_clouds) == 25 + 6
     assert len(dataset(tmp_path / "labelled", unlabelled=tmp_path / "more", val_fraction=0.5).pretraining_clouds) < 20
     found = info(tmp_path / "labelled")
     assert found["duplicates"] == [{"train": ["train/cone/again.stl"], "test": ["test/cone/cone_4.off"]}]
@@ -277,7 +277,7 @@ def test_all_bad_files_are_listed_and_finished_work_is_kept(tmp_path):
     files[21].write_bytes(files[21].read_bytes()[:-20])
     words = "data", "prepare", folder, "data.points=32", "--out", tmp_path / "a.h5"
     message = invoke(*words, code=2).stderr
-    assert f"{files[0]}: it is empty" in message and f"{files[21]}: its length" in message
+    assert f"{files[0]}: it is empty" in message and f"{files[21]}: it is truncated" in message
     assert sorted(tmp_path.iterdir()) == [folder]
     result = json.loads(invoke(*words, "--skip-bad", "--json").stdout)
     assert sum(result["splits"].values()) == 28 and (tmp_path / "a.skipped.txt").read_text().count(str(folder)) == 2

@@ -238,7 +238,7 @@ def test_wrong_model_files(pretrained, tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             load(source)
-    assert json.loads((pretrained / "run.json").read_text())["version"] == 1
+    assert json.loads((pretrained / "run.json").read_text())["version"] == 2
 
 
 def schedule(**changes):
@@ -280,7 +280,7 @@ def test_features_are_computed_once_where_they_fit(pretrained, tmp_path, monkeyp
     assert sum(clouds) == 30 + 30
     monkeypatch.setattr(cache, "spare_bytes", lambda device: 0)
     graphter.probe(pretrained, changes, tmp_path / "recomputed")
-    assert sum(clouds) == 60 + 3 * 60
+    assert sum(clouds) == 60 + (3 + 1) * 60  # each epoch, and calibration
     assert_same_weights(tmp_path / "kept/state.pt", tmp_path / "recomputed/state.pt")
 
 

@@ -27,8 +27,8 @@ def write_spec(folder, space=None, changes=(), **search):
     return folder / "tiny.yaml"
 
 
-def make_spec(folder, space=None, overrides=(), **search):
-    return load_spec(str(write_spec(folder, space, **search)), settings.read_overrides(overrides))
+def make_spec(folder, space=None, overrides=(), storage=None, **search):
+    return load_spec(str(write_spec(folder, space, **search)), settings.read_overrides(overrides), storage)
 
 
 def begin(storage, spec, probe_epochs=(1, 2), data="synthetic-1"):

@@ -21,6 +21,7 @@ from sweeps.spec import METRICS
 from sweeps.summary import summarise
 from sweeps.tracking_store import Store
 from sweeps.uncertainty import estimate
+from tests.graphter.test_cli import invoke
 from tests.helpers import TINY
 from tests.sweeps.helpers import FIVE_DIMENSIONS, begin, make_spec, run_here, trial
 from tests.sweeps.simulation import simulate
@@ -129,7 +130,8 @@ def test_a_sweep_that_only_finetunes_keeps_the_finetuned_encoder(tmp_path):
 
 
 def test_a_probe_that_the_data_cannot_give_is_refused_before_any_trial(hdf5_set, tmp_path):
-    spec = make_spec(tmp_path, SPACE, [f"data.source={hdf5_set}", "finalists.compare={points: 5000}"])
+    invoke("data", "prepare", hdf5_set, "data.points=32", "--out", tmp_path / "set.h5")
+    spec = make_spec(tmp_path, SPACE, [f"data.source={tmp_path / 'set.h5'}", "finalists.compare={points: 5000}"])
     with pytest.raises(InputError, match=r"5000 points are asked for.*probe.points"):
         preflight.inspect(spec)
 

@@ -1,4 +1,4 @@
-"""Sweeps on a user's folders: with few labels, and with none."""
+"""Sweeps on a user's own data: with few labels, and with rare classes."""
 
 import mlflow
 import numpy as np
@@ -8,15 +8,12 @@ import torch
 import graphter
 from graphter import InputError
 from graphter.data.dataset import Dataset
-from graphter.evaluation.rankme import effective_rank
 from graphter.history import read_history
-from sweeps import mirror, preflight
+from sweeps import preflight
 from sweeps.candidate import measure_of
 from sweeps.records import Sweep
-from sweeps.report import write_report
 from sweeps.spec_loading import load_spec
 from sweeps.summary import findings, summarise
-from sweeps.tracking_store import Store
 from tests.helpers import TINY, run_json
 from tests.shapes import CLASSES, mesh, write_meshes
 from tests.sweeps.helpers import make_spec, run_here, write_spec
@@ -45,32 +42,25 @@ def test_an_unlabelled_folder_with_a_small_labelled_one(tmp_path):
     assert list(mlflow.pyfunc.load_model(best["predictor_uri"]).predict(raw)["label"]) == list(CLASSES)
 
 
-def test_without_labels_trials_are_ranked_by_rankme(tmp_path):
+def test_no_sweep_runs_without_labels(tmp_path):
     write_meshes(tmp_path / "shapes", "{kind}_{number}.{suffix}")
-    settings, space = [f"data.source={tmp_path / 'shapes'}", "pretrain.epochs=4"], {"model.k": [3, 4, 5, 6, 7]}
-    with pytest.raises(InputError, match=r"has no labels.*search.metric=val/rankme"):
-        preflight.inspect(make_spec(tmp_path, space, settings))
-    sweep = run_here(make_spec(tmp_path, space, settings, metric="val/rankme", grace_steps=0), tmp_path / "tiny")
-    summary = summarise(sweep)
-    best, encoder = summary["best"], graphter.load_encoder(summary["best"]["encoder"])
-    assert [len(read_history(sweep.folder(trial))) for trial in sweep.trials()] == [4] * 5
-    clouds = torch.stack([encoder.prepare(path) for path in (tmp_path / "shapes").iterdir()])
-    assert best["metrics"]["val/rankme"] == pytest.approx(effective_rank(encoder.embed(clouds)), rel=1e-3)
-    assert best["metrics"]["val/rankme"] == max(trial["metrics"]["val/rankme"] for trial in summary["trials"])
+    with pytest.raises(InputError, match="has no labels"):
+        preflight.inspect(make_spec(tmp_path, {"model.k": [3]}, [f"data.source={tmp_path / 'shapes'}"]))
+    with pytest.raises(InputError, match="nearly backwards"):
+        make_spec(tmp_path, {"model.k": [3]}, metric="val/rankme")
+
+
+@pytest.mark.parametrize(("metric", "expected"), [(None, "val/class_accuracy"), ("val/accuracy", "val/accuracy")])
+def test_where_one_class_dominates_trials_are_ranked_by_the_mean_over_classes(tmp_path, metric, expected):
+    clouds, labels = np.random.default_rng(0).normal(size=(60, 30, 3)), np.array(["car"] * 52 + ["van"] * 7 + ["bus"])
+    np.savez(tmp_path / "set.npz", points=clouds, labels=labels)
+    settings = [f"data.source={tmp_path / 'set.npz'}", "data.limit=null", "probe.folds=1"]
+    run_here(make_spec(tmp_path, {"model.k": [3, 4]}, settings, metric=metric), tmp_path / "tiny")
+    summary = summarise(Sweep.open(tmp_path / "tiny"))
     said = findings(summary)
-    assert "Heuristic" in said and "%" not in str(said) and "pretraining" not in said["Untrained"]
-    assert mirror.sync(sweep, Store.of(tmp_path, local=True))["model_uri"] == "models:/tiny@best"
-    page = write_report(sweep, sweep.path)["report"].read_text()
-    assert "Heuristic" in page and "For verdicts" not in page
-
-
-@pytest.mark.parametrize(
-    ("space", "settings", "message"),
-    [({"model.width": [0.1, 0.2]}, [], "grows with the width"), ({"model.k": [3]}, ["finalists.top=2"], "no verdict")],
-)
-def test_what_rankme_cannot_decide(tmp_path, space, settings, message):
-    with pytest.raises(InputError, match=message):
-        make_spec(tmp_path, space, settings, metric="val/rankme")
+    assert summary["metric"] == expected and ("Metric" in said) == (metric is None)
+    assert "same weight" in said["Weights"] and "no val shape is of bus" in said["Unscored"]
+    assert graphter.load_model(tmp_path / "tiny/trials/0000/probe-2").balanced
 
 
 def test_a_sweep_keeps_the_way_that_it_began_to_score(tmp_path, hdf5_set):
@@ -86,7 +76,7 @@ def test_the_measure_is_the_one_that_registered_models_hold(tmp_path):
     assert measure_of("val/accuracy", make_spec(tmp_path).fixed, "synthetic-1", 1) == "823ede212dd05a5b"
 
 
-def test_an_existing_encoder_as_a_start_and_scored_without_labels(tmp_path):
+def test_an_existing_encoder_as_a_start(tmp_path):
     start = graphter.pretrain(TINY | {"model.width": 0.1}, tmp_path / "run").encoder
     (tmp_path / "spec.yaml").write_text(
         f"pretrain: {{init: {start}, epochs: 1, lr: 1e-9}}\ndata: {{points: 24, limit: 20}}"
@@ -95,9 +85,3 @@ def test_an_existing_encoder_as_a_start_and_scored_without_labels(tmp_path):
     trained = graphter.load_encoder(sweep.path / "trials/0000")
     torch.testing.assert_close(list(trained.parameters()), list(graphter.load_encoder(start).parameters()))
     assert "initial encoder" in sweep.inputs
-
-    (tmp_path / "rank.yaml").write_text(f"encoder: {start}\nsearch: {{metric: val/rankme}}")
-    best = summarise(run_here(load_spec(str(tmp_path / "rank.yaml"), {}), tmp_path / "rank"))["best"]
-    clouds = Dataset(graphter.load_config(TINY).data).load("train").points
-    expected = effective_rank(graphter.load_encoder(best["encoder"]).embed(clouds))
-    assert best["metrics"] == {"val/rankme": pytest.approx(expected, rel=1e-3)}
