@@ -10,9 +10,9 @@ ENCODINGS = "UTF-8, UTF-16 or Windows-1252"
 def user_text(path: Location) -> str:
     """The text of a file in which every letter counts, such as a table of labels."""
     content = path.read_bytes()
-    if not (encoding := encoding_of(content)) or "\0" in (text := decoded(content, encoding)).strip("\0"):
+    if not (encoding := encoding_of(content)) or (text := decoded(content, encoding))[:64].count("\0") > 4:
         raise InputError(f"{path} is not text in {ENCODINGS}. Save it as UTF-8.")
-    return text.strip("\0")
+    return text.replace("\0", "")
 
 
 def encoding_of(content: bytes) -> str | None:

@@ -1,6 +1,7 @@
 """The figures in docs/results.md on strays, sparse clouds, rare classes and unfamiliar shapes.
 
-Run it as `python -m tests.robustness DATA SCRATCH`, where DATA holds modelnet40/ and dales-objects/. It scores no test split.
+Run it as `python -m tests.robustness DATA SCRATCH`, where DATA holds modelnet40/ and dales-objects/.
+It scores no test split.
 """
 
 import sys
@@ -73,9 +74,7 @@ class Study:
                 f"mixed-{treatment}", **{"data.source": self.scratch / "mixed", "data.treatment": treatment}
             )
             scores = [(model.predict(each)["label"] == self.val_labels).mean() for each in (self.val, self.val[:, :64])]
-            print(
-                f"treatment {treatment}, half of the labelled shapes sparse: {scores[0]:.1%} dense, {scores[1]:.1%} sparse"
-            )
+            print(f"treatment {treatment}, trained half on sparse: {scores[0]:.1%} dense, {scores[1]:.1%} sparse")
 
     def own_sets(self):
         shapes, labels = self.train[:3000], np.searchsorted(self.classes, self.labels[:3000])
@@ -118,9 +117,7 @@ class Study:
         logits = fitted(torch.stack([fitted.encoder.prepare(cloud) for cloud in self.val[is_known]]))
         right = np.array(fitted.classes)[logits.argmax(1)] == self.val_labels[is_known]
         sure = [(logits * scale).softmax(1).amax(1).mean() for scale in (fitted.temperature, 1)]
-        print(
-            f"  {right.mean():.1%} right, at a mean probability of {sure[0]:.1%} without the temperature, {sure[1]:.1%} with it"
-        )
+        print(f"  {right.mean():.1%} right; mean probability {sure[0]:.1%} before the temperature, {sure[1]:.1%} after")
 
     def rare_classes(self):
         for common, rare in PAIRS:

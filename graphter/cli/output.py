@@ -1,5 +1,6 @@
 """What every command shares: results on stdout, errors in a line on stderr, and the exit codes."""
 
+import io
 import json
 import os
 import sys
@@ -37,6 +38,8 @@ def add_version_option(app: typer.Typer) -> None:
 
 def console(stream: TextIO) -> Console:
     """Prints text as it is: no markup is read in it, and no line is cut. Silent on all workers but the first."""
+    if isinstance(stream, io.TextIOWrapper) and stream.errors != "backslashreplace":
+        stream.reconfigure(errors="backslashreplace")  # a class's name may not fit the terminal's encoding
     width = None if stream.isatty() else 200
     quiet = os.environ.get("RANK", "0") != "0" and "TORCHELASTIC_RUN_ID" in os.environ
     return Console(file=stream, width=width, quiet=quiet, markup=False, emoji=False, highlight=False, soft_wrap=True)

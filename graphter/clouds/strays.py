@@ -64,14 +64,21 @@ def _body(points: Points) -> tuple[Mask, float]:
     from scipy.spatial import KDTree
 
     clump = max(int(_CLUMP_SHARE * len(points)), min(_CLUMP_POINTS, len(points) // 16))
-    distances, neighbours = KDTree(points).query(points, max(3, clump) + 1)
+    tree = KDTree(points)
+    distances, neighbours = tree.query(points, 4)
     spacing, radius = np.quantile([distances[:, 3], np.linalg.norm(points - np.median(points, 0), axis=1)], 0.95, 1)
     gap = float(max(_GAP_IN_SPACINGS * spacing, _GAP_IN_RADII * radius))
-    if not 0 < gap < np.inf or distances.max() <= gap:
+    if not 0 < gap < np.inf:
         return np.ones(len(points), bool), gap
     while True:
+        # Three neighbours link most points. Only the others need as many as a clump could hide.
         starts, ranks = np.nonzero(distances <= gap)
         groups = _groups(starts, neighbours[starts, ranks], len(points))
+        loose = np.flatnonzero(np.bincount(groups)[groups] <= clump)
+        further, others = tree.query(points[loose], range(1, clump + 2))
+        starts, ranks = np.nonzero(further <= gap)
+        if len(starts):
+            groups = _groups(groups[loose[starts]], groups[others[starts, ranks]], groups.max() + 1)[groups]
         in_body = np.bincount(groups)[groups] > clump
         if (~in_body).sum() <= max(clump, _MOST_STRAYS * len(points)):
             return in_body, gap

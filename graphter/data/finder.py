@@ -1,8 +1,8 @@
 """Finding the shape that a table or a list names."""
 
 from collections import defaultdict
-from os.path import commonprefix
 from pathlib import PurePosixPath
+from posixpath import commonpath, dirname
 
 from graphter.clouds.reading import READERS
 from graphter.data.catalogue import Member
@@ -16,7 +16,7 @@ class Finder:
         self._exact = {member.entry.name: index for index, member in enumerate(members)}
         self._by_ending: dict[str, list[int]] = defaultdict(list)
         self._whole: dict[str, list[int]] = defaultdict(list)
-        above = commonprefix([name.casefold() for name in self._exact]).rpartition("/")[0]  # as from an archive
+        above = commonpath([dirname(name.casefold()).lstrip("/") for name in self._exact] or [""])  # as from an archive
         for name, index in self._exact.items():
             for form in {name.casefold(), _without_format(name.casefold())}:
                 for whole in {form, form.removeprefix(f"{above}/")}:

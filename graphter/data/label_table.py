@@ -194,9 +194,12 @@ def _first_record(rows: Rows, finder: Finder) -> int | None:
 
 
 def _partly_named(table: Location, rows: Rows, finder: Finder, chosen: dict[str, str | None]) -> tuple[int, list[int]]:
-    """The row above the first shape has the headings. Columns that it does not settle must follow from the cells."""
+    """A row above the first shape has the headings. Columns that it does not settle must follow from the cells."""
     start = _first_record(rows, finder)
-    headings = rows[start - 1][1] if start else rows[0][1] if rows else []
+    above = [cells for _, cells in reversed(rows[: start or 1])]  # a row of units may follow the headings
+    headings = max(
+        above, key=lambda cells: (sum(place >= 0 for place in _places(cells, chosen)), len(cells)), default=[]
+    )
     columns, listed = _places(headings, chosen), ", ".join(filter(None, headings[:50]))
     for role, place in zip(chosen, columns, strict=True):
         if chosen[role] and place < 0:

@@ -18,7 +18,7 @@ from filelock import FileLock
 from numpy.typing import NDArray
 
 from graphter.clouds.geometry import Geometry, MalformedError
-from graphter.clouds.preprocessing import Preprocessing, into_frame
+from graphter.clouds.preprocessing import Preprocessing
 from graphter.clouds.signatures import signature
 from graphter.data.listing import Entry
 from graphter.data.source import DETAILS, Details, Indices, Shapes
@@ -174,4 +174,6 @@ def _to_sign(tidy: Geometry, clean: Geometry, frame: NDArray[np.float64]) -> Geo
     """The points for a signature. Near strays count, since a turn may change which they are. Far ones do not."""
     if tidy.triangles is not None or len(clean.vertices) == len(tidy.vertices):
         return clean
-    return tidy.at(np.linalg.norm(into_frame(tidy.vertices, frame), axis=1) < _SIGNED_RADII)
+    offsets = tidy.vertices - frame[:3]
+    is_near = np.einsum("ij,ij->i", offsets, offsets) < (_SIGNED_RADII * frame[3]) ** 2
+    return tidy if is_near.all() else tidy.at(is_near)

@@ -76,6 +76,8 @@ TABLES = {
     "an index that was saved twice": table("{n},{n}7,{},{},{}", ",Unnamed: 0,0,1,2\n"),
     "a filtered index without a header": table("{n}7,{},{},{}"),
     "a filtered index and other names": table("{n}7,{},{},{}", ",a,b,c\n"),
+    "an index that numpy saved": table("{n}7.0 {} {} {}"),
+    "numbered columns that a spreadsheet formatted": table("{},{},{}", "0.00,1.00,2.00\n"),
     "R's": table('"{n}7" {} {} {}', '"x" "y" "z"\n'),
     "exponents": table("{:.12E} {:+.12e} {}").replace("-2.5", "−2.5"),
 }
@@ -85,6 +87,24 @@ TABLES = {
 def test_tables_as_people_save_them(tmp_path, variant):
     (path := tmp_path / "scan.TXT").write_bytes(TABLES[variant].encode())
     np.testing.assert_array_equal(read_cloud(path), POINTS)
+
+
+@pytest.mark.parametrize("first", [[0, 1, 2], [1, 2, 3]])
+@pytest.mark.parametrize("kind", ["millimetres with normals", "voxels", "a grid of heights", "floats"])
+def test_real_coordinates_are_not_taken_for_an_index_or_a_header(tmp_path, kind, first):
+    random = np.random.default_rng(0)
+    rows, style = {
+        "millimetres with normals": (
+            np.c_[random.permutation(9000)[:150].reshape(50, 3), random.uniform(size=(50, 3))],
+            "%g",
+        ),
+        "voxels": (random.integers(9, size=(50, 3)), "%d"),
+        "a grid of heights": (np.c_[np.arange(50), np.ones(50), random.uniform(size=(50, 2))], "%.2f"),
+        "floats": (random.normal(size=(50, 3)), "%.18e"),
+    }[kind]
+    rows[0, :3] = first
+    np.savetxt(tmp_path / "a.txt", rows, style)
+    np.testing.assert_allclose(read_cloud(tmp_path / "a.txt"), rows[:, :3], atol=0.005)
 
 
 def text_of(suffix):
@@ -174,6 +194,7 @@ def test_every_format_that_states_its_size_notices_a_cut(tmp_path, share):
         ("a.txt", b"\x89PNG\0\0\0", "it is not text"),
         ("a.csv", "0,1,2\n7,8,9\n8,9,9\n", "may be a point, or number the columns"),
         ("a.csv", "1,0.5,1.5,2.5\n1,0.6,1.6,2.6\n2,0.7,1.7,2.7\n", "may be x or an id"),
+        ("a.csv", ",a,b\n4,0.5,1.5\n7,0.6,1.6\n9,0.7,1.7\n", "only two columns"),
         ("a.asc", "ncols 4\nnrows 2\n1 2 3 4\n5 6 7 8\n", "a raster"),
         ("a.e57", "ASTM-E57", "cannot be read as E57"),
         ("a.glb", "glTF", "cannot be read as GLB"),

@@ -17,7 +17,8 @@ def read(path: Path) -> Geometry:
     from pypcd4.pypcd4 import MetaData, PointCloud
 
     content = path.read_bytes()
-    content = text_of(path).encode() if content.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else content
+    if content.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) or b"\n" not in content:  # text, but not as PCL writes it
+        content = text_of(path).encode()
     stream = io.BytesIO(content.removeprefix(BOM_UTF8))
     header, axes = _header(stream)
     described, body = MetaData.parse_header(header), stream.read()

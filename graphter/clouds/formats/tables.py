@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from array import array
 from collections import Counter
@@ -120,8 +121,8 @@ def _layout(head: list[str]) -> _Layout:
 def _counted_from(cells: list[str]) -> int | None:
     """Where the headings 0, 1, 2, … start, which pandas gives to an array's columns, after those of its index."""
     first = next(iter(_numeric_places(cells)), 0)
-    counts = (list(map(str, range(start, start + len(cells) - first))) for start in (0, 1))
-    return first if len(cells) - first >= 3 and cells[first:] in counts else None
+    values = list(map(_value, cells[first:]))
+    return first if len(values) >= 3 and values[0] in (0, 1) and set(np.diff(values)) == {1} else None
 
 
 def _numbered_header(rows: dict[int, list[str]]) -> tuple[list[str] | None, list[int] | None, int]:
@@ -130,30 +131,39 @@ def _numbered_header(rows: dict[int, list[str]]) -> tuple[list[str] | None, list
     if not others or (first := _counted_from(names)) is None:
         return None, None, 0
     below = [cells for _, cells in others]
-    if len(below[0]) == len(names) + 1:  # blanks leave no trace of the index's empty heading
+    if len(below[0]) == len(names) + 1 and _names_rows(below, 0):  # blanks leave no trace of an empty heading
         names, first = ["", *names], first + 1
-    if not first and all(_is_whole(cell) for cells in below for cell in cells[:3]):
-        lows, highs = (
-            extreme([[int(cell) for cell in cells[:3]] for cells in below], 0) for extreme in (np.min, np.max)
-        )
-        if names[0] != "0" or ((lows <= [0, 1, 2]) & (highs >= [0, 1, 2])).all():
-            return None, None, 0
-        raise MalformedError(f"line {at + 1} may be a point, or number the columns. Name them x, y and z")
-    if not first and names[0] != "0" and any(_is_whole(cell) for cells in below for cell in cells[:3]):
+    if not first and not _is_a_header(names, below, at + 1):
         return None, None, 0
-    if not first and len(names) > 3:
-        return names, _unnamed_columns(below, tuple(range(len(names))), []), at + 1
-    return names, list(range(first, first + 3)), at + 1
+    columns = list(range(first, len(names)))
+    return names, _unnamed_columns(below, tuple(columns), []) if len(below[0]) == len(names) else columns[:3], at + 1
 
 
-def _is_whole(cell: str) -> bool:
-    return cell.removeprefix("-").isdecimal()
+def _is_a_header(names: list[str], below: list[list[str]], line: int) -> bool:
+    """Whether a first row of 0, 1, 2 is no point: it is written unlike the points, or lies far from them."""
+    own, points = list(map(_value, names[:3])), np.array([list(map(_value, cells[:3])) for cells in below])
+    if all(map(str.isdecimal, names)) and not any(cell.isdecimal() for cells in below for cell in cells[:3]):
+        return True
+    lows, highs = np.nanmin(points, 0), np.nanmax(points, 0)
+    if own[0] or ((lows - (highs - lows) <= own) & (own <= highs + (highs - lows))).all():
+        return not own[0] and all(map(str.isdecimal, names)) and bool((points % 1 > 0).any())
+    if not (points % 1 > 0).any():
+        raise MalformedError(f"line {line} may be a point, or number the columns. Name them x, y and z")
+    return True
+
+
+def _value(cell: str) -> float:
+    """Near enough to tell an index from a coordinate. NaN for what is no plain number."""
+    try:
+        return float(cell.replace(",", ".").translate(_WITH_DECIMAL_POINTS))
+    except ValueError:
+        return math.nan
 
 
 def _names_rows(rows: list[list[str]], place: int) -> bool:
     """Whether a column has a different whole number in each row, as an index has, even a filtered or shuffled one."""
-    cells = [row[place] for row in rows]
-    return len(rows) > 2 and all(map(str.isdecimal, cells)) and len(set(cells)) == len(cells)
+    values = {_value(row[place]) for row in rows}
+    return len(values) == len(rows) > 2 and all(value >= 0 and value.is_integer() for value in values)
 
 
 def _rows_of_numbers(head: list[str]) -> tuple[str | None, dict[int, list[str]]]:
@@ -179,24 +189,28 @@ def _rows_of_numbers(head: list[str]) -> tuple[str | None, dict[int, list[str]]]
 
 def _unnamed_columns(rows: list[list[str]], numeric: tuple[int, ...], line_above: list[str]) -> list[int]:
     """The first three of numbers, not counting any that number the rows."""
-    is_header = len(line_above) == len(rows[0]) and not _numeric_places(line_above)
+    is_header = len(line_above) == len(rows[0]) and not (line_above[0] and _numeric_places(line_above))
     candidates = list(numeric)
-    while len(candidates) > 3 and len(rows) > 2 and all(row[candidates[0]].isdecimal() for row in rows):
-        steps = {int(after[candidates[0]]) - int(before[candidates[0]]) for before, after in pairwise(rows)}
-        fractions = [not all(_is_whole(row[place]) for row in rows if place < len(row)) for place in candidates[1:]]
-        if (
-            steps == {1}
-            or (is_header and not line_above[candidates[0]])
-            or (sum(fractions) >= 3 and _names_rows(rows, candidates[0]))
-        ):
-            del candidates[0]
-        elif all(fractions[:3]):
-            raise MalformedError("its first column has only whole numbers, and may be x or an id. Name x, y and z")
-        else:
-            break
+    while len(candidates) > 3 and _is_an_index(rows, candidates, is_header and not line_above[candidates[0]]):
+        del candidates[0]
+    if is_header and not line_above[candidates[0]] and any(line_above) and _names_rows(rows, candidates[0]):
+        raise MalformedError("it has only two columns of numbers besides its index. Give it x, y and z")
     if len(candidates) > 3 and is_header and not re.fullmatch(r"(?i)v1|x1|0", line_above[candidates[0]]):
         raise MalformedError(f"its header ({', '.join(line_above)}) does not say which are x, y and z. Name them so")
     return candidates[:3]
+
+
+def _is_an_index(rows: list[list[str]], places: list[int], lacks_heading: bool) -> bool:
+    """Whether the first of these columns numbers the rows."""
+    serials = [row[places[0]] for row in rows]
+    are_written_whole = len(rows) > 2 and all(map(str.isdecimal, serials))
+    if are_written_whole and (lacks_heading or {int(b) - int(a) for a, b in pairwise(serials)} == {1}):
+        return True
+    if not all(any(_value(row[place]) % 1 > 0 for row in rows if place < len(row)) for place in places[1:4]):
+        return False  # these may all be coordinates in whole units
+    if are_written_whole and not _names_rows(rows, places[0]):
+        raise MalformedError("its first column has only whole numbers, and may be x or an id. Name x, y and z")
+    return _names_rows(rows, places[0])
 
 
 def _axis_places(names: list[str]) -> list[int] | None:
