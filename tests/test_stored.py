@@ -9,6 +9,9 @@ import pytest
 import torch
 
 import graphter
+from graphter import serving
+from graphter.clouds.geometry import cloud_of
+from graphter.clouds.ordering import ordered
 from graphter.clouds.reading import read_geometry
 from graphter.clouds.signatures import are_among, signature
 from graphter.data.dataset import Dataset
@@ -71,3 +74,16 @@ def test_a_prepared_file_its_model_and_its_features():
     (shape,), *_ = open_inputs([str(folder / "cone.off")], model.encoder, None, False, graphter.Reporter())
     (match,) = Gallery(folder / "features.npz", model.encoder).most_like(shape, 1)
     assert match == {"name": "cone/cone_0.off", "similarity": pytest.approx(1, abs=1e-4)}
+
+
+def test_a_prepared_file_and_a_calibrated_model_of_version_2(tmp_path):
+    folder = shutil.copytree(Path(__file__).parent / "stored/v2", tmp_path / "stored")
+    expected = json.loads((folder / "expected.json").read_text())
+    probed = graphter.probe("random", {"data.source": folder / "set.h5"}, folder / "probe", test=True)
+    assert probed.metrics == expected["metrics"]
+    found = serving._load_pyfunc(str(probed.model)).predict(expected["shapes"]).to_dict("list")
+    assert found == {column: pytest.approx(values) for column, values in expected["predictions"].items()}
+    remembered = graphter.load_model(probed.model).fitted_shapes.signatures.double().numpy()
+    stored = Dataset(graphter.load_config({"data.source": folder / "set.h5", "data.points": 24}).data).signatures("all")
+    again = signature(ordered(cloud_of(expected["shapes"][0][:-1])), 2)
+    assert are_among(remembered, stored).all() and are_among(again[None], stored).all()

@@ -127,7 +127,8 @@ def _check_train_is_a_class(root: Path, folders: list[list[str]]) -> None:
                 around[own[level]].add((*own[:level], *own[level + 1 : level + 2]))
         splits = splits_named(around)
         known = set().union(*(around[name] for name, split in splits.items() if split))
-        if others := [name for name, split in splits.items() if not split and len(known) > 1 and around[name] <= known]:
+        alike = (name for name, own in around.items() if len(own & known) >= min(2, len(own)))
+        if len(known) > 1 and (others := [name for name in alike if not splits[name]]):
             raise _unclear(root, min(others))
 
 

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from graphter.clouds.formats.scenes import buffers_of
-from graphter.clouds.geometry import Geometry, MalformedError, NoPointsError
+from graphter.clouds.formats.tables import has_points
+from graphter.clouds.geometry import Geometry
 from graphter.clouds.reading import FORMATS, READERS, TABLE_SUFFIXES, read_geometry
 from graphter.errors import InputError
 
@@ -139,14 +140,11 @@ def _shapes_among(files: list[Path], folder: Path, treatment: int) -> list[Path]
 
     def may_be_a_list(path: Path) -> bool:
         """Lists and notes often lie beside the folders, and those of splits anywhere."""
-        names_a_split = (
-            treatment > 1
-            and re.search("train|val|test|dev|h[eo]ld.?out", path.stem, re.I)
-            and not re.search(r"\d$", path.stem)
-        )
-        return path.suffix.lower() in TABLE_SUFFIXES and bool((has_folders and path.parent == folder) or names_a_split)
+        if has_folders and path.parent == folder:
+            return path.suffix.lower() in TABLE_SUFFIXES
+        return treatment > 1 and _is(r".*(train|val|test|dev|h[eo]ld.?out)\D*\.(txt|csv|tsv)", path.name)
 
-    return [path for path in paths if not may_be_a_list(path) or _has_points(path)]
+    return [path for path in paths if not may_be_a_list(path) or has_points(path)]
 
 
 def _attribute_arrays(files: list[Path]) -> set[Path]:
@@ -176,12 +174,4 @@ def _is_prose(path: Path) -> bool:
     """A scan may be called `license_plate.txt`, but a table of labels may also have three columns of numbers."""
     if path.suffix.lower() not in TABLE_SUFFIXES or not _ABOUT_THE_DATA.fullmatch(path.stem):
         return False
-    return not re.search(r"[-_ ]", path.stem) or path.suffix.lower() == ".csv" or not _has_points(path)
-
-
-def _has_points(path: Path) -> bool:
-    try:
-        read_geometry(path)
-    except MalformedError as error:
-        return not isinstance(error, NoPointsError)
-    return True
+    return not re.search(r"[-_ ]", path.stem) or path.suffix.lower() == ".csv" or not has_points(path)

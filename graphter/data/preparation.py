@@ -8,7 +8,7 @@ import time
 import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import BrokenExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -52,7 +52,8 @@ class ShapeCache:
         if home:
             settings = preprocessing if preprocessing.turns else preprocessing._replace(up="z", given_up=None)
             name = hashlib.sha256(repr((_VERSION, home.resolve(), tuple(settings))).encode()).hexdigest()[:24]
-            self._path = writable_cache("shapes") / f"{name}.db"
+            with suppress(OSError):  # nothing at all can be written
+                self._path = writable_cache("shapes") / f"{name}.db"
         with self._plain_errors():
             self._database = sqlite3.connect(self._path or "", timeout=600, check_same_thread=False)
 

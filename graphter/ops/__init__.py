@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from graphter.errors import InputError
+from graphter.storage import writable_cache
 
 BACKENDS = ("torch", "numba", "triton")
 
@@ -92,4 +94,13 @@ def _usable(device: torch.device) -> tuple[str, ...]:
     if device.type != "cuda" or torch.version.hip or torch.cuda.get_device_capability(device) < (8, 0):
         return ("torch",)
     has_compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")  # for Triton's launchers
-    return ("triton", "torch") if has_compiler and find_spec("triton") else ("torch",)
+    return ("triton", "torch") if has_compiler and find_spec("triton") and _triton_can_write() else ("torch",)
+
+
+def _triton_can_write() -> bool:
+    """Triton cannot work without a cache. Where the home folder is read-only, it gets one of ours."""
+    if {"TRITON_CACHE_DIR", "TRITON_HOME"} & os.environ.keys() or os.access(os.path.expanduser("~"), os.W_OK):  # noqa: PTH111
+        return True
+    with suppress(OSError):
+        os.environ["TRITON_CACHE_DIR"] = str(writable_cache("triton"))
+    return "TRITON_CACHE_DIR" in os.environ

@@ -17,7 +17,7 @@ from graphter.clouds.formats.text import text_of
 from graphter.clouds.geometry import MAX_CHANNELS, Geometry, MalformedError, NoPointsError, cloud_of
 
 _SEPARATORS = (";", "\t", "|", ",", None)  # None: any run of blanks
-_LINES_TO_LOOK_AT = 200
+_LINES_TO_LOOK_AT, _BYTES_TO_LOOK_AT = 200, 1 << 16
 _NUMBER = re.compile(r"[-+−]?((\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|nan|inf(inity)?)", re.I)
 _GROUPED = re.compile(r"(?<![\d.,])\d{1,3}([ \xa0\u202f]\d{3})+[.,]\d+")
 _MISSING = {"", "na", "n/a", "#n/a", "null"}
@@ -51,6 +51,15 @@ def read(path: Path, with_parts: bool = False) -> Geometry:
     values = _values(stream, layout._replace(columns=[*layout.columns, *[-1] * with_parts]), path.suffix.lower())
     table = np.frombuffer(values).reshape(-1, 3 + with_parts)
     return cloud_of(table[:, :3], table[:, 3] if with_parts else None)
+
+
+def has_points(path: Path) -> bool:
+    """Whether the start of a text file looks like points, if damaged ones, rather than like a list or a note."""
+    try:
+        _rows_of_numbers(text_of(path, _BYTES_TO_LOOK_AT).split("\n")[:_LINES_TO_LOOK_AT])
+    except (MalformedError, OSError) as error:
+        return not isinstance(error, NoPointsError)
+    return True
 
 
 def _transposed(lines: list[str]) -> list[str] | None:

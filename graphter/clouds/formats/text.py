@@ -8,9 +8,10 @@ from graphter.clouds.geometry import MalformedError, Points
 from graphter.text import ENCODINGS, decoded, encoding_of
 
 
-def text_of(path: Path) -> str:
-    """A file's text. Only its numbers matter, so a comment in some other encoding does no harm."""
-    content = path.read_bytes()
+def text_of(path: Path, size: int = -1) -> str:
+    """A file's text, or that of its first `size` bytes. Only numbers matter, so a comment may be in any encoding."""
+    with path.open("rb") as stream:
+        content = stream.read(size)
     text = decoded(content, encoding_of(content) or "ascii")
     if "\0" in text[:1024]:
         raise MalformedError(f"it is not text in {ENCODINGS}. Save it as UTF-8")
