@@ -144,7 +144,7 @@ def _sheets(table: Location) -> dict[str, Rows]:
 
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(table.read_bytes()))
-        sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
+        sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names}
     except CalamineError as error:
         raise InputError(f"data.labels: {table} cannot be read as a workbook ({error}). Save it again.") from None
     return {

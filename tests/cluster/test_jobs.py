@@ -33,7 +33,8 @@ def assert_serves(uri, encoder, folder):
     clouds = np.random.default_rng(0).normal(size=(2, 24, 3))
     np.save(folder / "clouds.npy", clouds)
     subprocess.run([sys.executable, "-c", EMBED], cwd=folder, env=os.environ | {"MLFLOW_TRACKING_URI": uri}, check=True)
-    expected = graphter.load_encoder(encoder).embed(torch.from_numpy(clouds))
+    loaded = graphter.load_encoder(encoder)
+    expected = loaded.embed(torch.stack([loaded.prepare(cloud) for cloud in clouds]))
     np.testing.assert_allclose(np.load(folder / "embeddings.npy"), expected, atol=1e-5)
 
 

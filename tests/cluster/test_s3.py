@@ -38,7 +38,7 @@ def test_a_machine_downloads_data_once_and_again_when_it_changes(bucket, hdf5_se
     assert [file.stat().st_mtime_ns for file in sorted(copy.glob("*.h5"))] == stamps
 
     upload(write_hdf5_set(tmp_path / "other", points=40), source)
-    assert Dataset(remote.config).source.points == 40
+    assert Dataset(remote.config).source.stored_points == 40
     with pytest.raises(InputError, match="holds no files"):
         local_copy(bucket / "nothing")
 

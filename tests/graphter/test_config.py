@@ -73,7 +73,7 @@ def test_bad_settings_name_the_fix(argument, message):
         (b"model:\n\tk: 3\n", "line 2"),
         (b"- a\n", "does not hold settings"),
         (b"", "does not hold settings"),
-        (b"\x89HDF\x00\xff", "is not text in"),
+        (b"\x89HDF\r\n\x1a\n" + bytes(9), "is not text in"),
         (b"model: &a {k: *a}", "line 1"),
         (
             b"a0: &a0 [x, x]\n" + b"".join(b"a%d: &a%d [%s]\n" % (n + 1, n + 1, b"*a%d," % n * 9) for n in range(11)),

@@ -28,6 +28,10 @@ CLOUDS = np.random.default_rng(0).normal(size=(5, 24, 3)) * np.random.default_rn
 NAMES = ["<b>x</b>", "it's", "=1+1"]
 
 
+def prepared(model):
+    return torch.stack([model.encoder.prepare(cloud) for cloud in CLOUDS])
+
+
 @pytest.fixture(scope="module")
 def promoted(tmp_path_factory):
     folder = tmp_path_factory.mktemp("promoted")
@@ -53,6 +57,7 @@ def test_both_models_take_any_floats_and_sizes(promoted):
         answers = predictor.predict(clouds)
         assert list(answers["label"]) == [NAMES[index] for index in label]
         np.testing.assert_allclose(answers["probability"], probability, atol=1e-4)
+    assert answers["familiar"].dtype == bool and not answers["familiar"][1]  # it has 9 of 24 points
     assert len(predictor.predict(predictor.input_example)) == 1
     card = mlflow.MlflowClient().get_model_version_by_alias("mine", "best").description
     assert f"\n    Classes:    {', '.join(NAMES)}" in card  # indented, so Markdown leaves it as it is
@@ -80,11 +85,9 @@ def test_mlflow_models_serve(promoted, tmp_path, name):
             urllib.request.urlopen(urllib.request.Request(f"http://127.0.0.1:{port}/invocations", body, kind))
         )["predictions"]
     if name == "mine":
-        np.testing.assert_allclose(answers, model.encoder.embed(torch.tensor(CLOUDS)), atol=1e-5)
+        np.testing.assert_allclose(answers, model.encoder.embed(prepared(model)), atol=1e-5)
     else:
-        assert [answer["label"] for answer in answers] == [
-            NAMES[index] for index in model(torch.tensor(CLOUDS)).argmax(1)
-        ]
+        assert [answer["label"] for answer in answers] == [NAMES[index] for index in model(prepared(model)).argmax(1)]
 
 
 def link_with_dependencies(lines, site):
@@ -126,7 +129,7 @@ def test_a_model_needs_only_its_own_requirements(promoted, tmp_path):
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[1] / "guard"), str(site)])}
     alone = [sys.executable, "-S", "-c", f"import sitecustomize\n{ALONE}"]
     printed = subprocess.check_output(alone, cwd=tmp_path, env=environment, text=True)
-    assert printed.split() == [NAMES[index] for index in model(torch.tensor(CLOUDS)).argmax(1)]
+    assert printed.split() == [NAMES[index] for index in model(prepared(model)).argmax(1)]
 
 
 def test_promoting_again_adds_nothing_and_an_unscored_run_takes_no_alias(promoted):
@@ -147,7 +150,9 @@ def test_a_promoted_trial_labels_parts(tmp_path):
         mlflow.pyfunc.load_model(result["predictor_uri"]),
         graphter.load_model(sweep.path / "trials/0000/probe-2"),
     )
-    expected = model.best_parts(model(torch.stack([model.encoder.prepare(cloud) for cloud in CLOUDS]), 2), 2)
+    seen = model.best_parts(model(prepared(model), 2), 2).numpy()
+    places = prepared(model)[..., 0].argsort(1).numpy(), CLOUDS[..., 0].argsort(1).argsort(1)  # it reorders the points
+    expected = np.take_along_axis(np.take_along_axis(seen, places[0], 1), places[1], 1)
     np.testing.assert_array_equal(predictor.predict(CLOUDS, params={"category": model.classes[2].upper()}), expected)
     with pytest.raises(ValueError, match=model.classes[0]):
         predictor.predict(CLOUDS)
