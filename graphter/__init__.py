@@ -8,28 +8,28 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from graphter.clouds.reading import read_cloud
-    from graphter.config import Config, load_config
+    from graphter.config.tree import Config, load_config
     from graphter.errors import InputError, RunError
     from graphter.models.files import load_encoder, load_model
     from graphter.models.layers import EdgeConv
-    from graphter.reporter import Reporter
-    from graphter.training.pretraining import pretrain
-    from graphter.training.probing import probe
+    from graphter.runs.pretraining import pretrain
+    from graphter.runs.probing import probe
+    from graphter.runtime.reporter import Reporter
 
 __version__ = "0.6.0.dev0"
 
 # Imported on first use, so that `--help` and mistakes in settings do not wait for torch.
 _HOMES = {
-    "Config": "config",
+    "Config": "config.tree",
     "EdgeConv": "models.layers",
     "InputError": "errors",
-    "Reporter": "reporter",
+    "Reporter": "runtime.reporter",
     "RunError": "errors",
-    "load_config": "config",
+    "load_config": "config.tree",
     "load_encoder": "models.files",
     "load_model": "models.files",
-    "pretrain": "training.pretraining",
-    "probe": "training.probing",
+    "pretrain": "runs.pretraining",
+    "probe": "runs.probing",
     "read_cloud": "clouds.reading",
 }
 __all__ = [

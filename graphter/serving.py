@@ -15,7 +15,7 @@ from graphter.inference import answers
 from graphter.models.encoder import Encoder
 from graphter.models.files import MODEL_FILE, load_encoder, load_model
 from graphter.models.predictor import Predictor
-from graphter.workers import pick_device
+from graphter.runtime.workers import pick_device
 
 REQUIREMENTS = ("filelock", "numba", "numpy", "pandas", "pydantic", "pyyaml", "scipy", "torch")
 

@@ -1,3 +1,3 @@
-from sweeps.cli import app
+from sweeps.cli.main import app
 
 app(prog_name="graphter-sweep")

@@ -10,19 +10,21 @@ from contextlib import contextmanager, suppress
 from rich.console import Console
 
 from graphter.cli.progress import terminal_reporter
-from graphter.history import read_history
-from graphter.storage import Location
+from graphter.io.history import read_history
+from graphter.io.storage import Location
 from graphter.training.checkpoints import restore_history
-from sweeps import agenda, inheritance, preflight, ray_session
 from sweeps.background import repeating
-from sweeps.claim import claimed
-from sweeps.head_watch import watching_the_head
-from sweeps.mirror import Mirror, trials_known
-from sweeps.monitor import following
-from sweeps.ray_log import chatter_to
+from sweeps.config.spec import Spec
+from sweeps.execution import ray_session
+from sweeps.execution.head_watch import watching_the_head
+from sweeps.execution.ray_log import chatter_to
 from sweeps.records import Sweep
-from sweeps.spec import Spec
-from sweeps.tracking_store import Store
+from sweeps.records.claim import claimed
+from sweeps.report.progress import following
+from sweeps.search import scheduler, warm_start
+from sweeps.tracking.store import Store
+from sweeps.tracking.syncing import Mirror, trials_known
+from sweeps.trial import preflight
 
 _TRACKING_SECONDS = _CLOCK_SECONDS = 10.0
 
@@ -31,30 +33,30 @@ def run_sweep(spec: Spec, storage: Location, retry_failed: bool) -> Sweep:
     _interrupt_on_signals()
     with terminal_reporter() as reporter:
         found = preflight.inspect(spec, reporter)
-    heirlooms = inheritance.find(spec, found, storage)
+    heirlooms = warm_start.find(spec, found, storage)
     store = Store.of(storage, local=not ray_session.joins_cluster())
     with claimed(storage / spec.name, store.identity) as claim:
         sweep = Sweep.begin(storage / spec.name, spec, *found)
         mend(sweep, store)
-        inheritance.take_over(sweep, heirlooms)
+        warm_start.take_over(sweep, heirlooms)
         if retry_failed:
-            agenda.reopen_failed(sweep)
+            scheduler.reopen_failed(sweep)
         with chatter_to(sweep.log) as output:
             mirror = Mirror(sweep, store, output)
             try:
-                if agenda.next_trial(sweep, in_time=_seconds_left(sweep) > 0):
+                if scheduler.next_trial(sweep, in_time=_seconds_left(sweep) > 0):
                     _work(sweep, claim, mirror, output)
             except BaseException:
                 traceback.print_exc()  # into the log
                 mirror.close(register=False)
                 raise
             registered = mirror.close(register=True)
-            from sweeps.report import write_report  # only now does it know the line that loads the winner
+            from sweeps.report.files import write_report  # only now does it know the line that loads the winner
 
             write_report(sweep, sweep.path, active=False)
             if registered:
                 mirror.close(register=False)
-            if _seconds_left(sweep) <= 0 and (left := agenda.trials_left(sweep)):
+            if _seconds_left(sweep) <= 0 and (left := scheduler.trials_left(sweep)):
                 output.print(f"search.time_budget is spent, with {left} trials untried. A larger one goes on.")
     return sweep
 
@@ -64,7 +66,7 @@ def mend(sweep: Sweep, store: Store) -> None:
     if sweep.trials_counted() is None:  # the last trials' folders may have been deleted since
         sweep.count_trials(max(sweep.next_number(), trials_known(sweep, store)))
     trials = sweep.trials()
-    for run in [*trials, *filter(None, map(sweep.stored, agenda.afterwards(sweep, trials)))]:
+    for run in [*trials, *filter(None, map(sweep.stored, scheduler.afterwards(sweep, trials)))]:
         sweep.mend(run)
         for folder in sweep.repeat_folders(run) if run.pretrains and run.scores else []:
             if len(read_history(folder)) < run.scores[-1].epoch:
@@ -76,11 +78,11 @@ def _work(sweep: Sweep, claim: Location, mirror: Mirror, output: Console) -> Non
     private = not ray_session.joins_cluster()
     output.print(f"{'Starting' if private else 'Joining'} Ray. Its log is {sweep.log}")
     with ray_session.connected(), watching_the_head(private, sweep.log, output):
-        from sweeps import capacity, node_check, search
+        from sweeps.execution import capacity, node_check, tuner
 
         _interrupt_on_signals()  # again: ray.init installs its own
-        left = agenda.trials_left(sweep)
-        placement = capacity.room_for(sweep.spec, agenda.most_at_once(sweep), private, output)
+        left = scheduler.trials_left(sweep)
+        placement = capacity.room_for(sweep.spec, scheduler.most_at_once(sweep), private, output)
         if not private:
             node_check.check_nodes(sweep, claim, placement, output)
         output.print(
@@ -88,7 +90,7 @@ def _work(sweep: Sweep, claim: Location, mirror: Mirror, output: Console) -> Non
             f"{placement.concurrent_trials} at a time, each on {placement}."
         )
         with _clocked(sweep), following(sweep, output), repeating(mirror.update, _TRACKING_SECONDS):
-            search.run_search(sweep, placement, time.monotonic() + _seconds_left(sweep))
+            tuner.run_search(sweep, placement, time.monotonic() + _seconds_left(sweep))
 
 
 def _seconds_left(sweep: Sweep) -> float:

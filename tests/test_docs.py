@@ -12,12 +12,12 @@ import pytest
 import typer.main
 import yaml
 
-from graphter import settings
 from graphter.cli.main import app
-from graphter.config import Config
-from sweeps.cli import app as sweeps_app
-from sweeps.sections import SweepSections
-from sweeps.spec_loading import load_spec, preset_names
+from graphter.config import settings
+from graphter.config.tree import Config
+from sweeps.cli.main import app as sweeps_app
+from sweeps.config.loading import load_spec, preset_names
+from sweeps.config.sections import SweepSections
 from tests.graphter.test_cli import invoke
 from tests.helpers import TINY, arguments, finish, start, write_hdf5_set
 from tests.shapes import mesh, write_meshes

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from sweeps.spec_loading import preset_names
+from sweeps.config.loading import preset_names
 from tests.helpers import TINY, arguments
 
 ROOT = Path(__file__).parents[1]

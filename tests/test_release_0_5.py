@@ -15,16 +15,17 @@ import numpy as np
 import pytest
 
 import graphter
-from graphter import serving, settings
-from graphter.config import WHERE_UNRECORDED, Config
+from graphter import serving
+from graphter.config import settings
+from graphter.config.tree import WHERE_UNRECORDED, Config
 from graphter.data.dataset import Dataset
-from sweeps import mirror
+from sweeps.config.loading import load_spec
 from sweeps.driver import mend
 from sweeps.records import Sweep
-from sweeps.report import write_report
-from sweeps.spec_loading import load_spec
-from sweeps.summary import findings, summarise
-from sweeps.tracking_store import Store
+from sweeps.report.files import write_report
+from sweeps.report.terminal import findings, summarise
+from sweeps.tracking import syncing
+from sweeps.tracking.store import Store
 from tests.graphter.test_cli import invoke
 from tests.graphter.test_own_data import result_of
 from tests.shapes import write_meshes
@@ -109,7 +110,7 @@ def test_a_deleted_last_trial_keeps_its_number(expected):
 @pytest.mark.slow
 def test_the_registered_model_loads_with_its_own_code_and_with_this_release(expected):
     storage, cloud = Path("runs").absolute(), np.loadtxt("shapes/cone/cone_2.xyz")[None]
-    assert mirror.sync(Sweep.open(storage / "tiny"), Store.existing(storage))["model_uri"] == "models:/tiny@best"
+    assert syncing.sync(Sweep.open(storage / "tiny"), Store.existing(storage))["model_uri"] == "models:/tiny@best"
     (file,) = storage.glob("mlflow.artifacts/**/encoder.pt")
     assert serving._load_pyfunc(str(file)).predict(cloud).sum() == pytest.approx(expected["registered"]["embedding"])
     script = """
@@ -130,7 +131,7 @@ def test_a_sweep_that_rankme_ranked_reports_and_goes_no_further(expected):
     sweep = Sweep.open(storage / "ranked")
     assert len(summarise(sweep)["ranking"]) == 2 and "do not rely" in findings(summarise(sweep))["Heuristic"]
     assert "Heuristic" in write_report(sweep, sweep.path)["report"].read_text()
-    assert mirror.sync(sweep, Store.existing(storage))["model_uri"] is None
+    assert syncing.sync(sweep, Store.existing(storage))["model_uri"] is None
     for source, changes in (("ranked.yaml", {}), ("quickstart", {"name": "ranked"})):
         with pytest.raises(graphter.InputError, match="no sweep starts or continues with it"):
             load_spec(source, changes, storage)

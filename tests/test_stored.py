@@ -17,11 +17,12 @@ from graphter.clouds.signatures import are_among, signature
 from graphter.data.dataset import Dataset
 from graphter.inference.embeddings import Gallery
 from graphter.inference.inputs import open_inputs
-from graphter.training.linear_probe import validation_answers
-from sweeps import agenda, preflight
+from graphter.probes.fitting import validation_answers
 from sweeps.records import Sweep
-from sweeps.summary import summarise
-from sweeps.trial import run_trial
+from sweeps.report.terminal import summarise
+from sweeps.search import scheduler
+from sweeps.trial import preflight
+from sweeps.trial.worker import run_trial
 from tests.sweeps.helpers import make_spec
 
 
@@ -47,7 +48,7 @@ def test_a_sweep_continues_from_the_middle_of_an_epoch(stored, tmp_path):
 
     spec = make_spec(tmp_path, {"model.k": {"low": 3, "high": 5}}, ["model.width=0.03125"], storage=folder)
     sweep = Sweep.begin(folder / "tiny", spec, *preflight.inspect(spec))
-    key = agenda.next_trial(sweep).key
+    key = scheduler.next_trial(sweep).key
     run_trial(sweep, key, torch.get_num_threads(), gpus=0)
     assert sweep.read(key).metrics == pytest.approx(expected["resumed_trial"], rel=1e-5)
 

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import torch
 
-from graphter import workers
 from graphter.bench.timing import COMPILED, DATA, DENSE, FLOOR, OURS, PEER, Case, Figures, measure
-from graphter.config import Config, load_config
+from graphter.config.tree import Config, load_config
 from graphter.data.dataset import Dataset
 from graphter.errors import InputError
 from graphter.ops import backend_name
-from graphter.reporter import Reporter
+from graphter.runtime import workers
+from graphter.runtime.reporter import Reporter
 
 _SMALL_STEP = {"model.width": 0.25, "data.points": 256, "pretrain.batch_size": 32}
 

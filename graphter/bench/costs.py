@@ -9,28 +9,28 @@ from typing import NamedTuple
 
 import torch
 
-from graphter import workers
-from graphter.augmentation import Augmentation
 from graphter.bench.timing import GPU_WARM_UP, peak_resident_bytes, seconds_of
-from graphter.config import Config, as_probed
+from graphter.config.tree import Config, as_probed
 from graphter.data.dataset import LABELLED, Dataset, Split
 from graphter.evaluation.balance import weighs_classes
 from graphter.evaluation.cache import feature_bytes
 from graphter.evaluation.features import CALIBRATION_CLOUDS, batch_size, recalibrated
-from graphter.evaluation.linear import fit_linear
 from graphter.evaluation.scoring import score
-from graphter.memory import reusing_memory, spare_bytes
 from graphter.models.encoder import Encoder
 from graphter.models.files import dtype_of
 from graphter.models.heads import LinearHead
 from graphter.models.predictor import Predictor
-from graphter.reporter import Reporter
+from graphter.probes.fitting import DEFAULT_FOLDS, POINT_SAMPLE, poses_for
+from graphter.probes.linear import fit_linear
+from graphter.probes.training import head_losses, head_schedule
+from graphter.runs.pretraining import new_network, pretext_losses, pretext_schedule
+from graphter.runtime import workers
+from graphter.runtime.memory import reusing_memory, spare_bytes
+from graphter.runtime.reporter import Reporter
 from graphter.training import checkpoints
 from graphter.training.gpu_memory import memory_advice
-from graphter.training.head_fitting import head_losses, head_schedule
-from graphter.training.linear_probe import DEFAULT_FOLDS, POINT_SAMPLE, poses_for
-from graphter.training.pretraining import new_network, pretext_losses, pretext_schedule
 from graphter.training.step import Step
+from graphter.transforms.augmentation import Augmentation
 
 _SECONDS_TO_TIME = 0.5
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from graphter.models.layers import EdgeConv, TwoLayerEdgeConv
-from graphter.models.pretext import PretextNetwork
+from graphter.objectives.network import PretextNetwork
 from graphter.ops import backend_for
 
 

@@ -12,18 +12,19 @@ import psutil
 import torch
 from torch import Tensor
 
-from graphter import transforms, workers
 from graphter.bench import floor
 from graphter.bench.dense import dense_copy
-from graphter.config import Config
+from graphter.config.tree import Config
 from graphter.data.dataset import Dataset
 from graphter.errors import RunError
-from graphter.memory import reusing_memory
 from graphter.models.files import dtype_of
-from graphter.models.pretext import PretextNetwork
-from graphter.randomness import BatchNoise, generator
-from graphter.training.pretraining import new_network, pretext_losses, pretext_schedule
+from graphter.objectives.network import PretextNetwork
+from graphter.runs.pretraining import new_network, pretext_losses, pretext_schedule
+from graphter.runtime import workers
+from graphter.runtime.memory import reusing_memory
+from graphter.runtime.randomness import BatchNoise, generator
 from graphter.training.step import Step
+from graphter.transforms import moving
 
 DENSE, COMPILED, PEER, OURS = "dense", "dense, compiled", "PyTorch Geometric", "factorised"
 FLOOR, DATA = "floor", "data"
@@ -133,7 +134,7 @@ def _measure_data(config: Config, device: torch.device) -> Figures:
 
     def transform(clouds: Tensor) -> None:
         noise = BatchNoise(generator(device, "bench"), len(clouds), slice(None))
-        transforms.transform(clouds.to(device, dtype_of(config)), config.transform, config.model.k, noise)
+        moving.transform(clouds.to(device, dtype_of(config)), config.transform, config.model.k, noise)
 
     def epoch() -> None:
         clouds = Dataset(config.data).load("train").points

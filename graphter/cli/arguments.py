@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 if TYPE_CHECKING:
-    from graphter.config import Config, ConfigLike
+    from graphter.config.tree import Config, ConfigLike
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
 SkipBad = Annotated[bool, typer.Option("--skip-bad", help="Leave out the shapes that cannot be used, and list them.")]
@@ -20,12 +20,12 @@ Source = Annotated[
 
 
 def given(arguments: list[str] | None) -> dict[str, Any]:
-    from graphter.settings import read_arguments
+    from graphter.config.settings import read_arguments
 
     return read_arguments(arguments)
 
 
 def configured(*layers: "ConfigLike") -> "Config":
-    from graphter.config import load_config
+    from graphter.config.tree import load_config
 
     return load_config(*layers)

@@ -12,7 +12,7 @@ from graphter.cli.progress import terminal_reporter
 from graphter.errors import InputError
 
 if TYPE_CHECKING:
-    from graphter.config import DataConfig
+    from graphter.config.tree import DataConfig
 
 app = new_app("Look at data sets, and prepare them.")
 
@@ -25,7 +25,7 @@ def info(source: Source, arguments: Settings = None, as_json: AsJson = False) ->
     with exit_codes(as_json):
         config = _data_config(source, arguments)
         from graphter.data.info import describe_fully
-        from graphter.data.sources import open_source
+        from graphter.data.opening import open_source
 
         with terminal_reporter() as reporter:
             found = describe_fully(open_source(config, reporter))
@@ -45,9 +45,9 @@ def prepare(
     with exit_codes(as_json):
         config = _data_config(source, arguments)
         from graphter.data.info import describe
-        from graphter.data.prepared import is_prepared, write_prepared
-        from graphter.data.sources import check_points, open_source
-        from graphter.storage import write_atomically
+        from graphter.data.opening import check_points, open_source
+        from graphter.data.sources.prepared import is_prepared, write_prepared
+        from graphter.io.storage import write_atomically
 
         if out.suffix.lower() not in (".h5", ".hdf5"):
             raise InputError(f"--out {out} is not allowed. Give a file that ends in .h5.")
@@ -87,7 +87,7 @@ def _sizes(found: dict[str, Any]) -> str:
 
 
 def _print_passed_over(found: dict[str, Any], output: Console) -> None:
-    from graphter.data.listing import passed_over_note
+    from graphter.data.folders.listing import passed_over_note
 
     if found["passed_over"]:
         output.print(f"Passed over: {passed_over_note(found['passed_over'])}")

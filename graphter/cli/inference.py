@@ -11,7 +11,7 @@ from graphter.cli.arguments import AsJson, Settings, SkipBad, Source, configured
 from graphter.cli.output import console, exit_codes, new_app, print_metrics, print_notes, show, table
 from graphter.cli.progress import terminal_reporter
 from graphter.errors import InputError
-from graphter.reporter import Reporter
+from graphter.runtime.reporter import Reporter
 
 if TYPE_CHECKING:
     import torch
@@ -167,7 +167,7 @@ def evaluate(
     """Measure a model on labelled shapes."""
     with exit_codes(as_json), terminal_reporter() as reporter:
         changes = given(arguments)
-        from graphter.data.listing import note_passed_over
+        from graphter.data.folders.listing import note_passed_over
         from graphter.inference import evaluation
         from graphter.models.files import load_model
 
@@ -198,7 +198,7 @@ def evaluate(
 
 
 def _device(name: str) -> "torch.device":
-    from graphter.workers import pick_device
+    from graphter.runtime.workers import pick_device
 
     return pick_device(configured({"device": name}).device)
 
@@ -206,7 +206,7 @@ def _device(name: str) -> "torch.device":
 def _open(
     names: list[str], encoder: "Encoder", split: str | None, up: Up, skip_bad: bool, reporter: Reporter
 ) -> "Inputs":
-    from graphter.data.listing import note_passed_over
+    from graphter.data.folders.listing import note_passed_over
     from graphter.inference.inputs import open_inputs
 
     inputs = open_inputs(names, encoder, split, skip_bad, reporter, up)

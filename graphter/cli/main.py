@@ -28,15 +28,15 @@ def pretrain(out: Out, arguments: Settings = None, as_json: AsJson = False) -> N
     """Pretrain an encoder, without labels."""
     with exit_codes(as_json):
         changes = given(arguments)
-        from graphter.run_record import stored_settings
+        from graphter.config.run_record import stored_settings
 
         # pretrain.init brings defaults that only torch can read.
         unchecked = (
             {"model.k": 1} if isinstance(changes.get("pretrain"), dict) and changes["pretrain"].get("init") else {}
         )
         config = configured(unchecked, stored_settings(out, "pretrain", changes), changes)
-        from graphter import workers
-        from graphter.training import pretraining
+        from graphter.runs import pretraining
+        from graphter.runtime import workers
 
         with workers.torchrun_group(config.device), terminal_reporter() as reporter:
             result = pretraining.pretrain(changes, out, reporter)
@@ -59,8 +59,8 @@ def probe(
     """Fit a head for classes or parts to an encoder, and measure it."""
     with exit_codes(as_json):
         changes = given(arguments)
-        from graphter import workers
-        from graphter.training import probing
+        from graphter.runs import probing
+        from graphter.runtime import workers
 
         device = configured({"device": changes.get("device", "auto")}).device
         with workers.torchrun_group(device), terminal_reporter() as reporter:

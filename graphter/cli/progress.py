@@ -10,7 +10,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextC
 
 from graphter.cli.output import console
 from graphter.errors import Interrupted
-from graphter.reporter import Reporter
+from graphter.runtime.reporter import Reporter
 
 _HEADLINE_METRICS = ("val/accuracy", "val/miou")
 _TRAINING_STAGES = ("pretrain", "probe")

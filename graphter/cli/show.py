@@ -32,7 +32,7 @@ def transforms(
     with exit_codes(as_json):
         _check_format(out)
         config = configured(given(arguments))
-        from graphter import pictures
+        from graphter.visualization import pictures
 
         _save(pictures.transformations(config, shape, up), out, as_json)
 
@@ -52,7 +52,7 @@ def parts(
     with exit_codes(as_json):
         _check_format(out)
         changes = given(arguments)
-        from graphter import pictures
+        from graphter.visualization import pictures
 
         _save(pictures.parts(model, head, changes, split, shapes, up), out, as_json)
 
@@ -69,7 +69,7 @@ def embeddings(
     with exit_codes(as_json):
         _check_format(out)
         changes = given(arguments)
-        from graphter import pictures
+        from graphter.visualization import pictures
 
         with terminal_reporter() as reporter:
             figure = pictures.embeddings(encoder, changes, split, reporter)
@@ -82,7 +82,7 @@ def _check_format(out: Path) -> None:
 
 
 def _save(figure: "Figure", out: Path, as_json: bool) -> None:
-    from graphter import plots
+    from graphter.visualization import plots
 
     plots.save(figure, out)
     show({"picture": out.absolute()}, as_json, lambda output: output.print(f"Picture: {out.absolute()}"))

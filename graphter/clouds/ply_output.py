@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from graphter.clouds.geometry import Geometry, Indices
-from graphter.storage import write_atomically
+from graphter.io.storage import write_atomically
 
 _START = "ply\nformat binary_little_endian 1.0\ncomment parts predicted by graphter\n"
 _FIELDS = [*((axis, "double", "<f8") for axis in "xyz"), *((name, "uchar", "u1") for name in ("red", "green", "blue"))]

@@ -12,15 +12,15 @@ from torch import Tensor
 
 from graphter.clouds.preprocessing import Preprocessing, Up
 from graphter.clouds.signatures import Signatures, are_among, originals
-from graphter.config import DataConfig
+from graphter.config.tree import DataConfig
+from graphter.data.opening import check_points, match_scaling, open_source, open_unlabelled
 from graphter.data.source import SPLITS, Details, Indices, Shapes, Source, measured_points
-from graphter.data.sources import check_points, match_scaling, open_source, open_unlabelled
 from graphter.data.splits import hold_out, share_of_each_class, stratified
 from graphter.data.streaming import Clouds, StreamedClouds, chosen
 from graphter.errors import InputError
-from graphter.memory import spare_bytes
-from graphter.randomness import derive_seed
-from graphter.reporter import Reporter
+from graphter.runtime.memory import spare_bytes
+from graphter.runtime.randomness import derive_seed
+from graphter.runtime.reporter import Reporter
 
 LABELLED = "labelled"  # the training shapes, then those for validation
 ALL = "all"  # every shape of the source, as it is stored

@@ -20,11 +20,11 @@ from numpy.typing import NDArray
 from graphter.clouds.geometry import Geometry, MalformedError
 from graphter.clouds.preprocessing import Preprocessing
 from graphter.clouds.signatures import signature
-from graphter.data.listing import Entry
+from graphter.data.folders.listing import Entry
 from graphter.data.source import DETAILS, Details, Indices, Shapes
 from graphter.errors import InputError, RunError
-from graphter.reporter import Reporter
-from graphter.storage import writable_cache
+from graphter.io.storage import writable_cache
+from graphter.runtime.reporter import Reporter
 
 _VERSION = 2  # of the readers and the tables. A new one starts a new cache
 _SAVE_SECONDS = 1.0

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from graphter.config import Config
+from graphter.config.tree import Config
 from graphter.data.dataset import Dataset
 
 

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from graphter.data.streaming import Clouds
 from graphter.evaluation.features import batch_size
-from graphter.memory import spare_bytes
 from graphter.models.encoder import Encoder
-from graphter.reporter import Reporter
+from graphter.runtime.memory import spare_bytes
+from graphter.runtime.reporter import Reporter
 
 
 def feature_source(encoder: Encoder, clouds: Clouds, keep: bool, reporter: Reporter) -> Callable[[Tensor], Tensor]:

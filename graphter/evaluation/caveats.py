@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from torch import Tensor
 
-from graphter.config import Config
+from graphter.config.tree import Config
 from graphter.data.dataset import LABELLED, Dataset
 from graphter.evaluation.balance import weighs_classes
 

@@ -6,12 +6,12 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from graphter import workers
 from graphter.data.streaming import Clouds
 from graphter.errors import DivergedError
 from graphter.models.encoder import Encoder
-from graphter.randomness import generator
-from graphter.reporter import Reporter
+from graphter.runtime import workers
+from graphter.runtime.randomness import generator
+from graphter.runtime.reporter import Reporter
 
 _CPU_BATCH_POINTS = 1 << 12
 _GPU_BATCH_POINTS = 1 << 16

@@ -6,8 +6,8 @@ from torch import Tensor
 from graphter.data.streaming import Clouds, chosen
 from graphter.evaluation.features import in_batches
 from graphter.models.encoder import Encoder
-from graphter.randomness import generator
-from graphter.reporter import Reporter
+from graphter.runtime.randomness import generator
+from graphter.runtime.reporter import Reporter
 
 MAX_CLOUDS = 8192
 

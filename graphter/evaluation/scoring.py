@@ -11,7 +11,7 @@ from graphter.evaluation import metrics
 from graphter.evaluation.features import in_batches
 from graphter.models.layers import pool
 from graphter.models.predictor import Predictor
-from graphter.reporter import Reporter
+from graphter.runtime.reporter import Reporter
 
 Features = Callable[[Tensor], Tensor]
 

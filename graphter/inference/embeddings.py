@@ -15,10 +15,10 @@ from graphter.clouds.reading import parsing
 from graphter.errors import InputError
 from graphter.inference.answers import embedding
 from graphter.inference.inputs import Shape
+from graphter.io.storage import Format, replacing
 from graphter.models.encoder import Encoder
 from graphter.models.files import fingerprint
-from graphter.reporter import Reporter
-from graphter.storage import Format, replacing
+from graphter.runtime.reporter import Reporter
 
 _FEATURES = Format("graphter.features", 1)
 

@@ -8,18 +8,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from graphter import settings, workers
 from graphter.clouds.preprocessing import Preprocessing, Up
 from graphter.clouds.signatures import are_among
-from graphter.config import NAMED_SETS, SYNTHETIC, Config, DataConfig, changed_config
-from graphter.data import named
+from graphter.config import settings
+from graphter.config.settings import Tree
+from graphter.config.tree import NAMED_SETS, SYNTHETIC, Config, DataConfig, changed_config
 from graphter.data.dataset import ALL, LABELLED, Dataset, Split
+from graphter.data.sources import named
 from graphter.errors import InputError
 from graphter.evaluation.caveats import notes_on, unscored_classes
 from graphter.evaluation.scoring import Answers, answers
 from graphter.models.predictor import FittedShapes, Predictor
-from graphter.reporter import Reporter
-from graphter.settings import Tree
+from graphter.runtime import workers
+from graphter.runtime.reporter import Reporter
 
 _KEYS = ("labels", "file_column", "label_column", "split_column", "limit", "points", "resample", "up")
 

@@ -9,16 +9,16 @@ import numpy as np
 
 from graphter.clouds.geometry import Geometry
 from graphter.clouds.preprocessing import UNMOVED, Prepared, Preprocessing, Up
-from graphter.config import NAMED_SETS, SYNTHETIC
-from graphter.data import archives, arrays, shapenet_text
-from graphter.data.catalogue import Member
-from graphter.data.listing import Entry, entry_of, printable, shapes_in
+from graphter.config.tree import NAMED_SETS, SYNTHETIC
+from graphter.data.folders.catalogue import Member
+from graphter.data.folders.listing import Entry, entry_of, printable, shapes_in
+from graphter.data.opening import catalogue_of_set, match_scaling, needs_treatment, path_of, stored_set, stored_shape
 from graphter.data.preparation import ShapeCache, refuse
 from graphter.data.source import Details, Shapes, Source, measured_points
-from graphter.data.sources import catalogue_of_set, match_scaling, needs_treatment, path_of, stored_set, stored_shape
+from graphter.data.sources import archives, arrays, shapenet_text
 from graphter.errors import InputError
 from graphter.models.encoder import Encoder
-from graphter.reporter import Reporter
+from graphter.runtime.reporter import Reporter
 
 _BLOCK = 64  # shapes read together, since a compressed set is unpacked in such pieces
 

@@ -11,10 +11,10 @@ from graphter.clouds.reading import READERS
 from graphter.errors import InputError
 from graphter.inference.answers import category_of, likeliest_class, parts_of
 from graphter.inference.inputs import Shape
+from graphter.io.spreadsheets import as_csv
+from graphter.io.storage import write_atomically
 from graphter.models.predictor import Predictor
-from graphter.reporter import Reporter
-from graphter.spreadsheets import as_csv
-from graphter.storage import write_atomically
+from graphter.runtime.reporter import Reporter
 
 TABLE_FILE = "predictions.csv"
 _COLUMNS = ("name", "label", "probability", "familiar")

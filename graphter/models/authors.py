@@ -5,12 +5,12 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from graphter.config import load_config
+from graphter.config.tree import load_config
+from graphter.data.shapenet import CATEGORY_PARTS
 from graphter.errors import InputError
+from graphter.io.storage import Location
 from graphter.models.encoder import Encoder
 from graphter.models.predictor import Predictor
-from graphter.shapenet import CATEGORY_PARTS
-from graphter.storage import Location
 
 # Their name for a layer → ours. The first pattern that matches counts.
 _BACKBONE = [

@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from graphter.clouds.geometry import cloud_of, naming
 from graphter.clouds.preprocessing import Preprocessing, Up
 from graphter.clouds.reading import read_geometry
-from graphter.config import Config
+from graphter.config.tree import Config
 from graphter.errors import InputError
 from graphter.models.layers import EdgeConv, TwoLayerEdgeConv, full_precision, pool, scaled
-from graphter.randomness import seeded
+from graphter.runtime.randomness import seeded
 
 _LAYERS: dict[str, list[tuple[type[EdgeConv | TwoLayerEdgeConv], int]]] = {
     "classification": [(EdgeConv, 64), (EdgeConv, 64), (EdgeConv, 128), (EdgeConv, 256), (EdgeConv, 512)],

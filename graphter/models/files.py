@@ -7,16 +7,16 @@ from typing import Any
 import torch
 from torch import nn
 
-from graphter import settings
 from graphter.clouds.preprocessing import Preprocessing
-from graphter.config import NAMED_SETS, SYNTHETIC, Config, ModelConfig, load_config, recorded_settings
+from graphter.config import settings
+from graphter.config.tree import NAMED_SETS, SYNTHETIC, Config, ModelConfig, load_config, recorded_settings
 from graphter.errors import InputError
+from graphter.io.storage import Format, Location, locate
+from graphter.io.tensor_files import read_tensors, write_tensors
 from graphter.models import authors
 from graphter.models.encoder import Encoder, Pretraining
 from graphter.models.familiarity import Familiarity
 from graphter.models.predictor import FittedShapes, Predictor
-from graphter.storage import Format, Location, locate
-from graphter.tensor_files import read_tensors, write_tensors
 
 ENCODER_FILE, MODEL_FILE = "encoder.pt", "model.pt"
 _ENCODER = Format("graphter.encoder", 2)

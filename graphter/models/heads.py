@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from graphter.models.layers import Dropout, Pointwise, pool, scaled
 from graphter.ops.functions import linear
-from graphter.randomness import BatchNoise
+from graphter.runtime.randomness import BatchNoise
 
 
 class LinearHead(nn.Module):

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from graphter import workers
 from graphter.ops import backend_for, functions, statistics
 from graphter.ops.edge_layer import edge_layer
-from graphter.randomness import BatchNoise
+from graphter.runtime import workers
+from graphter.runtime.randomness import BatchNoise
 
 
 class EdgeConv(nn.Module):

@@ -11,7 +11,7 @@ from graphter.errors import InputError
 from graphter.models.encoder import Encoder
 from graphter.models.familiarity import Familiarity
 from graphter.models.heads import ClassHead, LinearHead, PartHead
-from graphter.randomness import BatchNoise, seeded
+from graphter.runtime.randomness import BatchNoise, seeded
 
 Category = Tensor | Sequence[int] | int
 

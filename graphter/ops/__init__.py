@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from graphter.errors import InputError
-from graphter.storage import writable_cache
+from graphter.io.storage import writable_cache
 
-BACKENDS = ("torch", "numba", "triton")
+BACKENDS = {"torch": "torch_backend", "numba": "cpu.numba_backend", "triton": "cuda.triton_backend"}
 
 
 class Backend(Protocol):
@@ -80,7 +80,7 @@ def backend_name(device: torch.device) -> str:
 
 
 def backend_for(tensor: Tensor) -> Backend:
-    return cast(Backend, import_module(f"graphter.ops.{backend_name(tensor.device)}_backend"))
+    return cast(Backend, import_module(f"graphter.ops.{BACKENDS[backend_name(tensor.device)]}"))
 
 
 def argmax_dtype(k: int) -> torch.dtype:

@@ -5,9 +5,9 @@ from contextlib import suppress
 from typing import Any
 
 from graphter.errors import InputError
-from graphter.history import read_history, write_history
-from graphter.storage import Format, Location
-from graphter.tensor_files import read_tensors, write_tensors
+from graphter.io.history import read_history, write_history
+from graphter.io.storage import Format, Location
+from graphter.io.tensor_files import read_tensors, write_tensors
 
 STATE_FILE = "state.pt"
 _PREVIOUS_FILE = "state.previous.pt"

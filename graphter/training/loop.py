@@ -10,11 +10,11 @@ from typing import Any
 import torch
 from torch import nn
 
-from graphter import workers
 from graphter.errors import DivergedError, Interrupted
-from graphter.history import Row, write_history
-from graphter.reporter import Reporter
-from graphter.storage import Location
+from graphter.io.history import Row, write_history
+from graphter.io.storage import Location
+from graphter.runtime import workers
+from graphter.runtime.reporter import Reporter
 from graphter.training import checkpoints
 from graphter.training.schedule import Schedule
 from graphter.training.step import Losses, Step

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from graphter.randomness import generator
+from graphter.runtime.randomness import generator
 
 
 @dataclass(frozen=True, kw_only=True)

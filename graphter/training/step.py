@@ -5,9 +5,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from graphter import workers
 from graphter.ops import backend_name
-from graphter.randomness import BatchNoise, derive_seed
+from graphter.runtime import workers
+from graphter.runtime.randomness import BatchNoise, derive_seed
 from graphter.training.cuda_graph import Outputs, Replayed
 from graphter.training.schedule import Schedule
 

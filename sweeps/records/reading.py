@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from graphter.errors import DamagedError
-from graphter.storage import Format, Location, report_damage
+from graphter.io.storage import Format, Location, report_damage
 
 Record = TypeVar("Record", bound=BaseModel)
 Value = TypeVar("Value")

@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING
 
+from graphter.config.run_record import RUN_FILE, read_record
 from graphter.errors import DamagedError
-from graphter.history import read_history
-from graphter.run_record import RUN_FILE, read_record
-from graphter.storage import Location
+from graphter.io.history import read_history
+from graphter.io.storage import Location
 from sweeps.records.trial import Trial, mean_score
 
 if TYPE_CHECKING:

@@ -9,16 +9,16 @@ from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
-from graphter import settings
-from graphter.config import PLACES, as_probed
+from graphter.config import settings
+from graphter.config.settings import Section
+from graphter.config.tree import PLACES, as_probed
 from graphter.errors import DamagedError, InputError, RunError
-from graphter.settings import Section
-from graphter.storage import Format, Location, entries, report_damage, write_atomically
-from sweeps import space
+from graphter.io.storage import Format, Location, entries, report_damage, write_atomically
+from sweeps.config import space
+from sweeps.config.spec import Spec
 from sweeps.records import recovery
 from sweeps.records.reading import as_a, read_if_whole, read_record
 from sweeps.records.trial import Trial
-from sweeps.spec import Spec
 
 _SWEEP = Format("graphter.sweep", 2)
 _TRIAL = Format("graphter.trial", 1)

@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from graphter.settings import Section
-from sweeps.space import Params, setting
+from graphter.config.settings import Section
+from sweeps.config.space import Params, setting
 
 State = Literal["running", "complete", "pruned", "failed"]
 Role = Literal["finalist", "test", "untrained", "comparison"]

@@ -5,16 +5,16 @@ from typing import Any
 from rich.console import Console
 
 from graphter.cli.output import table
-from graphter.config import as_probed
-from graphter.reporter import Reporter
-from graphter.settings import Tree, spelled
-from sweeps.outcome import percent, points
+from graphter.config.settings import Tree, spelled
+from graphter.config.tree import as_probed
+from graphter.runtime.reporter import Reporter
+from sweeps.analysis.findings import percent, points
+from sweeps.config.space import setting
 from sweeps.records import Sweep
 from sweeps.replay.grid import finished_grid, recorded
 from sweeps.replay.searches import CLOSE, asha_epochs, best_on_validation, compare_searches
 from sweeps.replay.signals import compare_signals
-from sweeps.space import setting
-from sweeps.worker_data import data_of
+from sweeps.trial.data import data_of
 
 
 def replay(sweep: Sweep, changes: Tree, times: int, reporter: Reporter) -> dict[str, Any]:

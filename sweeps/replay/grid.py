@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from graphter import workers
 from graphter.data.dataset import Dataset
 from graphter.errors import InputError
 from graphter.evaluation.rankme import rankme
 from graphter.evaluation.scoring import answers
-from graphter.history import read_history
+from graphter.io.history import read_history
+from graphter.io.storage import Format
 from graphter.models.files import MODEL_FILE, load_model
-from graphter.reporter import Reporter
-from graphter.storage import Format
-from sweeps import space
+from graphter.runtime import workers
+from graphter.runtime.reporter import Reporter
+from sweeps.config import space
+from sweeps.config.sections import MAX_TRIALS
 from sweeps.records import Sweep, Trial
-from sweeps.sections import MAX_TRIALS
 
 MIN_SETTINGS = 8
 _AUDIT, _AUDIT_FILE = Format("graphter.audit", 1), "audit.json"

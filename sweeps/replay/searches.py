@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from graphter import settings
-from graphter.config import load_config
+from graphter.config import settings
+from graphter.config.settings import Tree
+from graphter.config.tree import load_config
 from graphter.errors import InputError
-from graphter.reporter import Reporter
-from graphter.settings import Tree
-from sweeps.proposals import propose
-from sweeps.pruning import probe_epochs, should_prune
+from graphter.runtime.reporter import Reporter
+from sweeps.config.loading import PRESETS
+from sweeps.config.sections import MAX_TRIALS, Search
+from sweeps.config.spec import Spec
 from sweeps.records import Sweep, Trial
 from sweeps.replay.grid import Recorded
-from sweeps.sections import MAX_TRIALS, Search
-from sweeps.spec import Spec
-from sweeps.spec_loading import PRESETS
+from sweeps.search.pruners import probe_epochs, should_prune
+from sweeps.search.samplers import propose
 from sweeps.uncertainty import estimate
 
 SEARCHES = {"random": ("random", "none"), "random with ASHA": ("random", "asha"), "TPE with ASHA": ("tpe", "asha")}

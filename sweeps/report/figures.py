@@ -10,12 +10,12 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from graphter.history import read_history
-from graphter.settings import spelled
-from sweeps.proposals import distributions_of
+from graphter.config.settings import spelled
+from graphter.io.history import read_history
+from sweeps.config.space import Dimension, Params, Value
+from sweeps.config.spec import RANKME
 from sweeps.records import Sweep, Trial
-from sweeps.space import Dimension, Params, Value
-from sweeps.spec import RANKME
+from sweeps.search.samplers import distributions_of
 
 _BEST, _COMPLETE, _PRUNED, _OTHER = "#d55e00", "#0072b2", "#8a8f98", "#009e73"
 _MIN_FOR_IMPORTANCES = 8

@@ -7,10 +7,10 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from graphter.settings import spelled
-from sweeps.outcome import COMPARISON_COLUMNS, COMPARISON_NOTE, comparison_cells, with_interval
+from graphter.config.settings import spelled
+from sweeps.analysis.findings import COMPARISON_COLUMNS, COMPARISON_NOTE, comparison_cells, with_interval
 from sweeps.report.figures import Plot
-from sweeps.summary import findings, shown_state
+from sweeps.report.terminal import findings, shown_state
 
 
 def page(summary: dict[str, Any], plots: list[Plot]) -> str:

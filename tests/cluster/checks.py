@@ -3,7 +3,7 @@ from collections import Counter
 
 import mlflow
 
-from graphter.history import read_history
+from graphter.io.history import read_history
 from tests.sweeps.helpers import title
 
 

@@ -2,7 +2,7 @@ import uuid
 
 import pytest
 
-from graphter.s3 import S3Path
+from graphter.io.s3 import S3Path
 from tests.cluster import services
 
 

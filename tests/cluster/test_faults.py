@@ -13,10 +13,10 @@ import psutil
 import pytest
 
 import graphter
-from graphter.history import read_history
-from graphter.tensor_files import read_tensors
+from graphter.io.history import read_history
+from graphter.io.tensor_files import read_tensors
+from sweeps.config.loading import load_spec
 from sweeps.records import Sweep
-from sweeps.spec_loading import load_spec
 from tests.cluster.checks import assert_mirrored, assert_nothing_left, seats
 from tests.cluster.services import private_disk
 from tests.helpers import assert_same_weights, finish, run_json, start, wait_until

@@ -9,8 +9,8 @@ import kubernetes_validate
 import pytest
 import yaml
 
-from graphter import settings
-from sweeps.spec_loading import load_spec
+from graphter.config import settings
+from sweeps.config.loading import load_spec
 from tests.cluster.services import ROOT, program
 
 FILES = ROOT / "cluster"

@@ -12,10 +12,10 @@ import pytest
 import torch
 
 import graphter
-from graphter.history import read_history
+from graphter.io.history import read_history
+from sweeps.config.loading import load_spec
 from sweeps.records import Sweep
-from sweeps.spec_loading import load_spec
-from sweeps.summary import summarise
+from sweeps.report.terminal import summarise
 from tests.cluster.checks import assert_mirrored, assert_nothing_left, seats
 from tests.cluster.services import ROOT, SECRET, LocalCluster, private_disk
 from tests.helpers import finish, free_port, run_json, start, wait_until

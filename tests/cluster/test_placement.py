@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from sweeps import preflight
+from sweeps.config.loading import load_spec
 from sweeps.records import Sweep
-from sweeps.spec_loading import load_spec
+from sweeps.trial import preflight
 from tests.cluster.checks import assert_nothing_left, seats
 from tests.cluster.services import LocalCluster, Server
 from tests.helpers import finish, free_port, start

@@ -10,10 +10,10 @@ import pytest
 import graphter
 from graphter import InputError
 from graphter.data.dataset import Dataset
-from graphter.data.s3_copy import local_copy
-from graphter.storage import entries
-from sweeps import claim
-from sweeps.claim import claimed, live_claim
+from graphter.data.sources.s3_copy import local_copy
+from graphter.io.storage import entries
+from sweeps.records import claim
+from sweeps.records.claim import claimed, live_claim
 from tests.cluster.services import SECRET
 from tests.graphter.test_cli import invoke
 from tests.helpers import TINY, finish, free_port, start, write_hdf5_set

@@ -3,7 +3,7 @@ import statistics
 import psutil
 import pytest
 
-from graphter.storage import entries
+from graphter.io.storage import entries
 from sweeps.records import Sweep
 from tests.cluster.checks import assert_mirrored
 from tests.helpers import finish, start, wait_until

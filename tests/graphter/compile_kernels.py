@@ -8,7 +8,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.runtime import JITFunction
 
-from graphter.ops import triton_backend, triton_edges, triton_knn, triton_norm
+from graphter.ops.cuda import triton_backend, triton_edges, triton_knn, triton_norm
 
 TYPES = {"float64": "fp64", "float32": "fp32", "float16": "fp16", "bfloat16": "bf16", "int64": "i64", "int32": "i32"}
 

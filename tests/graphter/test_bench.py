@@ -7,7 +7,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from graphter import load_config
 from graphter.bench.floor import products_of
-from graphter.training.pretraining import new_network
+from graphter.runs.pretraining import new_network
 from tests.helpers import TINY, assert_relative
 
 CPU = torch.device("cpu")

@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 from graphter import InputError, load_config
-from graphter.settings import read_overrides, split_arguments
+from graphter.config.settings import read_overrides, split_arguments
 
 
 def test_later_layers_win(tmp_path):

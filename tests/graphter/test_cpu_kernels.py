@@ -7,7 +7,7 @@ import sys
 import pytest
 import torch
 
-from graphter.ops import numba_backend, numba_knn
+from graphter.ops.cpu import numba_backend, numba_knn
 from tests.graphter.test_ops import assert_nearest
 from tests.helpers import assert_relative
 

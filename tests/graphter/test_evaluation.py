@@ -11,10 +11,10 @@ from sklearn.preprocessing import StandardScaler
 import graphter
 from graphter.data.dataset import Dataset
 from graphter.evaluation.features import in_batches, recalibrated
-from graphter.evaluation.linear import fit_linear
 from graphter.evaluation.metrics import classification_metrics
 from graphter.models.encoder import Encoder
-from graphter.reporter import Reporter
+from graphter.probes.linear import fit_linear
+from graphter.runtime.reporter import Reporter
 from tests.helpers import TINY
 
 

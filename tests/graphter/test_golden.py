@@ -6,9 +6,9 @@ import torch
 
 import graphter
 from graphter.models import authors
-from graphter.models.pretext import PretextNetwork, cloud_losses
+from graphter.objectives.network import PretextNetwork, cloud_losses
 from graphter.ops import edge_layer
-from graphter.transforms import shear
+from graphter.transforms.moving import shear
 from tests.helpers import assert_relative
 
 pytestmark = pytest.mark.usefixtures("backend", "edges_at_once")

@@ -10,10 +10,10 @@ import torch
 import graphter
 from graphter.data.dataset import Dataset
 from graphter.errors import Interrupted
-from graphter.history import read_history
-from graphter.models.pretext import PretextNetwork
+from graphter.io.history import read_history
+from graphter.objectives.network import PretextNetwork
 from graphter.ops.functions import knn
-from graphter.training import pretraining
+from graphter.runs import pretraining
 from graphter.training.step import Step
 from tests.graphter.test_ops import assert_nearest
 from tests.graphter.test_training import StopAfter

@@ -19,9 +19,9 @@ from sklearn.preprocessing import StandardScaler
 import graphter
 from graphter import serving
 from graphter.data.dataset import Dataset
-from graphter.data.synthetic import SyntheticSource
+from graphter.data.sources.synthetic import SyntheticSource
 from graphter.evaluation.calibration import temperature_for
-from graphter.evaluation.linear import fit_linear
+from graphter.probes.linear import fit_linear
 from tests.graphter.test_cli import invoke
 from tests.graphter.test_own_data import SMALL, result_of
 from tests.graphter.test_sources import dataset

@@ -5,7 +5,6 @@ import trimesh
 from scipy.spatial.distance import cdist, pdist
 from scipy.spatial.transform import Rotation
 
-from graphter.augmentation import Augmentation
 from graphter.clouds.geometry import cloud_of, mesh_of
 from graphter.clouds.ordering import ordered
 from graphter.clouds.preprocessing import Preprocessing, out_of_frame
@@ -14,7 +13,8 @@ from graphter.clouds.signatures import originals, signature
 from graphter.clouds.strays import without_strays
 from graphter.data.splits import assign_folds, hold_out
 from graphter.evaluation.rankme import effective_rank
-from graphter.randomness import BatchNoise, generator
+from graphter.runtime.randomness import BatchNoise, generator
+from graphter.transforms.augmentation import Augmentation
 from tests.shapes import CLASSES, mesh
 
 SCAN = np.stack(np.meshgrid(*[np.arange(20.0)] * 3, indexing="ij"), 3).reshape(-1, 3)  # row by row

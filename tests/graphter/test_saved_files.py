@@ -15,7 +15,7 @@ import trimesh
 
 from graphter import InputError, read_cloud
 from graphter.clouds.reading import read_geometry
-from graphter.text import user_text
+from graphter.io.text import user_text
 from tests.graphter.test_cli import invoke
 from tests.graphter.test_sources import dataset, info, members
 

@@ -5,7 +5,7 @@ import pytest
 from matplotlib import colors, image
 
 import graphter
-from graphter import pictures, plots
+from graphter.visualization import pictures, plots
 from tests.graphter.test_cli import invoke
 from tests.helpers import TINY, arguments
 

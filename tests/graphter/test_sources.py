@@ -20,8 +20,9 @@ import trimesh
 import graphter
 from graphter import InputError, Reporter
 from graphter.data import dataset as dataset_module
-from graphter.data import named, preparation
+from graphter.data import preparation
 from graphter.data.dataset import Dataset
+from graphter.data.sources import named
 from graphter.data.streaming import StreamedClouds
 from tests.graphter.test_cli import invoke
 from tests.graphter.test_reading import Trap

@@ -10,12 +10,12 @@ from graphter import InputError
 from graphter.data.dataset import Dataset
 from graphter.errors import DivergedError, Interrupted
 from graphter.evaluation import cache
-from graphter.history import read_history
+from graphter.io.history import read_history
+from graphter.io.storage import exclusive
 from graphter.models.encoder import Encoder
 from graphter.models.predictor import Predictor
-from graphter.storage import exclusive
+from graphter.runs.probing import run_probe
 from graphter.training import loop
-from graphter.training.probing import run_probe
 from graphter.training.schedule import Schedule
 from tests.helpers import TINY, assert_same_weights, write_hdf5_set
 

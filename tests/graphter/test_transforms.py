@@ -4,9 +4,9 @@ import pytest
 import torch
 from scipy.spatial.transform import Rotation
 
-from graphter.config import TransformConfig
-from graphter.randomness import BatchNoise, generator
-from graphter.transforms import KINDS, guess_loss, rotate, shear, transform
+from graphter.config.tree import TransformConfig
+from graphter.runtime.randomness import BatchNoise, generator
+from graphter.transforms.moving import KINDS, guess_loss, rotate, shear, transform
 
 
 def noise(size, share=slice(None), seed=0):

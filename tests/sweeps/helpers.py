@@ -5,11 +5,12 @@ import psutil
 import torch
 import yaml
 
-from graphter import settings
-from sweeps import agenda, inheritance, preflight
+from graphter.config import settings
+from sweeps.config.loading import load_spec
 from sweeps.records import Score, Sweep, Trial
-from sweeps.spec_loading import load_spec
-from sweeps.trial import run_trial
+from sweeps.search import scheduler, warm_start
+from sweeps.trial import preflight
+from sweeps.trial.worker import run_trial
 from tests.helpers import TINY
 
 FIVE_DIMENSIONS = {
@@ -40,9 +41,9 @@ def run_here(spec, folder, threads=None):
     """The whole sweep in this process, without Ray."""
     folder.mkdir(exist_ok=True)
     found, before = preflight.inspect(spec), torch.get_num_threads()
-    heirlooms, sweep = inheritance.find(spec, found, folder.parent), Sweep.begin(folder, spec, *found)
-    inheritance.take_over(sweep, heirlooms)
-    while waiting := agenda.next_trial(sweep):
+    heirlooms, sweep = warm_start.find(spec, found, folder.parent), Sweep.begin(folder, spec, *found)
+    warm_start.take_over(sweep, heirlooms)
+    while waiting := scheduler.next_trial(sweep):
         run_trial(sweep, sweep.write(waiting).key, threads or before, gpus=0)
     torch.set_num_threads(before)
     return sweep

@@ -6,7 +6,7 @@ from collections import defaultdict
 from itertools import pairwise
 from pathlib import Path
 
-from graphter.history import read_history
+from graphter.io.history import read_history
 from sweeps.records import Sweep
 
 

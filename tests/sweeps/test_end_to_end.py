@@ -16,7 +16,7 @@ import pytest
 import torch
 
 import graphter
-from graphter.history import read_history
+from graphter.io.history import read_history
 from sweeps.records import Sweep
 from tests.helpers import finish, free_port, run_json, start, wait_until
 from tests.sweeps.helpers import FIVE_DIMENSIONS, assert_gone, family, listening, title, write_spec

@@ -9,17 +9,20 @@ import pytest
 import torch
 
 import graphter
-from graphter import InputError, settings
+from graphter import InputError
+from graphter.config import settings
 from graphter.data.dataset import Dataset
 from graphter.evaluation.scoring import answers, score
-from sweeps import agenda, mirror, preflight
-from sweeps.candidate import best_of
-from sweeps.finals import finals_of
+from sweeps.analysis.finals import finals_of
+from sweeps.config.spec import METRICS
 from sweeps.records import Sweep
-from sweeps.report import write_report
-from sweeps.spec import METRICS
-from sweeps.summary import summarise
-from sweeps.tracking_store import Store
+from sweeps.report.files import write_report
+from sweeps.report.terminal import summarise
+from sweeps.search import scheduler
+from sweeps.tracking import syncing
+from sweeps.tracking.model_entry import best_of
+from sweeps.tracking.store import Store
+from sweeps.trial import preflight
 from sweeps.uncertainty import estimate
 from tests.graphter.test_cli import invoke
 from tests.helpers import TINY
@@ -138,7 +141,7 @@ def test_a_probe_that_the_data_cannot_give_is_refused_before_any_trial(hdf5_set,
 
 def finish_finalists(sweep, accuracies):
     """Each setting's accuracy on each seed; None fails."""
-    while (run := agenda.next_trial(sweep)).role == "finalist":
+    while (run := scheduler.next_trial(sweep)).role == "finalist":
         accuracy = accuracies[run.number][run.seed - 1000]
         scored = run.model_copy(update={"scores": () if accuracy is None else trial(0, [accuracy]).scores})
         sweep.write(scored.finished("failed" if accuracy is None else "complete"))
@@ -192,7 +195,7 @@ def test_finals_added_later_take_over_the_headline_and_the_alias(tmp_path):
     store = Store.of(tmp_path, local=True)
     for changes in ([], FINALS):
         sweep = run_here(make_spec(tmp_path, SPACE, [*changes, "registry.name=shared"]), tmp_path / "tiny")
-        synced = mirror.sync(sweep, store)
+        synced = syncing.sync(sweep, store)
     best, client = summarise(Sweep.open(sweep.path))["best"], mlflow.MlflowClient(store.uri)
     assert (best["model_uri"], best["predictor_uri"]) == ("models:/shared@best", "models:/shared-predictor@best")
     runs = client.search_runs([synced["experiment_id"]], order_by=["metrics.score DESC"])
@@ -209,7 +212,7 @@ def test_finals_added_later_take_over_the_headline_and_the_alias(tmp_path):
     assert "an untrained encoder (" in parent.data.tags["mlflow.note.content"]
     client.set_tag(parent.info.run_id, "mlflow.note.content", "A colleague's remark")
     longer = make_spec(tmp_path, SPACE, ["finalists.top=2", "finalists.seeds=3", "registry.name=shared"])
-    mirror.sync(run_here(longer, sweep.path), store)
+    syncing.sync(run_here(longer, sweep.path), store)
     assert client.get_run(parent.info.run_id).data.tags["mlflow.note.content"] == "A colleague's remark"
     assert "over 3 seeds" in client.get_model_version_by_alias("shared", "best").description
 

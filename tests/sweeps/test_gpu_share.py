@@ -2,10 +2,10 @@ import pytest
 import torch
 
 from graphter import RunError
-from graphter.models.pretext import PretextNetwork
-from sweeps import preflight
+from graphter.objectives.network import PretextNetwork
 from sweeps.records import Sweep, Trial
-from sweeps.trial import run_trial
+from sweeps.trial import preflight
+from sweeps.trial.worker import run_trial
 from tests.sweeps.helpers import make_spec, run_here
 
 

@@ -8,12 +8,12 @@ import torch
 import graphter
 from graphter import InputError
 from graphter.data.dataset import Dataset
-from graphter.history import read_history
-from sweeps import preflight
-from sweeps.candidate import measure_of
+from graphter.io.history import read_history
+from sweeps.config.loading import load_spec
 from sweeps.records import Sweep
-from sweeps.spec_loading import load_spec
-from sweeps.summary import findings, summarise
+from sweeps.report.terminal import findings, summarise
+from sweeps.tracking.model_entry import measure_of
+from sweeps.trial import preflight
 from tests.helpers import TINY, run_json
 from tests.shapes import CLASSES, mesh, write_meshes
 from tests.sweeps.helpers import make_spec, run_here, write_spec

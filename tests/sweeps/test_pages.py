@@ -7,9 +7,9 @@ import re
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from sweeps.report import write_report
 from sweeps.report.figures import at_common_epoch
-from sweeps.summary import summarise
+from sweeps.report.files import write_report
+from sweeps.report.terminal import summarise
 from tests.cluster.services import program
 from tests.helpers import finish, free_port, run_json, start
 from tests.sweeps.helpers import FIVE_DIMENSIONS, begin, make_spec, run_here, trial

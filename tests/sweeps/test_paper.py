@@ -7,12 +7,12 @@ from scipy import stats
 from typer.testing import CliRunner
 
 import graphter
-from graphter.settings import read_overrides
-from sweeps.cli import app
+from graphter.config.settings import read_overrides
+from sweeps.cli.main import app
+from sweeps.config.loading import load_spec
+from sweeps.config.space import grid
 from sweeps.records import Score, Sweep, Trial
-from sweeps.space import grid
-from sweeps.spec_loading import load_spec
-from sweeps.trial import mean_score
+from sweeps.trial.worker import mean_score
 from tests.helpers import TINY, arguments, finish, run_json, start
 from tests.sweeps.helpers import run_here
 

@@ -9,14 +9,16 @@ import pytest
 from mlflow import MlflowClient
 
 import graphter
-from graphter import InputError, settings
-from sweeps import mirror, spec_loading
+from graphter import InputError
+from graphter.config import settings
+from sweeps.config import loading
+from sweeps.config.loading import load_spec
 from sweeps.driver import mend
 from sweeps.records import Sweep
-from sweeps.report import write_report
-from sweeps.spec_loading import load_spec
-from sweeps.summary import summarise
-from sweeps.tracking_store import Store
+from sweeps.report.files import write_report
+from sweeps.report.terminal import summarise
+from sweeps.tracking import syncing
+from sweeps.tracking.store import Store
 from tests.helpers import TINY, finish, run_json, start, wait_until
 from tests.sweeps.helpers import FIVE_DIMENSIONS, family, make_spec, run_here, write_spec
 
@@ -106,7 +108,7 @@ def test_a_probe_whose_metrics_are_torn_measures_them_again(tmp_path):
 @pytest.mark.slow
 def test_keys_from_a_later_release_and_torn_lines_stop_nothing(whole, copy):
     store = Store.of(copy.parent, local=True)
-    mirror.sync(Sweep.open(copy), store)
+    syncing.sync(Sweep.open(copy), store)
 
     def with_more(content):
         for key in ("spec", "fixed", "search", "config"):
@@ -124,16 +126,16 @@ def test_keys_from_a_later_release_and_torn_lines_stop_nothing(whole, copy):
     (copy / "finalists").rename(copy.parent / "gone")
     sweep = continued(copy)
     assert results(copy) == results(whole.path) and "later" in json.loads((copy / "sweep.json").read_text())
-    assert mirror.sync(sweep, store)["model_uri"] == "models:/tiny@best" and write_report(sweep, copy)
+    assert syncing.sync(sweep, store)["model_uri"] == "models:/tiny@best" and write_report(sweep, copy)
 
 
 @pytest.mark.slow
 def test_a_deleted_trial_keeps_its_number_and_leaves_the_ranking(copy):
     store = Store.of(copy.parent, local=True)
-    experiment = mirror.sync(Sweep.open(copy), store)["experiment_id"]
+    experiment = syncing.sync(Sweep.open(copy), store)["experiment_id"]
     shutil.rmtree(copy / "trials/0002")
     sweep = continued(copy)
-    mirror.sync(sweep, store)
+    syncing.sync(sweep, store)
     runs = {
         run.data.tags.get("graphter.trial"): run.data.tags for run in MlflowClient(store.uri).search_runs([experiment])
     }
@@ -147,13 +149,13 @@ def begun(storage, source, *overrides):
     return Sweep.begin(storage / spec.name, spec, {}, {}, [1]).spec
 
 
-@pytest.mark.parametrize("preset", spec_loading.preset_names())
+@pytest.mark.parametrize("preset", loading.preset_names())
 def test_every_preset_continues_as_it_began(tmp_path, preset):
     assert begun(tmp_path, preset) == begun(tmp_path, preset)
 
 
 def test_a_changed_preset_does_not_stop_the_same_command(tmp_path, monkeypatch):
-    monkeypatch.setattr(spec_loading, "PRESETS", tmp_path)
+    monkeypatch.setattr(loading, "PRESETS", tmp_path)
     (tmp_path / "mine.yaml").write_text("model.width: 0.5\nsearch: {space: {model.k: {low: 4, high: 9, log: true}}}")
     first = begun(tmp_path, "mine", "seed=3", "search.trials=5", "device=cpu", "resources.workers=2")
     (tmp_path / "mine.yaml").write_text(

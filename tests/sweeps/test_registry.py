@@ -15,9 +15,9 @@ import torch
 from packaging.requirements import Requirement
 
 import graphter
-from sweeps.promote import promote_run, promote_trial
 from sweeps.records import Sweep
-from sweeps.tracking_store import Store
+from sweeps.tracking.promotion import promote_run, promote_trial
+from sweeps.tracking.store import Store
 from tests.cluster.services import Server
 from tests.helpers import TINY, finish, free_port, run_json, start, write_hdf5_set
 from tests.sweeps.helpers import make_spec, run_here

@@ -11,8 +11,8 @@ from typer.testing import CliRunner
 import graphter
 from graphter import InputError, Reporter
 from graphter.data.dataset import Dataset
-from sweeps import space
-from sweeps.cli import app
+from sweeps.cli.main import app
+from sweeps.config import space
 from sweeps.records import Score, Trial
 from sweeps.replay import replay
 from sweeps.replay.grid import Recorded, finished_grid, recorded

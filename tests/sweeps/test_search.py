@@ -5,12 +5,12 @@ import os
 import pytest
 
 from graphter import InputError
-from sweeps import agenda
-from sweeps.placement import place
-from sweeps.proposals import propose
-from sweeps.pruning import probe_epochs, should_prune
+from sweeps.execution.placement import place
+from sweeps.execution.retries import Setbacks
 from sweeps.records import Sweep
-from sweeps.setbacks import Setbacks
+from sweeps.search import scheduler
+from sweeps.search.pruners import probe_epochs, should_prune
+from sweeps.search.samplers import propose
 from tests.sweeps.helpers import FIVE_DIMENSIONS, begin, make_spec, trial
 
 
@@ -95,27 +95,27 @@ def test_a_pruned_trial_never_outranks_a_finished_one(tmp_path):
 def test_the_agenda(tmp_path):
     sweep = begin(tmp_path, make_spec(tmp_path, {"model.k": [2, 3]}, sampler="grid"))
     unfinished = sweep.write(trial(0, [0.5], "running", {"model.k": 2}))
-    assert agenda.next_trial(sweep) == unfinished
-    second = agenda.next_trial(sweep, [unfinished.key])
+    assert scheduler.next_trial(sweep) == unfinished
+    second = scheduler.next_trial(sweep, [unfinished.key])
     assert (second.number, second.params) == (1, {"model.k": 3})
     sweep.write(trial(1, [0.5, 0.6], params=second.params))
-    assert agenda.next_trial(sweep, [unfinished.key]) is None  # the winner is still open
+    assert scheduler.next_trial(sweep, [unfinished.key]) is None  # the winner is still open
     sweep.write(unfinished.finished("failed", "broken"))
-    baseline = agenda.next_trial(sweep)
+    baseline = scheduler.next_trial(sweep)
     assert (baseline.number, baseline.params) == (None, {"model.k": 3})
     sweep.write(baseline.finished("complete"))
-    assert agenda.next_trial(sweep) is None
-    agenda.reopen_failed(sweep)
-    assert agenda.next_trial(sweep) == unfinished
+    assert scheduler.next_trial(sweep) is None
+    scheduler.reopen_failed(sweep)
+    assert scheduler.next_trial(sweep) == unfinished
 
 
 def test_out_of_time_a_sweep_finishes_what_it_began(tmp_path):
     sweep = begin(tmp_path, make_spec(tmp_path, FIVE_DIMENSIONS))
-    first = sweep.write(agenda.next_trial(sweep, in_time=False))
-    assert agenda.next_trial(sweep, in_time=False) == first
-    assert agenda.next_trial(sweep, [first.key], in_time=False) is None
+    first = sweep.write(scheduler.next_trial(sweep, in_time=False))
+    assert scheduler.next_trial(sweep, in_time=False) == first
+    assert scheduler.next_trial(sweep, [first.key], in_time=False) is None
     sweep.write(trial(0, [0.5, 0.6], params=first.params))
-    assert agenda.next_trial(sweep, in_time=False).title == "untrained baseline"
+    assert scheduler.next_trial(sweep, in_time=False).title == "untrained baseline"
 
 
 @pytest.mark.parametrize(("written", "seconds"), [("90", 90), ("1.5H", 5400), ("1h 30m", 5400), ("2 days", 172_800)])

@@ -2,10 +2,10 @@ import pytest
 from typer.testing import CliRunner
 
 from graphter import InputError
-from graphter.settings import read_overrides
-from sweeps import space
-from sweeps.cli import app
-from sweeps.spec_loading import load_spec, preset_names
+from graphter.config.settings import read_overrides
+from sweeps.cli.main import app
+from sweeps.config import space
+from sweeps.config.loading import load_spec, preset_names
 from tests.sweeps.helpers import FIVE_DIMENSIONS, make_spec
 
 

@@ -2,8 +2,9 @@ import pytest
 
 import graphter
 from graphter import InputError
-from sweeps import inheritance, preflight
-from sweeps.summary import summarise
+from sweeps.report.terminal import summarise
+from sweeps.search import warm_start
+from sweeps.trial import preflight
 from tests.sweeps.helpers import FIVE_DIMENSIONS, make_spec, run_here
 from tests.sweeps.test_search import searched
 
@@ -51,4 +52,4 @@ def test_a_wider_sweep_keeps_the_trials_that_compare(tmp_path):
             start_from="gone",
         )
         with pytest.raises(InputError, match=message):
-            inheritance.find(other, preflight.inspect(other), tmp_path)
+            warm_start.find(other, preflight.inspect(other), tmp_path)

@@ -5,10 +5,10 @@ import pytest
 from graphter import load_config
 from graphter.models.encoder import Encoder
 from graphter.models.files import save_encoder
-from sweeps import mirror
 from sweeps.records import Sweep
-from sweeps.tracking.sweep import Tracker
-from sweeps.tracking_store import Store, without_credentials
+from sweeps.tracking import syncing
+from sweeps.tracking.client.tracker import Tracker
+from sweeps.tracking.store import Store, without_credentials
 from tests.helpers import TINY
 from tests.sweeps.helpers import FIVE_DIMENSIONS, begin, make_spec, trial
 
@@ -60,7 +60,7 @@ def test_a_storage_that_was_moved_with_its_database_still_serves_its_models(tmp_
     publish(begin(tmp_path / "old place", spec), Store.of(tmp_path / "old place", local=True), trial(0, [0.5, 0.6]))
     monkeypatch.delenv("MLFLOW_TRACKING_URI")  # which MLflow has just set in this process
     moved = (tmp_path / "old place").rename(tmp_path / "new")
-    result = mirror.sync(Sweep.find(moved, None), store := Store.existing(moved))
+    result = syncing.sync(Sweep.find(moved, None), store := Store.existing(moved))
     assert store.folder == moved and not (tmp_path / "old place").exists()
     assert mlflow.pyfunc.load_model(result["model_uri"]).predict(np.zeros((1, 24, 3))).shape == (1, 128)
     assert len(mlflow.MlflowClient(store.uri).search_model_versions()) == 1

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from graphter.clouds.geometry import MalformedError, Points
-from graphter.text import ENCODINGS, decoded, encoding_of
+from graphter.io.text import ENCODINGS, decoded, encoding_of
 
 
 def text_of(path: Path, size: int = -1) -> str:

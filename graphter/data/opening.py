@@ -1,0 +1,197 @@
+"""From `data.source` to the kind of source that reads it."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from graphter.clouds.geometry import Geometry, cloud_of
+from graphter.clouds.preprocessing import UNMOVED, Preprocessing, out_of_frame
+from graphter.clouds.reading import READERS
+from graphter.config.tree import NAMED_SETS, SYNTHETIC, DataConfig
+from graphter.data.folders.catalogue import Catalogue, Member, check_are_classes, from_folders
+from graphter.data.folders.label_table import with_labels
+from graphter.data.folders.listing import Entry, shapes_in, stamp_of
+from graphter.data.folders.split_lists import with_split_lists
+from graphter.data.source import Source
+from graphter.data.sources import archives, arrays, hdf5, named, shapenet_text
+from graphter.data.sources.prepared import PreparedSource, is_prepared
+from graphter.data.sources.s3_copy import local_copy
+from graphter.data.sources.treated import FileSource
+from graphter.errors import InputError
+from graphter.io.storage import locate
+from graphter.runtime.reporter import Reporter
+
+
+def open_source(
+    config: DataConfig, reporter: Reporter | None = None, wanted: Preprocessing | None = None, *, skip_bad: bool = False
+) -> Source:
+    """The source that `config` names. Shapes that need the treatment get it first, unless the cache has them.
+
+    `wanted` is the treatment of a finished model, for which the shapes are meant. Otherwise they are for training.
+    """
+    reporter, preprocessing = reporter or Reporter(), wanted or _preprocessing(config)
+    if not config.labels and (config.file_column or config.label_column or config.split_column):
+        raise InputError("data.file_column, .label_column and .split_column name columns of data.labels. Set that too.")
+    path = path_of(config.source, "data.source", reporter)
+    if (stored := stored_set(path, preprocessing.treatment)) is None:
+        assert path is not None
+        return FileSource(path, _labelled(path, config), preprocessing, reporter, skip_bad)
+    if config.labels:
+        raise InputError(f"data.labels is for a folder of shapes, and {config.source} is not one. Leave it out.")
+    if (isinstance(stored, PreparedSource) and not wanted) or not needs_treatment(stored, preprocessing):
+        if wanted:
+            match_scaling(stored, config.source, wanted)
+        return stored
+    treated = FileSource(path, catalogue_of_set(stored, path, preprocessing), preprocessing, reporter, skip_bad)
+    treated.test_is_drawn, treated.stored_points = stored.test_is_drawn, stored.points
+    return treated
+
+
+def open_unlabelled(config: DataConfig, reporter: Reporter) -> Source:
+    """All shapes in `data.unlabelled`, whatever their folders are called."""
+    assert config.unlabelled is not None
+    path, preprocessing = path_of(config.unlabelled, "data.unlabelled", reporter), _preprocessing(config)
+    if stored := stored_set(path, config.treatment):
+        if isinstance(stored, PreparedSource) or not needs_treatment(stored, preprocessing):
+            return stored
+        catalogue = catalogue_of_set(stored, path, preprocessing)
+    elif path and path.is_dir():
+        entries, others = shapes_in(path, [config.labels], config.treatment)
+        catalogue = Catalogue([Member(entry, None, None) for entry in entries], passed_over=list(others))
+    else:
+        assert path is not None
+        catalogue = _in_file(path)
+    catalogue = replace(catalogue, members=[Member(member.entry, None, None) for member in catalogue.members])
+    return FileSource(path, catalogue, preprocessing, reporter, False)
+
+
+def path_of(name: str, setting: str, reporter: Reporter) -> Path | None:
+    """The folder or file on this machine. None for generated shapes."""
+    if name == SYNTHETIC:
+        return None
+    place = named.folder_of(name, reporter) if name in NAMED_SETS else locate(name, setting)
+    path = place if isinstance(place, Path) else local_copy(place)
+    if not path.exists():
+        raise InputError(f"{setting}: {name} does not exist. Give a folder of shapes, a data file, or `synthetic`.")
+    return _unwrapped(archives.unpacked(path) if archives.is_archive(path) else path)
+
+
+def stored_set(path: Path | None, treatment: int) -> Source | None:
+    """The source, if it stores clouds of one size rather than shapes in files."""
+    if path is None:
+        from graphter.data.sources.synthetic import SyntheticSource  # it would make `data prepare` wait for torch
+
+        return SyntheticSource(treatment)
+    if is_prepared(path):
+        return PreparedSource(path)
+    return hdf5.Hdf5Source(path, treatment) if hdf5.holds_a_set(path) else None
+
+
+def needs_treatment(stored: Source, wanted: Preprocessing) -> bool:
+    """Whether a stored set's clouds must be treated like any shapes. Treatment 1 takes every such set as it is."""
+    is_treated = isinstance(stored, PreparedSource) and stored.treatment >= wanted.treatment
+    return wanted.turns or not (wanted.treatment == 1 or is_treated or stored.standard)
+
+
+def catalogue_of_set(stored: Source, path: Path | None, wanted: Preprocessing) -> Catalogue:
+    """A stored set's clouds, as shapes that are still to be treated."""
+
+    def entries(split: str) -> list[Entry]:
+        if isinstance(stored, hdf5.Hdf5Source):
+            return stored.entries(split)
+        read, stamp = (
+            partial(stored_shape, stored, split, stored.points or wanted.points),
+            stamp_of(path) if path else "",
+        )
+        return [
+            Entry(name, f"{path or SYNTHETIC}, {split} shape {row}", stamp, 0, partial(read, row))
+            for row, name in enumerate(stored.names(split))
+        ]
+
+    members = [
+        Member(entry, stored.classes[label] if stored.classes else None, split)
+        for split, labels in stored.labels.items()
+        for entry, label in zip(entries(split), labels, strict=True)
+    ]
+    return Catalogue(members, classes=stored.classes, up=stored.up)
+
+
+def stored_shape(stored: Source, split: str, points: int, row: int) -> Geometry:
+    """One cloud of a stored set, in the coordinates that it came in."""
+    clouds, parts = stored.read(split, np.array([row]), points)
+    frame = stored.details[split]["frame"][row] if stored.details else UNMOVED
+    return cloud_of(out_of_frame(clouds[0], frame), None if parts is None else parts[0])
+
+
+def check_points(source: Source, name: str, points: int) -> None:
+    if source.points is not None and points > source.points:
+        again = ", or prepare them again with more" if isinstance(source, PreparedSource) else ""
+        raise InputError(
+            f"{points} points are asked for, but the clouds in {name} have {source.points}. "
+            f"Set data.points to {source.points} or fewer, and probe.points too if you use it{again}."
+        )
+
+
+def match_scaling(source: Source, name: str, wanted: Preprocessing) -> None:
+    """Make `source` give clouds like those that `wanted` describes, or say why it cannot."""
+    check_points(source, name, wanted.points)
+    if isinstance(source, hdf5.Hdf5Source) and source.scaling == "never" and wanted.scaling != "never":
+        source.scaling = "always"
+    if (source.scaling == "never") != (wanted.scaling == "never"):
+        raise InputError(
+            f"The clouds of {name} are {'not ' * (source.scaling == 'never')}scaled into the unit sphere, unlike the "
+            "training data's. Give both as files or .npz, which are always scaled."
+        )
+    if source.details and source.resample != wanted.resample:
+        raise InputError(
+            f"{name} has other sampling than the training data. Prepare it with data.resample={wanted.resample}."
+        )
+
+
+def _unwrapped(path: Path) -> Path:
+    """The standard set that an archive has put into a folder of its own, if there is one."""
+    inner = path
+    for _ in range(3):
+        if not inner.is_dir():
+            break
+        if hdf5.holds_a_set(inner) or (inner / shapenet_text.CATEGORIES_FILE).is_file():
+            return inner
+        within = [each for each in inner.iterdir() if not each.name.startswith((".", "__"))]
+        if len(within) == 1 or inner / "main_split" in within:
+            inner = within[0] if len(within) == 1 else inner / "main_split"
+    return path
+
+
+def _preprocessing(config: DataConfig) -> Preprocessing:
+    return Preprocessing(config.points, config.resample, treatment=config.treatment)
+
+
+def _labelled(path: Path, config: DataConfig) -> Catalogue:
+    """The shapes of a folder or file, with the classes and splits that its folders, its lists and the table state."""
+    others: dict[str, Path] = {}
+    if (path / shapenet_text.CATEGORIES_FILE).is_file():
+        catalogue = shapenet_text.catalogue_of(path)
+    elif path.is_dir():
+        entries, others = shapes_in(path, [config.labels], config.treatment)
+        catalogue = replace(from_folders(path, entries, not config.labels, config.treatment), passed_over=list(others))
+    else:
+        catalogue = _in_file(path)
+    by_folders = {member.entry.name: member.split for member in catalogue.members}
+    if config.labels:
+        catalogue = with_labels(catalogue, config)
+    if config.treatment > 1:
+        if all(member.split == by_folders[member.entry.name] for member in catalogue.members) and others:
+            catalogue = with_split_lists(catalogue, others)
+        if not catalogue.classes:
+            labels = [member.label for member in catalogue.members if member.label]
+            check_are_classes(labels, config.labels or config.source)
+    return catalogue
+
+
+def _in_file(path: Path) -> Catalogue:
+    if path.suffix.lower() == ".npz":
+        return arrays.catalogue_of(path)
+    cause = "is a single shape" if path.suffix.lower() in READERS else "is not a data set"
+    raise InputError(f"{path} {cause}. Give a folder of shapes, or a .zip, .npz or .h5 file.")

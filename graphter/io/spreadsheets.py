@@ -1,0 +1,20 @@
+"""CSV files that a spreadsheet shows as they are."""
+
+import csv
+import io
+from collections.abc import Iterable
+from typing import Any
+
+from graphter.config.settings import spelled
+
+
+def as_csv(rows: Iterable[Iterable[Any]]) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_cell, row) for row in rows)
+    return text.getvalue()
+
+
+def _cell(value: Any) -> str:
+    """A spreadsheet would run text that starts like a formula."""
+    is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{value}" if is_formula else spelled(value)

@@ -1,0 +1,138 @@
+"""`graphter.ops.Backend` for CPUs: allocates the results, and hands the tensors to compiled kernels."""
+
+import math
+from collections.abc import Callable
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor
+
+from graphter.ops import argmax_dtype, statistics
+from graphter.ops.cpu import numba_edges, numba_knn, numba_norm, numba_products
+from graphter.ops.cpu.lanes import Array
+
+_LARGE_BYTES, _CACHE_LINE = 1 << 19, 64
+
+moments_backward, batch_affine = statistics.moments_backward, statistics.batch_affine
+
+
+def tiled_product(left: Tensor, right: Tensor) -> Tensor:
+    (rows, depth), columns, threads = left.shape, right.shape[1], _threads()
+    if not left.dtype == right.dtype == torch.float32 or depth != len(right) or min(rows, depth, columns) < 2:
+        return torch.mm(left, right)
+    # A weight's gradient is a long sum for a small result, so there the threads share the sum.
+    depth_shares = min(threads, depth) if depth > rows else 1
+    out = _empty(left, depth_shares, rows, columns)
+    numba_products.multiply(_matrix(left), _matrix(right), threads // depth_shares, out.numpy())
+    return out.sum(0) if depth_shares > 1 else out[0]
+
+
+def blas_product(left: Tensor, right: Tensor) -> Tensor:
+    return torch.mm(left, right, out=_empty(left, len(left), right.shape[1]))
+
+
+product = tiled_product if numba_products.BEATS_BLAS else blas_product
+
+
+def nearest(features: Tensor, k: int) -> Tensor:
+    neighbours = features.new_empty((*features.shape[:2], k), dtype=torch.int32)
+    if len(features):
+        _launch(numba_knn.nearest, features, _threads(), neighbours)
+    return neighbours
+
+
+def gather_max(projected: Tensor, neighbours: Tensor) -> Tensor:
+    top = _one_per_channel(projected)
+    _launch(numba_edges.gather_max, _halves(projected), neighbours, top)
+    return top
+
+
+def gather_reduce(projected: Tensor, neighbours: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    top = _one_per_channel(projected)
+    argmax = torch.empty_like(top, dtype=argmax_dtype(neighbours.shape[2]))
+    sums = top.new_empty((len(top), 2, top.shape[2]), dtype=torch.float64)
+    _launch(numba_edges.gather_reduce, _halves(projected), neighbours, top, argmax, sums)
+    return top, argmax, top.new_empty(0), sums.sum(0)
+
+
+def gather_reduce_backward(
+    projected: Tensor,
+    neighbours: Tensor,
+    argmax: Tensor,
+    kept: Tensor,
+    sums: Tensor,
+    grad_top: Tensor,
+    grad_sums: Tensor,
+) -> Tensor:
+    grad = _empty(projected, *projected.shape)
+    line = statistics.gradient_line(sums, grad_sums, neighbours.numel(), projected.dtype)
+    _launch(numba_edges.gather_reduce_backward, _halves(projected), neighbours, argmax, grad_top, line, _halves(grad))
+    return grad
+
+
+def moments(values: Tensor) -> Tensor:
+    sums = _block_sums(values, torch.float64)
+    _launch(numba_norm.moments, values, sums)
+    return sums.sum(0)
+
+
+def activate(values: Tensor, scale: Tensor, shift: Tensor, slope: float) -> Tensor:
+    out = _empty(values, *values.shape)
+    _launch(numba_norm.activate, values, scale.to(values.dtype), shift.to(values.dtype), slope, out)
+    return out
+
+
+def activate_backward(
+    grad: Tensor, values: Tensor, scale: Tensor, shift: Tensor, slope: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    grad_values, sums = _empty(values, *values.shape), _block_sums(values, values.dtype)
+    scale, shift = scale.to(values.dtype), shift.to(values.dtype)
+    _launch(numba_norm.activate_backward, grad, values, scale, shift, slope, grad_values, sums)
+    grad_scale, grad_shift = sums.sum(0)
+    return grad_values, grad_scale, grad_shift
+
+
+def _empty(like: Tensor, *shape: int) -> Tensor:
+    """Large results come from numpy, which asks for huge pages. And glibc cannot give torch, which asks for
+    alignment, a freed block of just the same size, so the heap would grow by a quarter."""
+    size = math.prod(shape) * like.element_size()
+    if size < _LARGE_BYTES or like.dtype not in (torch.float32, torch.float64):
+        return like.new_empty(shape)
+    memory = np.empty(size + _CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE
+    return torch.from_numpy(memory[start : start + size].view(f"f{like.element_size()}").reshape(shape))
+
+
+def _halves(projected: Tensor) -> Tensor:
+    return projected.unflatten(2, (2, projected.shape[2] // 2))
+
+
+def _one_per_channel(projected: Tensor) -> Tensor:
+    clouds, points, both = projected.shape
+    return _empty(projected, clouds, points, both // 2)
+
+
+def _block_sums(values: Tensor, dtype: torch.dtype) -> Tensor:
+    return values.new_zeros((-(-len(values) // numba_norm.BLOCK), 2, values.shape[1]), dtype=dtype)
+
+
+def _matrix(tensor: Tensor) -> Array:
+    """With contiguous rows or columns."""
+    array = tensor.detach().numpy()
+    return array if array.flags.f_contiguous else np.ascontiguousarray(array)
+
+
+def _threads() -> int:
+    """Makes numba follow torch's number."""
+    threads = torch.get_num_threads()
+    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+    if torch.get_num_threads() != threads:  # numba's first use resets the OpenMP pool that both share
+        torch.set_num_threads(threads)
+    return numba.get_num_threads()
+
+
+def _launch(kernel: Callable[..., None], *arguments: Tensor | float) -> None:
+    """Tensors that `kernel` writes to must be contiguous."""
+    _threads()
+    kernel(*(a.detach().contiguous().numpy() if isinstance(a, Tensor) else a for a in arguments))

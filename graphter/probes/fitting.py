@@ -1,0 +1,170 @@
+"""The linear probe on a data set: scored on validation, or by cross-validation where labels are few."""
+
+import time
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from graphter.config.tree import Config
+from graphter.data.dataset import LABELLED, Dataset, Split
+from graphter.data.splits import assign_folds
+from graphter.errors import InputError
+from graphter.evaluation.calibration import balancing_offsets
+from graphter.evaluation.features import in_batches
+from graphter.evaluation.scoring import Answers, Outputs, answers, outputs
+from graphter.io.history import Row, write_history
+from graphter.io.storage import Format, Location
+from graphter.io.tensor_files import read_tensors, write_tensors
+from graphter.models.encoder import Encoder
+from graphter.models.heads import LinearHead
+from graphter.models.predictor import Predictor
+from graphter.probes.calibrating import calibrate
+from graphter.probes.linear import fit_linear
+from graphter.runtime import workers
+from graphter.runtime.randomness import generator
+from graphter.runtime.reporter import Reporter
+from graphter.transforms.augmentation import Augmentation
+
+FEW_SHAPES, DEFAULT_FOLDS = 200, 5  # with fewer for validation, one standard error is above three points
+POINT_SAMPLE = 1 << 16  # the probe of parts is fitted on about this many points, whatever the data's size
+_POSED_SHAPES, _MAX_POSES = 8192, 8
+_ANSWERS, _ANSWERS_FILE = Format("graphter.answers", 1), "answers.pt"
+
+
+def folds_for(config: Config, data: Dataset, trained: Encoder | None) -> int:
+    """1 means that the probe is scored on the validation split."""
+    saw_labels = trained is not None and trained.pretraining is not None and trained.pretraining.saw_labels
+    if config.probe.folds is None:
+        return DEFAULT_FOLDS if data.validation_shapes < FEW_SHAPES and not saw_labels else 1
+    if config.probe.folds > 1 and saw_labels:
+        raise InputError(
+            f"probe.folds={config.probe.folds} would score a finetuned encoder on shapes whose labels it has learnt. "
+            "Use probe.folds=1."
+        )
+    return config.probe.folds
+
+
+def poses_for(config: Config, shapes: int) -> int:
+    """In how many poses the probe sees each shape."""
+    return 1 if config.data.augment == "none" else max(1, min(_MAX_POSES, _POSED_SHAPES // shapes))
+
+
+def fit_linear_head(model: Predictor, data: Dataset, folds: int, folder: Location, reporter: Reporter) -> None:
+    """Fit the model's head, calibrate it, and write its validation scores.
+
+    With several `folds`, every labelled shape outside test is scored by a head that was fitted without it, and the
+    model's own head is fitted on them all.
+    """
+    config, split = model.config, "train" if folds == 1 else LABELLED
+    usable, shapes = data.labelled(config.probe.label_fraction, config.seed, split), data.load(split)
+    rows, targets = _examples(model, shapes.subset(usable), Augmentation(config.data.augment, data.up), reporter)
+    firsts = torch.from_numpy(data.originals(split) if folds > 1 or model.balanced else np.arange(len(shapes.labels)))
+
+    def fit(own: Tensor | slice) -> None:
+        # One worker fits: line searches on different machines could fall out of step.
+        state = workers.from_leader(lambda: _fitted_head(model, rows[own], targets[own], firsts[usable][own]))
+        model.head.load_state_dict(state)
+
+    def outputs_for(fold: Tensor) -> Outputs:
+        if model.parts is not None or config.data.augment != "none" or len(usable) < len(shapes.labels):
+            return outputs(model, shapes.subset(fold.nonzero()[:, 0]), "val", reporter)
+        logits = _logits(model, rows[fold, 0])
+        return Outputs(Answers(model, shapes, logits.argmax(1).int()), rows[fold, 0].cpu(), logits)
+
+    if folds == 1:
+        fit(slice(None))
+        found = outputs(model, data.load("val"), "val", reporter)
+    else:
+        fold_of, pieces = (
+            torch.from_numpy(assign_folds(shapes.labels.numpy(), folds, firsts.numpy(), usable.numpy())),
+            [],
+        )
+        for fold in fold_of.unique():
+            if (fold_of[usable] == fold).all():
+                raise InputError(f"The labelled shapes of {config.data.source} are copies of one. Give different ones.")
+            fit(fold_of[usable] != fold)
+            pieces.append(outputs_for(fold_of == fold))
+        found = _joined(pieces, shapes, fold_of.argsort(stable=True).argsort())
+        fit(slice(None))
+        workers.from_leader(
+            lambda: write_tensors(folder / _ANSWERS_FILE, _ANSWERS.stamp({"chosen": found.answers.chosen}))
+        )
+    calibrate(model, data, split, found, reporter, (lambda own: rows[own, 0]) if model.parts is None else None)
+    workers.from_leader(lambda: write_history(folder, [history_row(found.answers, 1, folds)]))
+
+
+def history_row(found: Answers, epoch: int, folds: int) -> Row:
+    return {"epoch": epoch, **found.metrics("val"), **({"folds": folds} if folds > 1 else {}), "time": time.time()}
+
+
+def _fitted_head(model: Predictor, rows: Tensor, targets: Tensor, firsts: Tensor) -> dict[str, Tensor]:
+    """The head's weights for these shapes, among which those with equal `firsts` are copies."""
+
+    def fitted(own: Tensor | slice) -> dict[str, Tensor]:
+        c = model.config.probe.c / rows.shape[1]  # more poses are not more evidence
+        return fit_linear(rows[own].flatten(0, -2), targets[own].flatten(), model.outputs, c, model.balanced)
+
+    state = fitted(slice(None))
+    if not model.balanced:
+        return state
+    labels, (_, places, group) = targets[:, 0].cpu(), np.unique(firsts, return_index=True, return_inverse=True)
+    fold_of = torch.from_numpy(assign_folds(labels.numpy(), DEFAULT_FOLDS, places[group], np.arange(len(labels))))
+    if len(folds := fold_of.unique()) > 1:
+        logits = torch.empty(len(labels), model.outputs, dtype=rows.dtype)
+        for fold in folds:
+            model.head.load_state_dict(fitted(fold_of != fold))
+            logits[fold_of == fold] = _logits(model, rows[fold_of == fold, 0])
+        state["linear.bias"] = state["linear.bias"] + balancing_offsets(logits, labels).to(rows.dtype)
+    return state
+
+
+@torch.no_grad()
+def _logits(model: Predictor, embeddings: Tensor) -> Tensor:
+    assert isinstance(model.head, LinearHead)
+    return model.head.from_inputs(embeddings).cpu()
+
+
+def _joined(folds: list[Outputs], shapes: Split, order: Tensor) -> Outputs:
+    chosen, embeddings = (
+        torch.cat([each.answers.chosen for each in folds]),
+        torch.cat([each.embeddings for each in folds]),
+    )
+    logits = [each.logits for each in folds if each.logits is not None]
+    return Outputs(
+        Answers(folds[0].answers.model, shapes, chosen[order]),
+        embeddings[order],
+        torch.cat(logits)[order] if logits else None,
+    )
+
+
+def validation_answers(model: Predictor, data: Dataset, folder: Location, reporter: Reporter) -> Answers:
+    """Those behind the `val/…` metrics of the finished probe in `folder`, of any kind."""
+    path = folder / _ANSWERS_FILE
+    stored = workers.from_leader(lambda: read_tensors(path, "Probe again.") if path.is_file() else None)
+    if stored is None:
+        return answers(model, data.load("val"), "val", reporter)
+    return Answers(model, data.load(LABELLED), _ANSWERS.check(stored, path)["chosen"])
+
+
+def _examples(model: Predictor, shapes: Split, augmentation: Augmentation, reporter: Reporter) -> tuple[Tensor, Tensor]:
+    """The head's inputs (shapes, poses, inputs), or for parts (shapes, poses, points, inputs), and their labels."""
+    count, points = shapes.points.shape[:2]
+    poses = poses_for(model.config, count)
+    sample = torch.randperm(points, generator=generator("cpu", "point sample"))[
+        : max(1, POINT_SAMPLE // (count * poses))
+    ]
+
+    def inputs(indices: Tensor) -> Tensor:
+        clouds, in_poses = shapes.points[indices], []
+        for pose in range(poses):
+            features = model.encoder(
+                augmentation.each(clouds, indices, model.config.seed, "pose", pose).to(model.device)
+            )
+            category = model.one_hot(shapes.labels[indices], features)
+            in_poses.append(LinearHead.inputs(features if model.parts is None else features[:, sample], category))
+        return torch.stack(in_poses, 1)
+
+    rows = in_batches(inputs, shapes.points, model.device, reporter, "embedding train")
+    targets = shapes.labels if model.parts is None or shapes.parts is None else shapes.parts[:, sample]
+    return rows, targets[:, None].expand(rows.shape[:-1]).to(model.device, torch.int64)

@@ -1,0 +1,143 @@
+"""Pretraining: learn an encoder by predicting how each point of a cloud was moved."""
+
+from dataclasses import dataclass
+from os import PathLike
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from graphter.config import settings
+from graphter.config.run_record import stored_settings
+from graphter.config.settings import Tree
+from graphter.config.tree import Config, ConfigLike, ProbeConfig, given_settings, load_config
+from graphter.data.dataset import Dataset
+from graphter.data.folders.listing import note_passed_over
+from graphter.data.streaming import Clouds
+from graphter.errors import InputError
+from graphter.evaluation.features import recalibrated
+from graphter.io.storage import Location
+from graphter.models.encoder import Encoder
+from graphter.models.files import ENCODER_FILE, dtype_of, fingerprint, load_encoder, save_encoder
+from graphter.objectives.network import PretextNetwork, cloud_losses
+from graphter.runs import run_folder
+from graphter.runs.held_out import after_training, check_held_out, treatment_after
+from graphter.runtime import workers
+from graphter.runtime.memory import reusing_memory, spare_bytes
+from graphter.runtime.randomness import BatchNoise
+from graphter.runtime.reporter import Reporter
+from graphter.training.gpu_memory import memory_advice
+from graphter.training.loop import Training
+from graphter.training.schedule import Schedule
+from graphter.training.step import Losses
+from graphter.transforms import moving
+from graphter.transforms.augmentation import Augmentation
+
+_PROBE_ONLY = tuple(f"probe.{key}" for key in ProbeConfig.model_fields if key != "recalibrate")
+
+
+@dataclass(frozen=True)
+class PretrainResult:
+    encoder: Location
+    epochs: int
+    loss: float  # the mean over the last epoch
+    guess_loss: float  # what the best constant answer would score
+
+
+def pretrain(config: ConfigLike, out: str | PathLike[str], reporter: Reporter | None = None) -> PretrainResult:
+    """Pretrain into the folder `out`, or resume the run that is there."""
+    given, folder = given_settings(config), run_folder.local(out)
+    stored = workers.from_leader(lambda: stored_settings(folder, "pretrain", given))
+    config = load_config(stored or defaults_of_init(given), given)
+    workers.pick_device(config.device)
+    data = Dataset(config.data, reporter)
+    inputs_of_pretraining(config, data)  # bad input must not leave a folder behind
+    if workers.is_leader():
+        note_passed_over(data.passed_over(with_unlabelled=True))
+    with run_folder.locked(folder):
+        return run_pretraining(config, data, folder, reporter or Reporter())
+
+
+def defaults_of_init(config: ConfigLike) -> Tree:
+    """The defaults that `pretrain.init` brings with it: its network, and its data unless another source is given."""
+    given = settings.flat(given_settings(config))
+    if not (path := given.get("pretrain.init")):
+        return {}
+    initial = load_encoder(path, given.get("model.k"))
+    made = initial.config
+    network: Tree = {"task": made.task, "model": made.model.model_dump()}
+    if "data.source" not in given and not (initial.pretraining or initial.preprocessing):
+        raise InputError(f"pretrain.init: {path} does not record its data. Set data.source.")
+    source = load_config({"data.source": given.get("data.source", made.data.source)}).data.source
+    if source == made.data.source:
+        return network | {"data": made.data.model_dump()}
+    return network | {"data": {"treatment": treatment_after(initial, load_config(network, given).data)}}
+
+
+def initial_encoder(config: Config) -> Encoder | None:
+    if config.pretrain.init is None:
+        return None
+    encoder = load_encoder(config.pretrain.init, config.model.k)
+    if (encoder.config.task, encoder.config.model.width) != (config.task, config.model.width):
+        raise InputError(
+            f"pretrain.init has another network: task={encoder.config.task} and "
+            f"model.width={encoder.config.model.width:g}. Use those, or leave them out."
+        )
+    return encoder
+
+
+def inputs_of_pretraining(config: Config, data: Dataset) -> tuple[dict[str, str], Encoder | None]:
+    """Read and check them all. Returns their fingerprints, and the encoder to start from."""
+    initial = workers.from_leader(lambda: initial_encoder(config))
+    check_held_out(initial, data)
+    data.load("train")
+    return data.pretraining_inputs | ({"initial encoder": fingerprint(initial)} if initial else {}), initial
+
+
+@memory_advice("pretrain.batch_size")
+@reusing_memory()
+def run_pretraining(
+    config: Config, data: Dataset, folder: Location, reporter: Reporter, until: int | None = None
+) -> PretrainResult:
+    """Train to the end of epoch `until` of the whole schedule, and save the encoder as it then is."""
+    device, (inputs, initial) = workers.pick_device(config.device), inputs_of_pretraining(config, data)
+    workers.from_leader(lambda: run_folder.claim(folder, "pretrain", config, inputs, _PROBE_ONLY))
+    network, clouds = new_network(config, device), data.pretraining_clouds
+    if initial:
+        network.encoder.load_state_dict(initial.state_dict())
+    guess_loss = moving.guess_loss(config.transform)
+
+    on_device = isinstance(clouds, Tensor) and device.type == "cuda" and clouds.nbytes <= spare_bytes(device)
+    losses = pretext_losses(network, clouds[:].to(device) if on_device else clouds, data.up)
+    schedule, measured = pretext_schedule(config, len(clouds)), {"guess_loss": guess_loss}
+    history = Training(network, losses, lambda: measured, schedule, folder, reporter, on_device).run(until)
+
+    path, encoder = folder / ENCODER_FILE, network.encoder
+    encoder.pretraining = after_training(
+        initial.pretraining if initial else None, data, len(history), with_labels=False
+    )
+    encoder.preprocessing = data.preprocessing
+    if not workers.from_leader(lambda: path.exists() and load_encoder(path).pretraining == encoder.pretraining):
+        finished = recalibrated(encoder, data.load("train").points, reporter) if config.probe.recalibrate else encoder
+        workers.from_leader(lambda: save_encoder(finished, path))
+    return PretrainResult(path, len(history), history[-1]["loss"], guess_loss)
+
+
+def new_network(config: Config, device: torch.device) -> PretextNetwork:
+    return PretextNetwork(config, moving.KINDS[config.transform.kind].parameters).to(device, dtype_of(config))
+
+
+def pretext_schedule(config: Config, shapes: int) -> Schedule:
+    return Schedule(stage="pretrain", seed=config.seed, shapes=shapes, **config.pretrain.model_dump(exclude={"init"}))
+
+
+def pretext_losses(network: PretextNetwork, clouds: Clouds, up: Literal["y", "z"] = "z") -> Losses:
+    config, weights = network.encoder.config, next(network.parameters())
+    augmentation = Augmentation(config.data.augment, up)
+
+    def losses(indices: Tensor, noise: BatchNoise) -> Tensor:
+        original = augmentation(clouds[indices].to(weights), noise)
+        moved = moving.transform(original, config.transform, config.model.k, noise)
+        return cloud_losses(network(original, moved.points), moved.which, moved.targets)
+
+    return losses

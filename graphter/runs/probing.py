@@ -1,0 +1,192 @@
+"""Probing: fit a head to an encoder, to measure the encoder and to use it."""
+
+from dataclasses import dataclass
+from os import PathLike
+
+from graphter.config import settings
+from graphter.config.run_record import stored_settings
+from graphter.config.settings import Tree
+from graphter.config.tree import Config, ConfigLike, as_probed, changed_config, given_settings, load_config
+from graphter.data.dataset import LABELLED, Dataset
+from graphter.data.folders.listing import note_passed_over
+from graphter.errors import InputError
+from graphter.evaluation.balance import weighs_classes
+from graphter.evaluation.caveats import notes_on_probe
+from graphter.evaluation.features import recalibrated
+from graphter.evaluation.scoring import score
+from graphter.io.history import Row, read_history, write_history
+from graphter.io.storage import Location
+from graphter.models.encoder import Encoder
+from graphter.models.files import MODEL_FILE, dtype_of, fingerprint, load_encoder, load_model, save_model
+from graphter.models.predictor import Predictor
+from graphter.probes.fitting import fit_linear_head, folds_for, history_row, validation_answers
+from graphter.probes.training import train_head
+from graphter.runs import run_folder
+from graphter.runs.held_out import after_training, check_held_out, note_exposure, treatment_after
+from graphter.runtime import workers
+from graphter.runtime.memory import reusing_memory
+from graphter.runtime.reporter import Reporter
+from graphter.training.gpu_memory import memory_advice
+
+RANDOM = "random"
+_FREE_AFTER_PRETRAINING = ("data", "probe", "model.k", "seed", "device", "precision")
+
+
+@dataclass(frozen=True)
+class ProbeResult:
+    model: Location
+    metrics: dict[str, float]
+    folds: int  # of the cross-validation behind the `val/…` metrics; 1 without it
+    unscored: dict[str, list[str]]  # by split, the classes that it has no shape of
+    copies: dict[str, int]  # by split, the shapes that were left out as copies of ones that the model learns from
+    notes: dict[str, str]  # sentences on those, and on class weights, by label
+
+
+def probe(
+    encoder: str | PathLike[str],
+    config: ConfigLike,
+    out: str | PathLike[str],
+    reporter: Reporter | None = None,
+    *,
+    test: bool = False,
+) -> ProbeResult:
+    """Probe a run's folder, an encoder file or "random" into the folder `out`, or resume the probe that is there.
+
+    `config` changes the settings that the encoder was saved with. The test split is read only with `test`.
+    """
+    given, folder = given_settings(config), run_folder.local(out)
+    trained = None if encoder == RANDOM else open_encoder(encoder, given)
+    points = trained.config.probe.points if trained else None
+    stored = workers.from_leader(lambda: stored_settings(folder, "probe", given, points))
+    config = probe_config(trained, given, stored)
+    workers.pick_device(config.device)
+    data = Dataset(config.data, reporter)
+    folds = folds_for(config, data, trained)
+    check_data(trained, config, data, folds, test)
+    if workers.is_leader():
+        note_passed_over(data.passed_over())
+        note_exposure(trained, data)
+    with run_folder.locked(folder):
+        return run_probe(trained, config, data, folder, reporter or Reporter(), folds=folds, test=test)
+
+
+def open_encoder(path: str | PathLike[str], changes: ConfigLike) -> Encoder:
+    """`model.k` goes to the loader, because the authors' files need it."""
+    return load_encoder(path, settings.flat(given_settings(changes)).get("model.k"))
+
+
+def probe_config(trained: Encoder | None, changes: ConfigLike, stored: Tree | None = None) -> Config:
+    """The encoder's saved settings, then those of a `stored` probe that is to continue, then `changes`.
+
+    They must not rewrite how the encoder was made.
+    """
+    if trained is None:
+        return as_probed(load_config(stored, changes))
+    free = tuple(f"{key}." for key in _FREE_AFTER_PRETRAINING)
+    kept = {key: value for key, value in settings.flat(stored or {}).items() if f"{key}.".startswith(free)}
+    changes = settings.merged(settings.nested(kept), given_settings(changes))
+    config = changed_config(trained.config, changes)
+    if rewritten := settings.differences(trained.config.model_dump(), config.model_dump(), _FREE_AFTER_PRETRAINING):
+        raise InputError(f"A probe cannot change how its encoder was made: {rewritten}. Leave that setting out.")
+    given = settings.flat(changes)
+    if config.data.source != trained.config.data.source and "data.treatment" not in given:
+        config = load_config(config.model_dump(), {"data.treatment": treatment_after(trained, config.data)})
+    if trained.config.data.treatment == 1 and "probe.balance" not in given:  # its record predates that key
+        config = load_config(config.model_dump(), {"probe.balance": "auto"})
+    return as_probed(config)
+
+
+def check_data(trained: Encoder | None, config: Config, data: Dataset, folds: int, test: bool) -> None:
+    """Check and read all that the probe will need, so that bad data is found before any work is done."""
+    source, cross_validates = data.config.source, folds > 1 and config.probe.kind == "linear"
+    if not data.classes:
+        raise InputError(
+            f"{source} has no labels, which a probe needs. Give data.labels=FILE, or a data.source with a folder "
+            "for each class. Only `graphter pretrain` does without."
+        )
+    data.require("train")
+    if not cross_validates:
+        data.require("val")
+    if config.task == "classification" and len(data.labels("train").unique()) < 2:
+        raise InputError(
+            f"The training shapes of {source} are all of one class. Give two, or use task=segmentation for parts."
+        )
+    if config.task == "segmentation" and data.parts is None:
+        raise InputError(f"task=segmentation needs part labels (`pid`), and {source} has none. Use other data.")
+    if len(data.labelled(config.probe.label_fraction, config.seed)) < 2:
+        raise InputError(f"A probe needs two labelled shapes of {source}. Raise probe.label_fraction.")
+    check_held_out(trained, data)
+    for split in ("train", LABELLED if cross_validates else "val", *["test"] * test):
+        data.load(split)
+
+
+@memory_advice("probe.batch_size")
+@reusing_memory()
+def run_probe(
+    trained: Encoder | None,
+    config: Config,
+    data: Dataset,
+    folder: Location,
+    reporter: Reporter,
+    *,
+    folds: int,
+    test: bool = False,
+    calibrated: bool = False,
+) -> ProbeResult:
+    """Fit the probe unless `folder` holds it already. Without `trained`, the encoder is an untrained one.
+
+    `calibrated` says that `trained` comes straight from a pretraining with these settings, which recalibrated it.
+    """
+    path = folder / MODEL_FILE
+    inputs = {"data": data.fingerprint, "encoder": RANDOM if trained is None else fingerprint(trained)}
+    workers.from_leader(lambda: run_folder.claim(folder, "probe", config, inputs, ("transform", "pretrain")))
+    model = workers.from_leader(lambda: load_model(path) if path.exists() else None)
+    if model is None:
+        fitted = _fit(encoder_for(trained, config, data, reporter, calibrated), data, folds, folder, reporter)
+        workers.from_leader(lambda: save_model(fitted, path))
+        model = fitted
+    last_row = _last_row(model, data, folds, folder, reporter)
+    metrics = {name: value for name, value in last_row.items() if name.startswith("val/")}
+    if test:
+        metrics |= score(model.to(workers.pick_device(config.device)), data.load("test"), "test", reporter)
+    folds = int(last_row.get("folds", 1))
+    return ProbeResult(path, metrics, folds, *notes_on_probe(config, data, folds, test))
+
+
+def _last_row(model: Predictor, data: Dataset, folds: int, folder: Location, reporter: Reporter) -> Row:
+    """The finished probe's validation scores. If metrics.jsonl has lost them, they are measured again."""
+    probe, rows = model.config.probe, workers.from_leader(lambda: read_history(folder))
+    epoch, folds = (1, folds) if probe.kind == "linear" else (probe.epochs, 1)
+    if not rows or rows[-1]["epoch"] != epoch:
+        found = validation_answers(model.to(workers.pick_device(model.config.device)), data, folder, reporter)
+        rows.append(history_row(found, epoch, folds))
+        workers.from_leader(lambda: write_history(folder, rows))
+    return rows[-1]
+
+
+def encoder_for(
+    trained: Encoder | None, config: Config, data: Dataset, reporter: Reporter, calibrated: bool
+) -> Encoder:
+    """The frozen copy that is scored: on the device, with these settings, and with the statistics of this data."""
+    encoder = Encoder(config).to(dtype_of(config))
+    if trained is not None:
+        encoder.load_state_dict(trained.state_dict())
+        encoder.pretraining = trained.pretraining
+    encoder.preprocessing = data.preprocessing
+    encoder.to(workers.pick_device(config.device)).freeze()
+    recalibrates = config.probe.recalibrate and not calibrated
+    return recalibrated(encoder, data.load("train").points, reporter) if recalibrates else encoder
+
+
+def _fit(encoder: Encoder, data: Dataset, folds: int, folder: Location, reporter: Reporter) -> Predictor:
+    config = encoder.config
+    model = Predictor(encoder, data.classes, data.parts if config.task == "segmentation" else None).eval()
+    model.fitted_on, model.balanced = data.fingerprint, weighs_classes(config, data)
+    if config.probe.kind == "linear":
+        fit_linear_head(model, data, folds, folder, reporter)
+    else:
+        train_head(model, data, folder, reporter)
+    if model.finetunes:
+        epochs = encoder.pretraining.epochs if encoder.pretraining else 0
+        encoder.pretraining = after_training(encoder.pretraining, data, epochs, with_labels=True)
+    return model

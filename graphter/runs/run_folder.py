@@ -1,0 +1,70 @@
+"""A run's folder belongs to the settings and data that it was started with."""
+
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from os import PathLike
+from pathlib import Path
+
+import yaml
+
+from graphter.config import settings
+from graphter.config.run_record import RunRecord, read_record, write_record
+from graphter.config.tree import PLACES, Config, load_config
+from graphter.errors import InputError
+from graphter.io.history import METRICS_FILE
+from graphter.io.storage import Location, exclusive, remove_partial_files, write_atomically
+from graphter.models.files import ENCODER_FILE, MODEL_FILE
+from graphter.runtime import workers
+from graphter.training.checkpoints import STATE_FILE
+
+_CONFIG_FILE = "config.yaml"
+_OWN_FILES = (_CONFIG_FILE, METRICS_FILE, STATE_FILE, ENCODER_FILE, MODEL_FILE)
+
+
+def local(out: str | PathLike[str]) -> Path:
+    if re.match(r"\w\w+:/", str(out)):  # a Path has already dropped the second slash
+        raise InputError("--out is an address, and only sweeps can be kept in S3. Give a folder.")
+    return Path(out).absolute()
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other runs out of `folder`. Only the leader needs to see it."""
+    with ExitStack() as stack:
+        workers.from_leader(lambda: stack.enter_context(exclusive(folder)))
+        yield
+
+
+def inputs_of(folder: Location) -> dict[str, str]:
+    """The fingerprints of what the run in `folder` read."""
+    if not (record := read_record(folder)):
+        raise InputError(f"{folder} is not the folder of a run. Give one that `pretrain`, `probe` or a sweep made.")
+    return record.inputs
+
+
+def claim(folder: Location, command: str, config: Config, inputs: dict[str, str], ignore: tuple[str, ...]) -> None:
+    """Start a run in `folder`, or confirm that the run there is this one.
+
+    `inputs` holds fingerprints of what the run reads. The keys in `ignore` do not affect its result.
+    """
+    given = config.model_dump()
+    if saved := read_record(folder):
+        if saved.command != command:
+            raise InputError(f"{folder} holds a {saved.command} run. Choose another --out.")
+        changes = settings.differences(load_config(saved.config).model_dump(), given, (*ignore, "device", *PLACES))
+        changes = changes or settings.changed_inputs(saved.inputs, inputs)
+        if changes:
+            raise InputError(
+                f"{folder} holds a run with other settings: {changes}. "
+                "Leave those out to resume it, or choose another --out."
+            )
+        remove_partial_files(folder)
+    else:
+        for name in _OWN_FILES:
+            if (folder / name).exists():
+                raise InputError(f"{folder} is not a run, and its {name} would be lost. Choose another --out.")
+        folder.mkdir(parents=True, exist_ok=True)
+        write_record(folder, RunRecord(command, inputs, given))
+    if not (folder / _CONFIG_FILE).exists():
+        write_atomically(folder / _CONFIG_FILE, yaml.safe_dump(given, sort_keys=False))

@@ -1,0 +1,35 @@
+"""`data.augment`: showing a shape in other poses, so that what is learnt does not depend on its own."""
+
+import math
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+from graphter.runtime.randomness import BatchNoise, generator
+from graphter.transforms.moving import rotate
+
+_JITTER = 0.02  # at most, along each axis
+
+
+class Augmentation(NamedTuple):
+    kind: Literal["none", "upright", "rotate"] = "none"
+    up: Literal["y", "z"] = "z"
+
+    def __call__(self, clouds: Tensor, noise: BatchNoise) -> Tensor:
+        if self.kind == "none":
+            return clouds
+        roll, pitch, yaw = noise.uniform(3, 1).to(clouds).unbind(1)
+        turn, still = 2 * math.pi * yaw, torch.zeros_like(yaw)
+        if self.kind == "rotate":  # with this pitch, all orientations are equally likely
+            angles = [2 * math.pi * roll, (2 * pitch - 1).asin(), turn]
+        else:
+            angles = [still, turn, still] if self.up == "y" else [still, still, turn]
+        return rotate(clouds, torch.stack(angles, 2)) + _JITTER * (2 * noise.uniform(*clouds.shape[1:]).to(clouds) - 1)
+
+    def each(self, clouds: Tensor, indices: Tensor, *key: int | str) -> Tensor:
+        """A pose that depends only on `key` and on the shape's index, whatever the batch."""
+        if self.kind == "none" or not len(clouds):
+            return clouds
+        noises = (BatchNoise(generator("cpu", *key, index), 1, slice(None)) for index in indices.tolist())
+        return torch.cat([self(cloud[None], noise) for cloud, noise in zip(clouds, noises, strict=True)])

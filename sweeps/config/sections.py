@@ -1,0 +1,118 @@
+"""The settings that only a sweep has. docs/sweeps.md and docs/choosing.md explain each key."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field, field_validator
+
+from graphter.config import settings
+from graphter.config.settings import Section, Tree
+from graphter.config.tree import AnyCase, Count, Positive, ProbeConfig
+from graphter.errors import InputError
+from graphter.io.storage import locate
+from sweeps.config.space import Space
+
+MAX_TRIALS = 10_000
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+
+
+class Search(Section):
+    space: Space
+    trials: Annotated[int, Field(ge=1, le=MAX_TRIALS)] | None = None
+    sampler: Annotated[Literal["tpe", "random", "grid"], AnyCase] = "tpe"
+    pruner: Annotated[Literal["asha", "none"], AnyCase] = "asha"
+    rungs: list[Annotated[float, Field(gt=0, lt=1)]] | None = None  # shares of the epochs
+    grace_steps: Annotated[int, Field(ge=0)] = 500
+    metric: Annotated[str, AnyCase] | None = None
+    repeats: Annotated[int, Field(ge=1, le=100)] = 1
+    time_budget: Positive | None = None  # in seconds
+    start_from: list[str | dict[str, Any]] = Field(default_factory=list)  # earlier sweeps, and settings to try first
+
+    @field_validator("rungs", mode="before")
+    @classmethod
+    def _as_shares(cls, given: Any) -> Any:
+        return None if given is None else _listed(given)
+
+    @field_validator("start_from", mode="before")
+    @classmethod
+    def _as_list(cls, given: Any) -> Any:
+        entries = _listed(given)
+        if not all(isinstance(entry, str | Mapping) for entry in entries):
+            raise ValueError("search.start_from must list sweeps' names, or settings such as {model.k: 20}.")
+        places = [
+            str(locate(one, "search.start_from")) if isinstance(one, str) and "/" in one else one for one in entries
+        ]
+        return [settings.flat(place) if isinstance(place, Mapping) else place for place in places]
+
+    @field_validator("time_budget", mode="before")
+    @classmethod
+    def _in_seconds(cls, given: Any) -> Any:
+        if not isinstance(given, str):
+            return given
+        term = r"(\d+(?:\.\d+)?) *([dhms]|days?|hours?|min(?:ute)?s?|sec(?:ond)?s?) *"
+        text = given.lower().strip() + ("s" if re.fullmatch(r"[\d. ]+", given) else "")
+        if not re.fullmatch(f"(?:{term})+", text):
+            raise ValueError(f"search.time_budget={given} is not a duration. Write it like 90s, 45m, 1h30m or 2d.")
+        return sum(float(number) * _SECONDS[unit[0]] for number, unit in re.findall(term, text))
+
+
+class Finalists(Section):
+    top: Annotated[int, Field(ge=1, le=100)] = 3
+    seeds: Annotated[int, Field(ge=2, le=100)] = 3  # one seed could not show how much seeds matter
+    probe: dict[str, Any] = Field(default_factory=dict)  # the `probe.*` settings that differ from the search's
+    compare: list[dict[str, Any]] = Field(
+        default_factory=list
+    )  # more probes, of the winner and of an untrained encoder
+
+    @field_validator("probe", mode="before")
+    @classmethod
+    def _checked(cls, given: Any) -> Any:
+        return _probe_settings(given, "finalists.probe")
+
+    @field_validator("compare", mode="before")
+    @classmethod
+    def _each_checked(cls, given: Any) -> Any:
+        probes = [_probe_settings(entry, "finalists.compare") for entry in _listed(given)]
+        return [probe for place, probe in enumerate(probes) if probe and probe not in probes[:place]]
+
+
+def _listed(given: Any) -> list[Any]:
+    return given if isinstance(given, list) else [given] if given else []
+
+
+def _probe_settings(given: Any, key: str) -> Tree:
+    """From a probe's kind, or from some of its settings."""
+    written = given if isinstance(given, Mapping) else {"kind": given} if given else {}
+    return settings.validated(ProbeConfig, written, f"{key}.").model_dump(exclude_unset=True)
+
+
+class Resources(Section):
+    workers: Count = 1
+    gpus_per_worker: Annotated[float, Field(ge=0, le=1)] | None = None
+    cpus_per_worker: Positive | None = None
+    concurrent_trials: Count | None = None
+
+
+def checked_name(name: str, key: str = "name") -> str:
+    """It names a folder, an MLflow experiment or a registered model, and appears in filters and commands."""
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", name) or name.startswith("mlflow."):
+        raise InputError(
+            f"{key}={name!r} is not allowed. Set {key}= to at most 100 letters, digits, '-', '_' and '.', "
+            "starting with a letter or digit, and not with 'mlflow.'."
+        )
+    return name
+
+
+class Registry(Section):
+    name: Annotated[str, AfterValidator(lambda name: checked_name(name, "registry.name"))] | None = None
+
+
+class SweepSections(Section):
+    name: Annotated[str, AfterValidator(lambda name: checked_name(name))]
+    encoder: str | None = None
+    paper: Literal["table2", "table3", "table5", "classification", "segmentation"] | None = None
+    search: Search | None = None
+    finalists: Finalists | None = None
+    registry: Registry = Registry()
+    resources: Resources = Resources()

@@ -1,0 +1,69 @@
+"""The Tune actor that runs one trial after another, by itself or on Ray Train workers."""
+
+import socket
+from functools import partial
+from typing import Any
+
+import ray
+from ray import tune
+
+from graphter.errors import InputError, RunError
+from sweeps.execution import ray_train
+from sweeps.execution.placement import Placement
+from sweeps.execution.worker_group import Crew
+from sweeps.records import Sweep
+from sweeps.trial import provenance
+from sweeps.trial.worker import run_trial
+
+
+def launcher_for(sweep: Sweep, placement: Placement) -> Any:
+    under_train = placement.workers > 1 or not sweep.spec.space
+    # An actor that only waits for Train's workers must leave the CPUs to them, but has to ask for something.
+    bundle = {"CPU": 0.0, "memory": 2**20} if under_train else placement.bundle
+    launcher = tune.with_parameters(
+        _Launcher, sweep=sweep, placement=placement, under_train=under_train, commit=provenance.commit()
+    )
+    return tune.with_resources(launcher, tune.PlacementGroupFactory([bundle]))
+
+
+class _Launcher(tune.Trainable):
+    """Runs a whole trial in one step. Its actor is reused, with torch imported and the data loaded.
+
+    A trial whose record still says `running` afterwards is handed out again. The result's `trouble` then tells what
+    was wrong with the storage or the data; without it, a process was lost.
+    """
+
+    def setup(self, config: dict[str, Any], **shared: Any) -> None:
+        self._sweep: Sweep = shared["sweep"]
+        self._work = partial(_work, self._sweep, shared["placement"], shared["commit"])
+        self._crew = Crew(self._work, shared["placement"]) if shared["under_train"] else None
+
+    def cleanup(self) -> None:
+        if self._crew:
+            self._crew.dismiss()
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        return True
+
+    def step(self) -> dict[str, Any]:
+        try:
+            self._run(self.config["key"])
+        except OSError as error:
+            return {"done": True, "trouble": str(error)}
+        return {"done": True}
+
+    def _run(self, key: str) -> None:
+        try:
+            (self._crew.run if self._crew else self._work)(key)
+        except (OSError, ray_train.WorkerLostError):
+            raise
+        except Exception as error:
+            self._sweep.record_failure(key, error)
+            if not isinstance(error, InputError | RunError):
+                raise  # Tune then replaces this actor: after a CUDA error, all its later trials would fail too
+
+
+def _work(sweep: Sweep, placement: Placement, commit: str | None, key: str) -> None:
+    context = ray.get_runtime_context()
+    seat = {"host": socket.gethostname(), "node": context.get_node_id(), "gpus": context.get_accelerator_ids()["GPU"]}
+    run_trial(sweep, key, placement.cpus, placement.gpus, seat | {"versions": provenance.versions(), "commit": commit})

@@ -1,0 +1,103 @@
+"""Joining a Ray cluster, or starting a private one that stays on this machine."""
+
+import os
+import secrets
+import site
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from graphter.errors import InputError
+from sweeps.execution.placement import usable_cpus
+
+_OBJECT_STORE_BYTES = 256 << 20  # trials exchange files, not Ray objects
+_LONGEST_TMPDIR = 30  # a socket's path may have 103 bytes, and Ray adds up to 72
+_LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+
+
+def in_job() -> bool:
+    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+
+
+def require_lasting_storage(storage: str | None) -> None:
+    """A job's current folder is a temporary copy, which Ray deletes."""
+    if not in_job() or "://" in (storage or ""):
+        return
+    folder = Path(storage or "").expanduser()
+    if not folder.is_absolute() or "runtime_resources" in folder.resolve().parts:
+        raise InputError(
+            "A Ray job runs in a temporary folder, where results would be lost. "
+            "Give --storage the absolute path of a folder that every node shares, or s3://BUCKET/FOLDER."
+        )
+
+
+def joins_cluster() -> bool:
+    return in_job() or os.environ.get("RAY_ADDRESS", "local") not in ("", "local")
+
+
+@contextmanager
+def connected() -> Iterator[None]:
+    """Ray must not have been imported before."""
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    os.environ.update(
+        TUNE_DISABLE_SIGINT_HANDLER="1",  # the records are always current, so there is nothing to wait for
+        TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1",
+        TUNE_GLOBAL_CHECKPOINT_S="1e9",  # nothing reads Tune's own state, which grows with every trial
+        RAY_CHDIR_TO_TRIAL_DIR="0",
+        RAY_COLOR_PREFIX="0",
+    )
+    if not joins_cluster():
+        os.environ.update(
+            RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # on Linux too, this keeps Ray on 127.0.0.1
+            RAY_USAGE_STATS_ENABLED="0",
+            RAY_AUTH_MODE="token",
+            RAY_AUTH_TOKEN=secrets.token_hex(32),
+            GLOO_SOCKET_IFNAME=_LOOPBACK,
+            NCCL_SOCKET_IFNAME=_LOOPBACK,
+        )
+    import ray
+
+    with tempfile.TemporaryDirectory(prefix="graphter-ray-") as private_home:
+        try:
+            if joins_cluster():
+                _join()
+            else:
+                _start_private(Path(private_home))
+            yield
+        finally:
+            ray.shutdown()
+
+
+def _join() -> None:
+    import ray
+
+    try:
+        ray.init(address=os.environ.get("RAY_ADDRESS") or "auto")
+    except (ConnectionError, ray.exceptions.AuthenticationError) as error:
+        raise InputError(f"Cannot join the Ray cluster: {error} Check RAY_ADDRESS and its token.") from None
+    if in_job():  # a second node on this machine would unpack the job's folder anew, from under this process
+        os.chdir(tempfile.gettempdir())
+
+
+def _start_private(private_home: Path) -> None:
+    """Ray's head asks the cloud providers' metadata addresses where it runs, even with usage reports off,
+    unless its HOME holds a cluster file. So Ray's daemons get a HOME of their own, and workers the real one."""
+    import ray
+
+    (private_home / "ray_bootstrap_config.yaml").write_text("{}")
+    home = str(Path.home())
+    if len(os.fsencode(os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR", ""))) > _LONGEST_TMPDIR:
+        os.environ["RAY_TMPDIR"] = "/tmp"
+    os.environ.update(HOME=str(private_home), PYTHONUSERBASE=site.getuserbase())
+    try:
+        ray.init(
+            address="local",
+            num_cpus=usable_cpus(),
+            include_dashboard=False,
+            object_store_memory=_OBJECT_STORE_BYTES,
+            runtime_env={"env_vars": {"HOME": home}},
+        )
+    finally:
+        os.environ["HOME"] = home

@@ -1,0 +1,95 @@
+"""Ray Tune schedules the sweep's agenda. Every run makes a new Tuner: the records are the only state."""
+
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray import tune
+from ray.tune.search import Searcher
+
+from graphter.errors import RunError
+from sweeps.background import repeating
+from sweeps.execution import ray_train
+from sweeps.execution.launcher import launcher_for
+from sweeps.execution.placement import Placement
+from sweeps.execution.retries import ATTEMPTS, Setbacks
+from sweeps.records import Sweep
+from sweeps.search import scheduler
+
+_CLEANING_SECONDS = 5.0
+
+
+def run_search(sweep: Sweep, placement: Placement, deadline: float) -> None:
+    """Run trials until the agenda is empty. No new one starts after `deadline`, a time on the monotonic clock."""
+    searcher = _AgendaSearcher(sweep, deadline)
+    with tempfile.TemporaryDirectory(prefix="graphter-tune-", ignore_cleanup_errors=True) as scratch:
+        tuner = tune.Tuner(
+            launcher_for(sweep, placement),
+            tune_config=tune.TuneConfig(
+                search_alg=searcher,
+                num_samples=-1,
+                max_concurrent_trials=placement.concurrent_trials,
+                reuse_actors=True,
+            ),
+            run_config=tune.RunConfig(
+                name=Path(scratch).name,
+                storage_path=scratch,  # Tune keeps no checkpoints, so only the driver needs to see it
+                verbose=0,
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            ),
+        )
+        with repeating(ray_train.release_orphaned_reservations, _CLEANING_SECONDS):
+            tuner.fit()
+    if searcher.trouble:
+        raise RunError(
+            f"The sweep cannot go on: {searcher.trouble}\nOnce that is put right, the same command continues."
+        )
+
+
+class _AgendaSearcher(Searcher):
+    def __init__(self, sweep: Sweep, deadline: float) -> None:
+        super().__init__()
+        self.trouble: str | None = None  # with the storage or the data. No trial is to blame, and none starts after it
+        self._sweep, self._deadline = sweep, deadline
+        self._setbacks = Setbacks(sweep)
+        self._under_way: dict[str, str] = {}  # Tune's trial id → our key
+        self._waiting = False
+
+    def suggest(self, trial_id: str) -> Any:
+        if not self._waiting and not self.trouble:
+            try:
+                trial = scheduler.next_trial(self._sweep, self._under_way.values(), time.monotonic() < self._deadline)
+                if trial is not None:
+                    self._under_way[trial_id] = self._sweep.write(trial).key
+                    return {"key": trial.key}
+            except OSError as error:
+                self.trouble = str(error)
+        self._waiting = True  # nothing changes until a trial ends
+        return None if self._under_way else Searcher.FINISHED
+
+    def on_trial_complete(self, trial_id: str, result: dict[Any, Any] | None = None, error: bool = False) -> None:
+        self._waiting = False
+        try:
+            self._look_after(self._under_way.pop(trial_id), (result or {}).get("trouble"))
+        except OSError as failure:
+            self.trouble = str(failure)
+
+    def _look_after(self, key: str, trouble: str | None) -> None:
+        trial = self._sweep.read(key)
+        if trial.state != "running":
+            return
+        if not self._setbacks.is_hopeless(trial, sum(not node["Alive"] for node in ray.nodes())):
+            return
+        if trouble:
+            self.trouble = trouble
+            return
+        died = RunError(
+            f"Its worker died {ATTEMPTS} times without getting further, perhaps out of memory; see {self._sweep.log}. "
+            "Lower pretrain.batch_size or resources.concurrent_trials."
+        )
+        self._sweep.record_failure(key, died)
+
+    def save(self, checkpoint_path: str) -> None:
+        Path(checkpoint_path).touch()  # Tune insists on a file, which nothing reads

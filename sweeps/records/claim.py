@@ -1,0 +1,122 @@
+"""One driver for each sweep, on any storage. S3 has no locks, so a driver keeps renewing a file of its own."""
+
+import os
+import signal
+import socket
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from graphter.config.settings import Section
+from graphter.errors import InputError, RunError
+from graphter.io.storage import Format, Location, entries
+from sweeps.background import repeating
+from sweeps.records.reading import as_a, read_if_whole
+
+RENEWAL_SECONDS, LEASE_SECONDS = 3.0, 30.0
+_CLOCK_ERROR_SECONDS = 600.0  # the most by which two machines' clocks are taken to differ
+_CLAIM = Format("graphter.claim", 1)
+_FOLDER = ".drivers"
+
+
+class Claim(Section):
+    host: str
+    pid: int
+    born: float  # when that process started, since ids are reused
+    scope: str  # equal where `pid` means the same process and the folder is not a copy
+    tracking: str  # the MLflow store that this driver keeps up to date
+    renewed: float
+
+
+@contextmanager
+def claimed(folder: Location, tracking: str) -> Iterator[Location]:
+    """Keep other drivers out of the sweep's `folder`. Yields the claim's file."""
+    path, process = folder / _FOLDER / f"{uuid.uuid4().hex}.json", psutil.Process()
+    own = {"host": socket.gethostname(), "pid": process.pid, "born": process.create_time(), "scope": _scope(folder)}
+    lost = False
+
+    def write() -> None:
+        _CLAIM.write_json(path, {**own, "tracking": tracking, "renewed": time.time()})
+
+    def renew() -> None:
+        nonlocal lost
+        if not lost and path.is_file():
+            write()
+        elif not lost:  # this process was paused or cut off for so long that another took over
+            lost = True
+            os.kill(process.pid, signal.SIGTERM)
+
+    try:
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write()  # before looking: of two drivers that start together, at least one sees the other
+        except OSError as error:
+            raise InputError(f"Cannot write to {folder}: {error.strerror or error}. Use another --storage.") from None
+        with repeating(renew, RENEWAL_SECONDS):
+            for other, claim in _claims(folder).items():
+                if other != path:
+                    _remove_if_dead(folder, other, claim)
+            yield path
+    except KeyboardInterrupt:
+        if lost:
+            raise RunError(f"Another driver has taken over {folder}, so this one stopped.") from None
+        raise
+    finally:
+        with suppress(OSError):
+            path.unlink(missing_ok=True)
+
+
+def live_claim(folder: Location) -> Claim | None:
+    """That of the driver which is working on the sweep, as far as can be told without waiting."""
+    for claim in _claims(folder).values():
+        if _is_running(claim) if claim.scope == _scope(folder) else time.time() - claim.renewed < LEASE_SECONDS:
+            return claim
+    return None
+
+
+def _remove_if_dead(folder: Location, path: Location, claim: Claim) -> None:
+    if claim.scope == _scope(folder):
+        alive = _is_running(claim)
+    else:
+        alive = time.time() - claim.renewed < _CLOCK_ERROR_SECONDS and _is_renewed(path, claim)
+    if alive:
+        raise InputError(
+            f"{folder} is in use by another process ({claim.pid} on {claim.host}). Wait for it, or use another name=."
+        )
+    path.unlink(missing_ok=True)
+
+
+def _is_renewed(path: Location, claim: Claim) -> bool:
+    deadline = time.monotonic() + LEASE_SECONDS
+    while (current := _read(path)) == claim and time.monotonic() < deadline:
+        time.sleep(RENEWAL_SECONDS / 3)
+    return current not in (claim, None)
+
+
+def _is_running(claim: Claim) -> bool:
+    try:
+        process = psutil.Process(claim.pid)
+        # A start time is reckoned from the clock, which may be adjusted.
+        return abs(process.create_time() - claim.born) < LEASE_SECONDS and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def _claims(folder: Location) -> dict[Location, Claim]:
+    paths = (path for path in entries(folder / _FOLDER) if path.name.endswith(".json"))
+    return {path: claim for path in paths if (claim := _read(path))}
+
+
+def _read(path: Location) -> Claim | None:
+    return read_if_whole(_CLAIM, path, as_a(Claim), "It keeps no driver out.")
+
+
+def _scope(folder: Location) -> str:
+    """Containers share a kernel, and may share a host name, but each has its own process ids."""
+    boot, processes = Path("/proc/sys/kernel/random/boot_id"), Path("/proc/self/ns/pid")
+    machine = f"{boot.read_text().strip()} {processes.readlink()}" if boot.exists() else socket.gethostname()
+    return f"{machine} {os.getuid()} {folder}"

@@ -1,0 +1,102 @@
+"""A model on its way into the registry, with all that is known about it."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from graphter.config.settings import flat
+from graphter.config.tree import as_probed
+from graphter.io.storage import Location
+from sweeps.analysis.finals import finals_of
+from sweeps.analysis.findings import as_text, how_scored, outcome_of, sentences, with_interval
+from sweeps.config.space import setting
+from sweeps.records import Sweep, Trial
+
+_MEASURE_KEYS = (
+    *(f"data.{key}" for key in ("points", "limit", "val_fraction")),
+    *(f"probe.{key}" for key in ("kind", "c", "epochs", "batch_size", "lr", "label_fraction", "recalibrate")),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Candidate:
+    owner: str  # the id of its sweep, or the fingerprint of a local run
+    key: str  # of its MLflow run
+    title: str
+    encoder: Location
+    model: Location | None  # the encoder with its probe
+    settings: Mapping[str, Any]  # under dotted keys
+    data: str  # the fingerprint
+    classes: list[str]
+    findings: dict[str, str]  # sentences for its card, by label
+    score: float | None = None  # on validation
+    measure: str = ""  # equal for scores that can be compared
+    extra_tags: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def origin(self) -> str:
+        return f"{self.owner}/{self.key}"
+
+    @property
+    def tags(self) -> dict[str, str]:
+        scored = {} if self.score is None else {"score": repr(self.score), "measure": self.measure}
+        return {"origin": self.origin, **scored, **self.extra_tags}
+
+
+def best_of(sweep: Sweep) -> tuple[Trial, Candidate] | None:
+    """The winner of the finals, or until there is one, the best trial."""
+    trials = sweep.trials()
+    winner = finals_of(sweep, trials).winner
+    best = winner.runs[0] if winner else sweep.best(trials)
+    return (best, from_trial(sweep, best)) if best else None
+
+
+def from_trial(sweep: Sweep, trial: Trial) -> Candidate:
+    spec, finals = sweep.spec, finals_of(sweep, sweep.trials())
+    title, config = f"{trial.title} of sweep {spec.name}", spec.config(trial.params, trial.seed)
+    if finals.winner and spec.finalists and trial == finals.winner.runs[0]:
+        findings, score = sentences(outcome_of(sweep, finals), spec.metric), finals.winner.mean(spec.metric)
+        # A winner compares with the single trials of its own search, whatever its probe.
+        tags, measured = {"finals": digest(spec.finalists.probe)}, spec.config()
+    else:
+        title = f"{title}  {setting(trial.params)}".strip()
+        findings, score, tags, measured = _findings_of_one_run(sweep, trial), trial.metrics[spec.metric], {}, config
+    model = sweep.probe_folder(trial, trial.scores[-1].epoch) / "model.pt"
+    return Candidate(
+        owner=sweep.id,
+        key=trial.key,
+        title=title,
+        encoder=sweep.encoder_file(trial),
+        model=model if model.is_file() else None,
+        settings=flat(as_probed(config).model_dump()),
+        data=sweep.inputs["data"],
+        classes=sweep.data.get("classes", []),
+        findings=findings,
+        score=score,
+        measure=measure_of(
+            spec.metric, flat(as_probed(measured).model_dump()), sweep.inputs["data"], sweep.search_folds
+        ),
+        extra_tags=tags,
+    )
+
+
+def _findings_of_one_run(sweep: Sweep, trial: Trial) -> dict[str, str]:
+    spec, scored = sweep.spec, {"metrics": trial.metrics, "intervals": trial.intervals}
+    findings = {
+        "Validation": f"{with_interval(scored, spec.metric)} ({spec.measure}); optimistic if it was picked for it"
+    }
+    if (baseline := sweep.stored(sweep.new_baseline(trial))) and baseline.metrics and not trial.role:
+        findings["Untrained"] = f"{as_text(spec.metric, baseline.metrics[spec.metric])} on validation"
+    return findings | how_scored(sweep)
+
+
+def measure_of(metric: str, settings: Mapping[str, Any], data: str, folds: int) -> str:
+    """Registered models hold it, so it must stay the same for the same measure."""
+    shared = {key: settings[key] for key in _MEASURE_KEYS} | ({"probe.folds": folds} if folds > 1 else {})
+    shared |= {"probe.balance": True} if settings.get("probe.balance") is True else {}
+    return digest((metric, sorted({**shared, "data.source": data}.items())))
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]

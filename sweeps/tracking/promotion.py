@@ -1,0 +1,87 @@
+"""`graphter-sweep promote`: registering a trial or a local run that no sweep chose."""
+
+from typing import Any
+
+from graphter.config import settings
+from graphter.config.tree import WHERE_UNRECORDED
+from graphter.errors import InputError
+from graphter.io.history import METRICS_FILE, read_history
+from graphter.io.storage import Location
+from graphter.models.files import ENCODER_FILE, MODEL_FILE, fingerprint, load_encoder, load_model
+from graphter.runs.run_folder import inputs_of
+from sweeps.config.spec import METRICS
+from sweeps.records import Sweep, Trial
+from sweeps.tracking import syncing
+from sweeps.tracking.client.registry import register
+from sweeps.tracking.client.runs import Runs
+from sweeps.tracking.model_entry import Candidate, digest, from_trial, measure_of
+from sweeps.tracking.store import Store
+from sweeps.tracking.views import PARENT, RunContent, RunView, curves
+
+
+def promote_trial(sweep: Sweep, trial: Trial, name: str, store: Store) -> dict[str, Any]:
+    if not trial.pretrains or trial.state not in ("complete", "pruned"):
+        raise InputError(f"{sweep.folder(trial)} is not a finished trial. Give the folder of a complete or pruned one.")
+    syncing.sync(sweep, store)
+    with syncing.plain_errors(store):
+        runs = Runs(store, sweep.spec.name, sweep.id)
+        runs.sync([])
+        return _register(runs, name, from_trial(sweep, trial), store)
+
+
+def promote_run(folder: Location, name: str, store: Store) -> dict[str, Any]:
+    candidate, history = _from_run(folder), read_history(folder)
+    content = RunContent(
+        name=f"promoted: {folder.name}",
+        started=history[0]["time"],
+        ended=history[-1]["time"],
+        params=dict(candidate.settings),
+        points=curves(folder),
+        tags={"state": "complete", "folder": str(folder), "data": candidate.data},
+    )
+    with syncing.plain_errors(store):
+        runs = Runs(store, name, candidate.owner)
+        runs.sync([RunView(PARENT, content, lambda: content)])
+        return _register(runs, name, candidate, store)
+
+
+def _register(runs: Runs, name: str, candidate: Candidate, store: Store) -> dict[str, Any]:
+    with store.writing():
+        model_uri, predictor_uri = register(runs, name, candidate)
+    return {"name": name, "model_uri": model_uri, "predictor_uri": predictor_uri, "tracking_uri": store.public_uri}
+
+
+def _as_first_recorded(flat: settings.Tree) -> settings.Tree:
+    """Without the keys that an older run's record lacks, so that promoting it again finds its version."""
+    later = WHERE_UNRECORDED | dict.fromkeys(f"data.{role}_column" for role in ("file", "label", "split"))
+    return {key: value for key, value in flat.items() if (key, value) not in later.items()}
+
+
+def _from_run(folder: Location) -> Candidate:
+    inputs, history = inputs_of(folder), read_history(folder)
+    model = load_model(folder) if (folder / MODEL_FILE).is_file() else None
+    encoder = model.encoder if model else load_encoder(folder)
+    flat, metric = (
+        settings.flat(encoder.config.model_dump()),
+        METRICS[encoder.config.task][bool(model and model.balanced)],
+    )
+    if not history:
+        raise InputError(f"{folder} has lost its {METRICS_FILE}. Repeat the command that made it, which restores that.")
+    score = history[-1].get(metric)
+    return Candidate(
+        owner=digest((fingerprint(model or encoder), _as_first_recorded(flat))),
+        key=PARENT,
+        title=f"the run {folder.name}",
+        encoder=folder / (MODEL_FILE if model else ENCODER_FILE),
+        model=folder / MODEL_FILE if model else None,
+        settings=flat,
+        data=inputs["data"],
+        classes=model.classes if model else [],
+        findings={
+            "Validation": "not measured; promote a probe's folder for that"
+            if score is None
+            else f"{score:.2%} ({metric[4:]}), from one run"
+        },
+        score=score,
+        measure=measure_of(metric, flat, inputs["data"], int(history[-1].get("folds", 1))),
+    )

@@ -1,0 +1,51 @@
+"""What can be found wrong with a spec's data before Ray starts."""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+from graphter.config.tree import Config, as_probed
+from graphter.data.dataset import Dataset
+from graphter.data.folders.listing import note_passed_over
+from graphter.data.info import describe
+from graphter.evaluation.caveats import notes_on_probe
+from graphter.models.files import fingerprint, load_encoder
+from graphter.probes.fitting import folds_for
+from graphter.runs import pretraining, probing
+from graphter.runs.held_out import note_exposure
+from graphter.runtime.reporter import Reporter
+from sweeps.config.spec import Spec
+from sweeps.search.pruners import probe_epochs
+
+
+class Findings(NamedTuple):
+    inputs: dict[str, str]  # fingerprints
+    data: dict[str, Any]  # a description
+    probe_epochs: list[int]
+    folds: int  # of the linear probes' cross-validation; 1 without it
+
+
+def inspect(spec: Spec, reporter: Reporter | None = None) -> Findings:
+    config = spec.config()
+    encoder = load_encoder(spec.encoder, config.model.k) if spec.encoder else None
+    data = Dataset(config.data, reporter)
+    if encoder:
+        inputs, shapes = {"data": data.fingerprint, "encoder": fingerprint(encoder)}, data.sizes.get("train", 0)
+    else:
+        inputs, encoder = pretraining.inputs_of_pretraining(config, data)
+        shapes = len(data.pretraining_clouds)
+    folds, data_with = folds_for(config, data, encoder), cache(data.with_points)
+
+    def check_probe(wanted: Config, test: bool) -> None:
+        probed = as_probed(wanted)
+        own = data_with(probed.data.points)
+        folds_for(probed, own, encoder)
+        probing.check_data(encoder, probed, own, probed.probe.folds or folds, test)
+
+    check_probe(config, test=bool(spec.paper or spec.finalists))
+    for probe in [{}, *spec.finalists.compare] if spec.finalists else []:
+        check_probe(spec.config(final_seed=config.seed, probe=probe), test=True)
+    note_passed_over(data.passed_over(with_unlabelled=not spec.encoder))
+    note_exposure(encoder, data)
+    *_, notes = notes_on_probe(config, data, folds, test=bool(spec.paper or spec.finalists))
+    facts = {"imbalanced": config.task == "classification" and data.is_imbalanced, "notes": notes}
+    return Findings(inputs, describe(data.source) | facts, probe_epochs(spec, shapes), folds)
