@@ -1,6 +1,5 @@
 """The failures that users are told about in a line or two, without a traceback."""
 
-from collections.abc import Mapping
 from typing import Any
 
 
@@ -12,6 +11,10 @@ class UnreachableError(InputError, OSError):
     """Storage or data cannot be reached from this machine. A sweep does not blame the trial for it."""
 
 
+class MissingPluginError(InputError):
+    """A setting or a model file names a member that is neither built in nor loaded."""
+
+
 class DamagedError(InputError):
     """A file that graphter wrote is no longer whole."""
 
@@ -19,9 +22,9 @@ class DamagedError(InputError):
 class RunError(RuntimeError):
     """The input was accepted, but the work failed. Commands exit with 1."""
 
-    def __init__(self, message: str, result: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, message: str, result: Any = None) -> None:
         super().__init__(message)
-        self.result = result or {}  # what there is to show all the same
+        self.result = result  # what there is to show all the same
 
 
 class DivergedError(RunError):

@@ -1,5 +1,6 @@
 """Encoders and models behind MLflow's generic interface. MLflow calls this module; it needs no MLflow itself."""
 
+import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -15,8 +16,10 @@ from graphter.inference import answers
 from graphter.models.encoder import Encoder
 from graphter.models.files import MODEL_FILE, load_encoder, load_model
 from graphter.models.predictor import Predictor
+from graphter.plugins.loading import load_plugins, names_a_file
 from graphter.runtime.workers import pick_device
 
+PLUGINS_FILE = "plugins.json"
 REQUIREMENTS = ("filelock", "numba", "numpy", "pandas", "pydantic", "pyyaml", "scipy", "torch")
 
 Params = dict[str, Any] | None
@@ -71,7 +74,13 @@ def _prepared(encoder: Encoder, clouds: Iterable[Any]) -> Iterator[tuple[Points,
 
 
 def _load_pyfunc(path: str) -> Embedder | Classifier | Segmenter:
-    if Path(path).name != MODEL_FILE:
-        return Embedder(load_encoder(path).to(pick_device("auto")))
-    model = load_model(path).to(pick_device("auto"))
+    """Load what MLflow hands over: a model file, or a folder with that file and the plug-ins that it came with."""
+    file, device = Path(path), pick_device("auto")
+    if file.is_dir():
+        names = json.loads((file / PLUGINS_FILE).read_bytes())
+        load_plugins([file / name if names_a_file(name) else name for name in names])
+        (file,) = file.glob("*.pt")
+    if file.name != MODEL_FILE:
+        return Embedder(load_encoder(file).to(device))
+    model = load_model(file).to(device)
     return Classifier(model) if model.parts is None else Segmenter(model)

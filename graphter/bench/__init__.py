@@ -1,0 +1,1 @@
+"""The benchmark, and the costs of a run's parts."""

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import torch
 
 from graphter.bench.timing import COMPILED, DATA, DENSE, FLOOR, OURS, PEER, Case, Figures, measure
-from graphter.config.tree import Config, load_config
+from graphter.config.members import plugins_in
+from graphter.config.tree import ConfigLike, load_config, resolved_config
 from graphter.data.dataset import Dataset
 from graphter.errors import InputError
 from graphter.ops import backend_name
@@ -23,14 +24,34 @@ class _Ratio(NamedTuple):
     figure: str = "seconds"
 
 
-def compare(
-    config: Config, threads: int, repeats: int, reporter: Reporter, *, compiled: bool, peer: bool, everything: bool
+def benchmark(
+    config: ConfigLike = None,
+    *,
+    threads: int = 1,
+    repeats: int = 3,
+    compiled: bool = False,
+    peer: bool = False,
+    everything: bool = False,
+    reporter: Reporter | None = None,
 ) -> dict[str, Any]:
-    """`compiled` adds the dense form under `torch.compile`, `peer` PyTorch Geometric's, and `everything` the
-    `ratios` of steps that each differ from this one in one respect."""
+    """Time a pretraining step against the dense form of EdgeConv, as `graphter bench` does.
+
+    Each form runs in a new process, so a script must call this under `if __name__ == "__main__"`.
+
+    Args:
+        config: Changes to the paper's step with a batch of 4.
+        compiled: Also time the dense form under `torch.compile`.
+        peer: Also time PyTorch Geometric's EdgeConv.
+        everything: Also give the ratios of steps that each differ from this one in one respect.
+
+    Returns:
+        The figures that docs/formats.md lists for `bench`.
+    """
+    config, reporter = load_config({"pretrain.batch_size": 4}, config), reporter or Reporter()
     if peer and not find_spec("torch_geometric"):
         raise InputError("--peer needs PyTorch Geometric. Install it with: pip install torch_geometric")
-    device, ours = workers.pick_device(config.device), Case(OURS, config, threads, repeats)
+    device = workers.pick_device(config.device)
+    ours = Case(OURS, config, threads, repeats, tuple(plugins_in(config).values()))
     names = [DENSE, *[COMPILED] * compiled, *[PEER] * peer, OURS, FLOOR]
     ratios = _ratios(ours) if everything else []
     if everything:
@@ -65,7 +86,7 @@ def compare(
 
 def _ratios(ours: Case) -> list[_Ratio]:
     def changed(changes: dict[str, Any]) -> Case:
-        return ours._replace(config=load_config(ours.config.model_dump(), changes))
+        return ours._replace(config=resolved_config(ours.config.model_dump(), changes))
 
     k, points = ours.config.model.k, ours.config.data.points
     parts = changed({"task": "segmentation", "data.points": 2 * points})

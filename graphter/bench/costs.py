@@ -5,11 +5,12 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
 from graphter.bench.timing import GPU_WARM_UP, peak_resident_bytes, seconds_of
+from graphter.config.members import plugins_in
 from graphter.config.tree import Config, as_probed
 from graphter.data.dataset import LABELLED, Dataset, Split
 from graphter.evaluation.balance import weighs_classes
@@ -18,10 +19,8 @@ from graphter.evaluation.features import CALIBRATION_CLOUDS, batch_size, recalib
 from graphter.evaluation.scoring import score
 from graphter.models.encoder import Encoder
 from graphter.models.files import dtype_of
-from graphter.models.heads import LinearHead
-from graphter.models.predictor import Predictor
+from graphter.models.predictor import Predictor, head_inputs, is_fitted_at_once
 from graphter.probes.fitting import DEFAULT_FOLDS, POINT_SAMPLE, poses_for
-from graphter.probes.linear import fit_linear
 from graphter.probes.training import head_losses, head_schedule
 from graphter.runs.pretraining import new_network, pretext_losses, pretext_schedule
 from graphter.runtime import workers
@@ -49,9 +48,10 @@ def epoch_seconds(config: Config, data: Dataset, shares: int) -> float:
     network, on_gpu = new_network(config, device), device.type == "cuda"
     size = math.ceil(min(config.pretrain.batch_size, len(clouds)) / shares)
     losses, schedule = pretext_losses(network, clouds[:size].to(device)), pretext_schedule(config, len(clouds))
-    step, batch = Step(network, losses, schedule, on_gpu and shares == 1), torch.arange(size, device=device)
-    few = clouds[:1][:, : max(2, config.model.k)].to(device, dtype_of(config))
-    network(few, few).sum().backward()  # compiles the kernels
+    step = Step(network, losses, schedule, on_gpu and shares == 1 and not plugins_in(config))
+    batch = torch.arange(size, device=device)
+    few = clouds[:2][:, : max(2, config.model.k)].to(device, dtype_of(config))
+    network(few).sum().backward()  # compiles the kernels
     per_shape = _typical_seconds(lambda: step(batch, 0, 0, 1), device) / size
     with tempfile.TemporaryDirectory() as folder:
         state = {"network": network.state_dict(), "optimizer": step.optimizer.state_dict()}
@@ -79,14 +79,14 @@ def probe_cost(config: Config, data: Dataset, shares: int, folds: int) -> ProbeC
 
     model = Predictor(encoder, data.classes, data.parts if config.task == "segmentation" else None).eval()
     scoring = for_each_shape(lambda: score(model, few, "val", Reporter()))
-    crosses = probe.kind == "linear" and folds > 1
+    crosses = is_fitted_at_once(config) and folds > 1
     shapes = len(data.labelled(probe.label_fraction, config.seed, LABELLED if crosses else "train"))
     scored, kept = len(data.labels(LABELLED if crosses else "val")), 0
-    if probe.kind == "linear":
+    if is_fitted_at_once(config):
         embeds_once = crosses and model.parts is None and config.data.augment == "none" and shapes == scored
         fits = (folds + 1 if crosses else 1) * (1 + DEFAULT_FOLDS * weighs_classes(config, data))
         shapes *= poses_for(config, shapes)
-        seconds += scoring * (shapes + scored * (not embeds_once)) + _linear_fit_seconds(model, few, shapes) * fits
+        seconds += scoring * (shapes + scored * (not embeds_once)) + _fit_seconds(model, few, shapes) * fits
     else:
         each_epoch = _head_step_seconds(model, train) * shapes / shares + max(0, scoring - encoding) * scored
         encoded = scored + shapes * (not model.finetunes)  # a finetuning step includes its encoder
@@ -103,14 +103,15 @@ def peak_bytes(device: torch.device) -> dict[str, int]:
     return {"main": peak_resident_bytes(), **on_gpu}
 
 
-def _linear_fit_seconds(model: Predictor, few: Split, shapes: int) -> float:
+def _fit_seconds(model: Predictor, few: Split, shapes: int) -> float:
     """On random features of the real size."""
     features = model.encoder(few.points[:1].to(model.device))
-    size = LinearHead.inputs(features, model.one_hot(few.labels[:1], features)).shape[-1]
+    size = head_inputs(features, model.one_hot(few.labels[:1], features)).shape[-1]
     rows = shapes if model.parts is None else min(shapes * features.shape[1], max(shapes, POINT_SAMPLE))
     inputs = features.new_empty(rows, size).normal_()
     labels = (inputs @ inputs.new_empty(size, model.outputs).normal_()).argmax(1)
-    return seconds_of(lambda: fit_linear(inputs, labels, model.outputs, model.config.probe.c), model.device)
+    head: Any = model.new_head()
+    return seconds_of(lambda: head.fit(inputs, labels, inputs.new_ones(rows)), model.device)
 
 
 def _head_step_seconds(model: Predictor, train: Split) -> float:

@@ -49,7 +49,7 @@ def products_of(network: PretextNetwork, clouds: int, points: int) -> Counter[Pr
     layers = [layer for layer in network.modules() if isinstance(layer, EdgeConv | TwoLayerEdgeConv | nn.Linear)]
     hooks = [layer.register_forward_hook(note) for layer in layers]
     few = torch.rand(1, max(2, network.encoder.config.model.k), 3).to(next(network.parameters()))
-    network(few, few)
+    network(few)
     for hook in hooks:
         hook.remove()
     return products

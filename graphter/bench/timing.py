@@ -19,6 +19,7 @@ from graphter.data.dataset import Dataset
 from graphter.errors import RunError
 from graphter.models.files import dtype_of
 from graphter.objectives.network import PretextNetwork
+from graphter.plugins.loading import Plugin
 from graphter.runs.pretraining import new_network, pretext_losses, pretext_schedule
 from graphter.runtime import workers
 from graphter.runtime.memory import reusing_memory
@@ -39,6 +40,7 @@ class Case(NamedTuple):
     config: Config
     threads: int
     repeats: int
+    plugins: tuple[Plugin, ...] = ()  # for the process that measures it
     embeds: bool = False  # the encoder's `embed` in eval mode, in place of a pretraining step
 
 
@@ -67,6 +69,8 @@ def peak_resident_bytes() -> int:
 
 def _measure(case: Case) -> Figures:
     torch.set_num_threads(case.threads)
+    for plugin in case.plugins:
+        plugin.load()
     device = workers.pick_device(case.config.device)
     if case.form == DATA:
         return _measure_data(case.config, device)
@@ -98,7 +102,7 @@ def _measure_network(network: PretextNetwork, case: Case, device: torch.device) 
     else:
         step = Step(network, pretext_losses(network, clouds), pretext_schedule(config, size), on_gpu)
         batch = torch.arange(size, device=device)
-        network(few, few).sum().backward()
+        network(few).sum().backward()
         network.zero_grad()
 
         def work() -> None:
@@ -134,7 +138,7 @@ def _measure_data(config: Config, device: torch.device) -> Figures:
 
     def transform(clouds: Tensor) -> None:
         noise = BatchNoise(generator(device, "bench"), len(clouds), slice(None))
-        moving.transform(clouds.to(device, dtype_of(config)), config.transform, config.model.k, noise)
+        moving.transform(clouds.to(device, dtype_of(config)), config, noise)
 
     def epoch() -> None:
         clouds = Dataset(config.data).load("train").points

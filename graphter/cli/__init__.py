@@ -1,0 +1,1 @@
+"""The `graphter` command: thin shells over the package's functions."""

@@ -13,16 +13,22 @@ Settings = Annotated[
     list[str] | None,
     typer.Argument(metavar="[CONFIG] [KEY=VALUE]...", help="A YAML file, then settings such as model.k=12."),
 ]
+Plugins = Annotated[
+    list[str] | None,
+    typer.Option("--plugin", metavar="FILE", help="A plug-in that the model needs. It may be given several times."),
+]
 Source = Annotated[
     str,
     typer.Argument(metavar="SOURCE", help="A folder, a .zip, .npz or .h5 file, modelnet40, shapenetpart or synthetic."),
 ]
 
 
-def given(arguments: list[str] | None) -> dict[str, Any]:
-    from graphter.config.settings import read_arguments
+def given(arguments: list[str] | None, plugins: list[str] | None = None) -> dict[str, Any]:
+    """Return the settings among a command's arguments, once the plug-ins that they or `--plugin` name are loaded."""
+    from graphter.config.tree import load_plugins_of, read_arguments
 
-    return read_arguments(arguments)
+    load_plugins_of({"plugins": plugins})
+    return load_plugins_of(read_arguments(arguments))
 
 
 def configured(*layers: "ConfigLike") -> "Config":

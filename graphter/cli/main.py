@@ -1,13 +1,13 @@
 """The `graphter` command. Each command imports torch only once its settings have been accepted."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from rich.console import Console
 
-from graphter.cli.arguments import AsJson, Settings, configured, given
+import graphter
+from graphter.cli.arguments import AsJson, Plugins, Settings, configured, given
 from graphter.cli.data import app as data_app
 from graphter.cli.inference import app as inference_app
 from graphter.cli.output import add_version_option, exit_codes, new_app, print_metrics, print_notes, show, table
@@ -24,10 +24,10 @@ Out = Annotated[Path, typer.Option(metavar="RUN", help="The run's folder. The sa
 
 
 @app.command()
-def pretrain(out: Out, arguments: Settings = None, as_json: AsJson = False) -> None:
+def pretrain(out: Out, arguments: Settings = None, plugins: Plugins = None, as_json: AsJson = False) -> None:
     """Pretrain an encoder, without labels."""
     with exit_codes(as_json):
-        changes = given(arguments)
+        changes = given(arguments, plugins)
         from graphter.config.run_record import stored_settings
 
         # pretrain.init brings defaults that only torch can read.
@@ -42,10 +42,11 @@ def pretrain(out: Out, arguments: Settings = None, as_json: AsJson = False) -> N
             result = pretraining.pretrain(changes, out, reporter)
 
     def for_people(output: Console) -> None:
-        output.print(f"Loss after epoch {result.epochs}: {result.loss:.4g} (constant guess: {result.guess_loss:.4g})")
+        guess = "" if result.guess_loss is None else f" (constant guess: {result.guess_loss:.4g})"
+        output.print(f"Loss after epoch {result.epochs}: {result.loss:.4g}{guess}")
         output.print(f"Encoder: {result.encoder}")
 
-    show(asdict(result), as_json, for_people)
+    show(result, as_json, for_people)
 
 
 @app.command()
@@ -54,11 +55,12 @@ def probe(
     out: Out,
     arguments: Settings = None,
     test: Annotated[bool, typer.Option("--test", help="Also measure the test split.")] = False,
+    plugins: Plugins = None,
     as_json: AsJson = False,
 ) -> None:
     """Fit a head for classes or parts to an encoder, and measure it."""
     with exit_codes(as_json):
-        changes = given(arguments)
+        changes = given(arguments, plugins)
         from graphter.runs import probing
         from graphter.runtime import workers
 
@@ -75,7 +77,7 @@ def probe(
             )
         output.print(f"Model: {result.model}")
 
-    show(asdict(result), as_json, for_people)
+    show(result, as_json, for_people)
 
 
 @app.command()
@@ -93,12 +95,9 @@ def bench(
     The step has the paper's size with pretrain.batch_size=4, unless settings change it. Its floor is its matrix
     products alone.
     """
-    with exit_codes(as_json):
-        config = configured({"pretrain.batch_size": 4}, given(arguments))
-        from graphter.bench.compare import compare
-
-        with terminal_reporter() as reporter:
-            result = compare(config, threads, repeats, reporter, compiled=compiled, peer=peer, everything=everything)
+    with exit_codes(as_json), terminal_reporter() as reporter:
+        forms = {"compiled": compiled, "peer": peer, "everything": everything}
+        result = graphter.benchmark(given(arguments), threads=threads, repeats=repeats, reporter=reporter, **forms)
 
     def spelled(value: float, figure: str = "seconds") -> str:
         return f"{value:.4g} s" if figure == "seconds" else f"{value / 1e6:,.0f} MB"

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Annotated, Any, TextIO
+from typing import Annotated, TextIO
 
 import typer
 from rich import box
@@ -15,6 +15,7 @@ from rich.table import Table
 
 from graphter import __version__
 from graphter.errors import InputError, RunError
+from graphter.io import results
 
 
 def new_app(help: str) -> typer.Typer:
@@ -62,7 +63,7 @@ def print_notes(notes: Mapping[str, str], output: Console) -> None:
         output.print(f"{label}: {sentence}.")
 
 
-def show(result: Mapping[str, Any], as_json: bool, for_people: Callable[[Console], None]) -> None:
+def show(result: object, as_json: bool, for_people: Callable[[Console], None]) -> None:
     if as_json:
         _print_json(result)
     else:
@@ -79,9 +80,9 @@ def exit_codes(as_json: bool) -> Iterator[None]:
         message = str(error) or "Interrupted. The same command continues from what was saved."
         console(sys.stderr).print(message if stopped else f"Error: {message}")
         if as_json:
-            _print_json({**getattr(error, "result", {}), "error": message})
+            _print_json(results.as_json(getattr(error, "result", None) or {}) | {"error": message})
         raise typer.Exit(130 if stopped else 2 if isinstance(error, InputError) else 1) from None
 
 
-def _print_json(result: Mapping[str, Any]) -> None:
-    console(sys.stdout).print(json.dumps(result, default=str, allow_nan=False))
+def _print_json(result: object) -> None:
+    console(sys.stdout).print(json.dumps(results.as_json(result), allow_nan=False))

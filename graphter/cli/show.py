@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from graphter.cli.arguments import AsJson, Settings, configured, given
+import graphter
+from graphter.cli.arguments import AsJson, Plugins, Settings, configured, given
 from graphter.cli.output import exit_codes, new_app, show
 from graphter.cli.progress import terminal_reporter
 from graphter.errors import InputError
@@ -26,15 +27,14 @@ def transforms(
     out: Out = Path("transforms.png"),
     shape: Annotated[int, typer.Option(min=0, help="The number of a training shape.")] = 0,
     up: Up = None,
+    plugins: Plugins = None,
     as_json: AsJson = False,
 ) -> None:
     """A cloud under each sampling and transformation, with the moved points marked."""
     with exit_codes(as_json):
         _check_format(out)
-        config = configured(given(arguments))
-        from graphter.visualization import pictures
-
-        _save(pictures.transformations(config, shape, up), out, as_json)
+        config = configured(given(arguments, plugins))
+        _save(graphter.show_transforms(config, shape, up), out, as_json)
 
 
 @app.command()
@@ -46,15 +46,14 @@ def parts(
     shapes: Annotated[int, typer.Option(min=1, max=32, help="How many shapes to draw.")] = 6,
     head: Annotated[Path | None, typer.Option(metavar="FILE", help="The head, if MODEL is the authors'.")] = None,
     up: Up = None,
+    plugins: Plugins = None,
     as_json: AsJson = False,
 ) -> None:
     """True and predicted parts, side by side."""
     with exit_codes(as_json):
         _check_format(out)
-        changes = given(arguments)
-        from graphter.visualization import pictures
-
-        _save(pictures.parts(model, head, changes, split, shapes, up), out, as_json)
+        changes = given(arguments, plugins)
+        _save(graphter.show_parts(model, changes, split=split, count=shapes, head=head, up=up), out, as_json)
 
 
 @app.command()
@@ -63,16 +62,15 @@ def embeddings(
     arguments: Settings = None,
     out: Out = Path("embeddings.png"),
     split: Split = "val",
+    plugins: Plugins = None,
     as_json: AsJson = False,
 ) -> None:
     """A 2-D map of the shapes' embeddings, coloured by class."""
     with exit_codes(as_json):
         _check_format(out)
-        changes = given(arguments)
-        from graphter.visualization import pictures
-
+        changes = given(arguments, plugins)
         with terminal_reporter() as reporter:
-            figure = pictures.embeddings(encoder, changes, split, reporter)
+            figure = graphter.show_embeddings(encoder, changes, split=split, reporter=reporter)
         _save(figure, out, as_json)
 
 

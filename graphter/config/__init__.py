@@ -1,0 +1,1 @@
+"""The tree of settings, its files and overrides, and the record of a run's settings."""

@@ -124,12 +124,6 @@ def split_arguments(arguments: list[str] | None) -> tuple[str | None, Tree]:
     return None, read_overrides(arguments)
 
 
-def read_arguments(arguments: list[str] | None) -> Tree:
-    """`[FILE] [key=value …]` as one tree."""
-    file, overrides = split_arguments(arguments)
-    return merged(read_file(Path(file)) if file else {}, overrides)
-
-
 def nested(tree: Mapping[str, Any], depth: int = 0) -> Tree:
     """Expand dotted keys: {"model.k": 8} → {"model": {"k": 8}}. `depth` is that of `tree` in a larger one."""
     result: Tree = {}

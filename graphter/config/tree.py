@@ -8,16 +8,26 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
-from graphter.config import settings
+from graphter.config import members, settings
 from graphter.config.settings import Section, Tree
+from graphter.errors import InputError
 from graphter.io.storage import locate
+from graphter.plugins.loading import load_plugins, names_a_file
+from graphter.plugins.registry import Option
 
 SYNTHETIC = "synthetic"
 NAMED_SETS = ("modelnet40", "shapenetpart")
 # What these name may move, since a fingerprint tells whether it is still the same.
 PLACES = ("data.source", "data.labels", "data.unlabelled", "pretrain.init")
 # Every key that records have not always had, with the value that does what was done without it.
-WHERE_UNRECORDED = {"data.treatment": 1, "transform.standardise": False, "probe.balance": False}
+WHERE_UNRECORDED = {
+    "data.treatment": 1,
+    "transform.standardise": False,
+    "transform.bounded": False,
+    "model.encoder": "dgcnn",
+    "pretrain.objective.graphter": 1.0,
+    "probe.balance": False,
+}
 _OF_THE_SOURCE = ("labels", "file_column", "label_column", "split_column", "unlabelled")
 OPTIMIZER_DEFAULTS = {"adamw": {"lr": 0.003, "weight_decay": 0.01}, "sgd": {"lr": 0.1, "weight_decay": 1e-4}}
 _SEGMENTATION_DEFAULTS = {"data": {"points": 2048}, "pretrain": {"epochs": 256}, "probe": {"epochs": 256}}
@@ -25,6 +35,7 @@ _SEGMENTATION_DEFAULTS = {"data": {"points": 2048}, "pretrain": {"epochs": 256},
 AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
+MemberName = Annotated[str, AnyCase]  # the registries check it, since plug-ins add to them
 PointCount = Annotated[int, Field(ge=2, le=65_536)]
 
 
@@ -61,20 +72,23 @@ class DataConfig(Section):
 
 
 class TransformConfig(Section):
-    kind: Annotated[Literal["translation", "rotation", "shear", "lowpass"], AnyCase] = "shear"
+    kind: MemberName = "shear"
     sampling: Annotated[Literal["global", "local"], AnyCase] = "global"
     isotropic: bool = True
     rate: Annotated[float, Field(gt=0, le=1)] = 0.25
     magnitude: Positive = 3.0
     standardise: bool = True
+    bounded: bool = True
 
 
 class ModelConfig(Section):
+    encoder: MemberName = "dgcnn"
     k: Count = 20
     width: Annotated[float, Field(gt=0, le=16)] = 1.0
 
 
 class PretrainConfig(Section):
+    objective: dict[str, Annotated[float, Field(ge=0)]] = Field({"graphter": 1.0})
     epochs: Count = 512
     batch_size: Count = 32
     optimizer: Annotated[Literal["adamw", "sgd"], AnyCase] = "adamw"
@@ -83,6 +97,14 @@ class PretrainConfig(Section):
     init: str | None = None
 
     _init = field_validator("init", mode="before")(lambda given: _absolute(given, "pretrain.init"))
+
+    @field_validator("objective", mode="before")
+    @classmethod
+    def _beside_graphter(cls, given: Any) -> Any:
+        """Keep GraphTER's own loss unless its weight is set, or another objective is named alone."""
+        if isinstance(given, str):
+            return {"graphter": 0, given.lower(): 1}
+        return {"graphter": 1, **given} if isinstance(given, Mapping) else given
 
     @model_validator(mode="before")
     @classmethod
@@ -93,7 +115,7 @@ class PretrainConfig(Section):
 
 
 class ProbeConfig(Section):
-    kind: Annotated[Literal["linear", "head", "finetune"], AnyCase] = "linear"
+    kind: MemberName = "linear"
     points: PointCount | None = None
     c: Positive = 0.03
     folds: Annotated[int, Field(ge=1, le=100)] | None = None
@@ -119,6 +141,16 @@ class Config(Section):
     seed: Annotated[int, Field(ge=0)] = 0
     device: Annotated[str, AnyCase] = "auto"
     precision: Annotated[Literal["float32", "float64", "bf16"], AnyCase] = "float32"
+    options: dict[str, dict[str, Option]] = Field({})  # the plug-ins' own settings, by member
+    plugins: list[str] = Field([], exclude=True)  # never written to a record, so that none can import anything
+
+    def __hash__(self) -> int:
+        return hash(self.model_dump_json())  # its mappings have none
+
+    @field_validator("options", mode="after")
+    @classmethod
+    def _typed(cls, given: dict[str, dict[str, Option]]) -> Any:
+        return {name: members.typed_options(name, own) for name, own in given.items()}
 
     @model_validator(mode="before")
     @classmethod
@@ -137,9 +169,14 @@ class Config(Section):
                 f"model.k={self.model.k} is more than the {self.data.points} points of a cloud. "
                 "Lower model.k or raise data.points."
             )
+        if not any(self.pretrain.objective.values()):
+            raise ValueError("Every weight in pretrain.objective is 0, so nothing would be learnt. Raise one.")
         if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", self.device):
             raise ValueError(f"device={self.device} is not allowed: it must be auto, cpu, cuda or cuda:N.")
         return self
+
+
+_KEYS = frozenset(settings.keys(Config))
 
 
 def moved_count(rate: float, points: int) -> int:
@@ -153,28 +190,74 @@ ConfigLike = Config | Mapping[str, Any] | str | PathLike[str] | None
 def given_settings(config: ConfigLike) -> Tree:
     """What a caller set, in a Config, a nested or dotted mapping, or a YAML file."""
     if isinstance(config, Config):
-        return config.model_dump(exclude_unset=True)
+        return config.model_dump(exclude_unset=True) | ({"plugins": config.plugins} if config.plugins else {})
     if isinstance(config, str | PathLike):
-        return settings.read_file(Path(config))
+        return read_file(Path(config))
     return settings.nested(config or {})
 
 
+def read_file(path: Path) -> Tree:
+    """Read a YAML file of settings. A plug-in that lies beside it is found from any folder."""
+    tree = settings.read_file(path)
+    if names := _plugin_names(tree):
+        beside = {name: path.parent / name for name in names if names_a_file(name)}
+        tree["plugins"] = [str(beside[name]) if name in beside and beside[name].is_file() else name for name in names]
+    return tree
+
+
+def read_arguments(arguments: list[str] | None) -> Tree:
+    """Read a command's `[FILE] [key=value …]` as one tree."""
+    file, overrides = settings.split_arguments(arguments)
+    return settings.merged(read_file(Path(file)) if file else {}, overrides)
+
+
+def load_plugins_of(tree: Tree) -> Tree:
+    """Load the plug-ins that a user's settings name, and return the other settings."""
+    load_plugins(_plugin_names(tree))
+    return {key: value for key, value in tree.items() if key != "plugins"}
+
+
+def _plugin_names(tree: Tree) -> list[str]:
+    given = tree.get("plugins") or []
+    names = given if isinstance(given, list | tuple) else [given]
+    if not all(isinstance(name, str | PathLike) for name in names):
+        raise InputError("plugins must list Python files or the names of modules, as in plugins=[mine.py].")
+    return [name if isinstance(name, str) else str(Path(name).absolute()) for name in names]
+
+
 def load_config(*layers: ConfigLike) -> Config:
-    """The defaults, then each layer in turn.
+    """Build a configuration from the defaults and then each layer in turn, and load the plug-ins that it names.
 
     >>> load_config({"model.k": 8}, {"pretrain": {"optimizer": "sgd"}}).pretrain.lr
     0.1
+
+    Args:
+        layers: Each is a nested or dotted mapping, the path of a YAML file, or a `Config`.
+
+    Raises:
+        InputError: If a key is unknown, a value is not allowed, or a plug-in is missing.
     """
+    config = resolved_config(*layers)
+    members.check_everything(config)
+    return config
+
+
+def resolved_config(*layers: ConfigLike) -> Config:
+    """Do what `load_config` does, but accept members whose plug-ins are not loaded, as a record may name them."""
     tree: Tree = {}
     for layer in layers:
         tree = settings.merged(tree, given_settings(layer))
-    return settings.validated(Config, tree)
+    return settings.validated(Config, load_plugins_of(tree))
 
 
 def recorded_settings(stored: Mapping[str, Any]) -> Tree:
     """A record's settings under dotted keys: with those that it lacks, and without any from a later release."""
-    known = settings.keys(Config)
-    return {key: value for key, value in (WHERE_UNRECORDED | settings.flat(stored)).items() if key in known}
+    return {key: value for key, value in (WHERE_UNRECORDED | settings.flat(stored)).items() if is_a_key(key)}
+
+
+def is_a_key(key: str) -> bool:
+    """Tell whether a dotted key is a setting that records may hold. Plug-ins add weights and options."""
+    return key.startswith(("pretrain.objective.", "options.")) or (key != "plugins" and key in _KEYS)
 
 
 def settings_to_continue(recorded: Tree, given: Tree, probe_points: int | None = None) -> Tree:
@@ -193,12 +276,14 @@ def as_probed(config: Config) -> Config:
     if config.probe.points is None:
         return config
     k = max(1, round(config.model.k * config.probe.points / config.data.points))
-    return load_config(config.model_dump(), {"data.points": config.probe.points, "model.k": k, "probe.points": None})
+    return resolved_config(
+        config.model_dump(), {"data.points": config.probe.points, "model.k": k, "probe.points": None}
+    )
 
 
 def changed_config(saved: Config, changes: ConfigLike) -> Config:
     """A stored network's settings with `changes`, perhaps on another machine. Another source has other labels."""
-    config = load_config(saved.model_dump(), {"device": "auto"}, changes)
+    config = resolved_config(saved.model_dump(), {"device": "auto"}, changes)
     if config.data.source == saved.data.source:
         return config
-    return load_config(saved.model_dump(), {"device": "auto", "data": dict.fromkeys(_OF_THE_SOURCE)}, changes)
+    return resolved_config(saved.model_dump(), {"device": "auto", "data": dict.fromkeys(_OF_THE_SOURCE)}, changes)

@@ -1,0 +1,1 @@
+"""Sources of shapes, their preparation and their splits."""

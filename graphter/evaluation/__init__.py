@@ -1,0 +1,1 @@
+"""Running a frozen network over a split, and measuring it."""

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from graphter.evaluation.balance import shape_weights
-from graphter.probes.linear import ABSENT_BIAS
+from graphter.models.predictor import ABSENT_BIAS
 
 _TEMPERATURES = (0.05, 100.0)
 _TRUSTED_SHARE = 0.75  # of a correction that rests on a few rare shapes

@@ -8,6 +8,7 @@ from torch import Tensor
 from graphter.config.tree import Config
 from graphter.data.dataset import LABELLED, Dataset
 from graphter.evaluation.balance import weighs_classes
+from graphter.models.predictor import is_fitted_at_once
 
 
 def unscored_classes(names: Sequence[str], learnt: Iterable[int], scored: Tensor) -> list[str]:
@@ -44,6 +45,6 @@ def notes_on_probe(
     config: Config, data: Dataset, folds: int, test: bool
 ) -> tuple[dict[str, list[str]], dict[str, int], dict[str, str]]:
     """A probe's unscored classes and left-out copies, by split, and the sentences that tell of them."""
-    unscored = unscored_by_split(data, folds > 1 and config.probe.kind == "linear", test)
+    unscored = unscored_by_split(data, folds > 1 and is_fitted_at_once(config), test)
     copies = {split: count for split, count in data.copies.items() if test or split != "test"}
     return unscored, copies, notes_on(unscored, copies, weighs_classes(config, data))

@@ -4,11 +4,12 @@ import copy
 from collections.abc import Callable
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from graphter.data.streaming import Clouds
 from graphter.errors import DivergedError
 from graphter.models.encoder import Encoder
+from graphter.models.user_modules import BATCH_NORMS
 from graphter.runtime import workers
 from graphter.runtime.randomness import generator
 from graphter.runtime.reporter import Reporter
@@ -52,7 +53,7 @@ def recalibrated(encoder: Encoder, clouds: Clouds, reporter: Reporter) -> Encode
     """
     encoder = copy.deepcopy(encoder).train().requires_grad_(False)
     device = next(encoder.parameters()).device
-    norms = {norm: norm.momentum for norm in encoder.modules() if isinstance(norm, nn.BatchNorm1d)}
+    norms = {norm: norm.momentum for norm in encoder.modules() if isinstance(norm, BATCH_NORMS)}
     for norm in norms:
         norm.reset_running_stats()
         norm.momentum = None  # a plain average over the batches

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,12 +13,13 @@ from graphter.config import settings
 from graphter.config.settings import Tree
 from graphter.config.tree import NAMED_SETS, SYNTHETIC, Config, DataConfig, changed_config
 from graphter.data.dataset import ALL, LABELLED, Dataset, Split
+from graphter.data.folders.listing import note_passed_over
 from graphter.data.sources import named
 from graphter.errors import InputError
 from graphter.evaluation.caveats import notes_on, unscored_classes
 from graphter.evaluation.scoring import Answers, answers
+from graphter.inference.results import Evaluation
 from graphter.models.predictor import FittedShapes, Predictor
-from graphter.runtime import workers
 from graphter.runtime.reporter import Reporter
 
 _KEYS = ("labels", "file_column", "label_column", "split_column", "limit", "points", "resample", "up")
@@ -50,7 +50,7 @@ def settings_for(model: Predictor, source: str, changes: Tree, split: str | None
     return config
 
 
-def evaluate(model: Predictor, config: Config, split: str | None, up: Up | None, reporter: Reporter) -> dict[str, Any]:
+def evaluate(model: Predictor, config: Config, split: str | None, up: Up | None, reporter: Reporter) -> Evaluation:
     """Score the model on a split: by default test, unless the source is new to it and states none. Then on all shapes.
 
     Shapes that helped to fit or choose the model are left out of a test split. In any other they are counted, and
@@ -68,7 +68,7 @@ def evaluate(model: Predictor, config: Config, split: str | None, up: Up | None,
     shapes = data.load(split)
     shapes = shapes._replace(labels=_in_the_models_numbers(model, data, shapes.labels))
     _check_parts(model, shapes, source)
-    found = answers(model.to(workers.pick_device(config.device)), shapes, split, reporter)
+    found = answers(model, shapes, split, reporter)
 
     seen = _seen(model, data, split, shapes.labels, is_same)
     copies = data.copies.get(split, 0)
@@ -78,18 +78,19 @@ def evaluate(model: Predictor, config: Config, split: str | None, up: Up | None,
     learnt = [label for label in range(len(model.classes)) if model.parts is None or model.parts[label]]
     unscored = unscored_classes(model.classes, learnt, found.shapes.labels)
     is_mixed = seen is not None and seen.any() and not seen.all()
-    return {
-        "split": split,
-        "shapes": len(found.chosen),
-        "metrics": found.metrics(prefix),
-        "seen": None if seen is None else bool(seen.any()),
-        "seen_shapes": None if seen is None else int(seen.sum()),
-        "unseen_metrics": _only(found, ~seen).metrics(prefix) if seen is not None and is_mixed else None,
-        "copies": copies,
-        "unscored": unscored,
-        "notes": notes_on({prefix: unscored} if unscored else {}, {prefix: copies} if copies else {}),
-        "passed_over": data.passed_over(),
-    }
+    note_passed_over(data.passed_over())
+    return Evaluation(
+        split=split,
+        shapes=len(found.chosen),
+        metrics=found.metrics(prefix),
+        seen=None if seen is None else bool(seen.any()),
+        seen_shapes=None if seen is None else int(seen.sum()),
+        unseen_metrics=_only(found, ~seen).metrics(prefix) if seen is not None and is_mixed else None,
+        copies=copies,
+        unscored=unscored,
+        notes=notes_on({prefix: unscored} if unscored else {}, {prefix: copies} if copies else {}),
+        passed_over=data.passed_over(),
+    )
 
 
 def _opened(model: Predictor, config: DataConfig, wanted: Preprocessing, reporter: Reporter) -> Dataset:

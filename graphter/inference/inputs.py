@@ -1,17 +1,20 @@
 """The files, folders and sets that a command is given, as the clouds that an encoder was trained to see."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
+from os import PathLike, fspath
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from graphter.clouds.geometry import Geometry
+from graphter.clouds.geometry import Geometry, MalformedError, cloud_of
 from graphter.clouds.preprocessing import UNMOVED, Prepared, Preprocessing, Up
+from graphter.clouds.reading import parsing
 from graphter.config.tree import NAMED_SETS, SYNTHETIC
 from graphter.data.folders.catalogue import Member
-from graphter.data.folders.listing import Entry, entry_of, printable, shapes_in
+from graphter.data.folders.listing import Entry, entry_of, note_passed_over, printable, shapes_in
 from graphter.data.opening import catalogue_of_set, match_scaling, needs_treatment, path_of, stored_set, stored_shape
 from graphter.data.preparation import ShapeCache, refuse
 from graphter.data.source import Details, Shapes, Source, measured_points
@@ -19,6 +22,8 @@ from graphter.data.sources import archives, arrays, shapenet_text
 from graphter.errors import InputError
 from graphter.models.encoder import Encoder
 from graphter.runtime.reporter import Reporter
+
+Given = str | PathLike[str] | ArrayLike | Iterable[str | PathLike[str] | ArrayLike]
 
 _BLOCK = 64  # shapes read together, since a compressed set is unpacked in such pieces
 
@@ -45,15 +50,22 @@ class _Found(NamedTuple):
 
 
 def open_inputs(
-    given: Sequence[str], encoder: Encoder, split: str | None, skip_bad: bool, reporter: Reporter, up: Up | None = None
+    shapes: Given, encoder: Encoder, split: str | None, skip_bad: bool, reporter: Reporter, up: Up | None = None
 ) -> Inputs:
     """Read, check and treat every shape, before any result is computed.
 
     `split` chooses among a stored set's shapes. `up` is the shapes' vertical axis, if it is not the training data's.
     """
+    if up not in (None, "y", "z"):
+        raise InputError(f"up={up!r} is not allowed: it must be 'y' or 'z'.")
+    given = _listed(shapes)
     preprocessing, inputs = encoder.preparation._replace(given_up=up), Inputs([], [], [])
     loose = ShapeCache(None, preprocessing)
-    for name in given:
+    for number, one in enumerate(given):
+        if not isinstance(one, str | PathLike):
+            _add_array(inputs, str(number), one, preprocessing)
+            continue
+        name = fspath(one)
         path, prefix = _path(name, reporter), f"{printable(name).rstrip('/')}/"
         in_set = prefix if len(given) > 1 else ""
         if (path is None or path.exists()) and (source := stored_set(path, preprocessing.treatment)):
@@ -86,7 +98,33 @@ def open_inputs(
         refuse(
             inputs.skipped, "go on without bad shapes by adding --skip-bad" if inputs.shapes else "give other shapes"
         )
+    note_passed_over(inputs.passed_over)
     return inputs
+
+
+def _listed(shapes: Given) -> list[Any]:
+    """Return the inputs one by one, whether one was given or several."""
+    if isinstance(shapes, str | PathLike):
+        return [shapes]
+    given: Any = shapes if hasattr(shapes, "ndim") else list(cast(Iterable[Any], shapes))
+    if not len(given):
+        raise InputError("There are no inputs. Give files, folders, data sets or arrays of points.")
+    return [given] if getattr(given, "ndim", None) == 2 or _is_a_point(given[0]) else list(given)
+
+
+def _is_a_point(value: Any) -> bool:
+    return isinstance(value, list | tuple) and bool(value) and isinstance(value[0], int | float)
+
+
+def _add_array(inputs: Inputs, name: str, points: Any, preprocessing: Preprocessing) -> None:
+    try:
+        with parsing("an array"):
+            geometry = cloud_of(points.detach().cpu() if hasattr(points, "detach") else points)
+        prepared = preprocessing.apply(geometry)
+    except MalformedError as error:
+        inputs.skipped.append(f"Cloud {name}: {error}")
+    else:
+        inputs.shapes.append(Shape(name, name, [], lambda: prepared, lambda: geometry, preprocessing))
 
 
 def _path(name: str, reporter: Reporter) -> Path | None:

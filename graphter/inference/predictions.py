@@ -11,6 +11,7 @@ from graphter.clouds.reading import READERS
 from graphter.errors import InputError
 from graphter.inference.answers import category_of, likeliest_class, parts_of
 from graphter.inference.inputs import Shape
+from graphter.inference.results import Prediction
 from graphter.io.spreadsheets import as_csv
 from graphter.io.storage import write_atomically
 from graphter.models.predictor import Predictor
@@ -20,7 +21,8 @@ TABLE_FILE = "predictions.csv"
 _COLUMNS = ("name", "label", "probability", "familiar")
 
 
-def classify(model: Predictor, shapes: Sequence[Shape], out: Path | None, reporter: Reporter) -> list[dict[str, Any]]:
+def classify(model: Predictor, shapes: Sequence[Shape], out: Path | None, reporter: Reporter) -> list[Prediction]:
+    """Name each shape's class, and write predictions.csv into `out` if that is given."""
     if out:
         table = out / TABLE_FILE
         if table.exists() and not table.read_bytes().startswith(as_csv([_COLUMNS[:3]]).strip().encode()):
@@ -32,25 +34,27 @@ def classify(model: Predictor, shapes: Sequence[Shape], out: Path | None, report
         reporter.progress("predicting", len(rows), len(shapes))
     if out:
         write_atomically(out / TABLE_FILE, as_csv([_COLUMNS, *rows]))
-    return [dict(zip(_COLUMNS, row, strict=True)) for row in rows]
+    return [Prediction(name=name, label=label, probability=odds, familiar=known) for name, label, odds, known in rows]
 
 
 def segment(
-    model: Predictor, shapes: Sequence[Shape], out: Path, category: str | None, reporter: Reporter
-) -> list[dict[str, Any]]:
+    model: Predictor, shapes: Sequence[Shape], out: Path | None, category: str | None, reporter: Reporter
+) -> list[Prediction]:
+    """Give every point of each shape its part: in a PLY file in `out`, or without that in the result."""
     how = "Give --category" if category else "{} has no known category. Give --category"
     categories = [category_of(model, category, shape.groups, how.format(shape.name)) for shape in shapes]
-    predictions: list[dict[str, Any]] = []
-    for shape, index, file in zip(shapes, categories, _files(shapes, out), strict=True):
+    files: Sequence[Path | None] = _files(shapes, out.absolute()) if out else [None] * len(shapes)
+    found = []
+    for shape, index, file in zip(shapes, categories, files, strict=True):
         with naming(shape.name):
             original = shape.original()
         parts, familiar = parts_of(model, shape.prepared(), shape.preprocessing.upright(original.vertices), index)
-        write_parts(file, original, parts)
-        predictions.append(
-            {"name": shape.name, "category": model.classes[index], "file": file.absolute(), "familiar": familiar}
-        )
-        reporter.progress("predicting", len(predictions), len(shapes))
-    return predictions
+        if file:
+            write_parts(file, original, parts)
+        where: dict[str, Any] = {"file": file} if file else {"parts": parts}
+        found.append(Prediction(name=shape.name, category=model.classes[index], familiar=familiar, **where))
+        reporter.progress("predicting", len(found), len(shapes))
+    return found
 
 
 def _files(shapes: Sequence[Shape], out: Path) -> list[Path]:

@@ -1,0 +1,1 @@
+"""Local and S3 paths, and files that are written atomically and carry a version."""

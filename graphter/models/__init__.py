@@ -1,0 +1,1 @@
+"""Layers, encoders, a model with its head, and their files."""

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from graphter.config.tree import load_config
+from graphter.config.tree import resolved_config
 from graphter.data.shapenet import CATEGORY_PARTS
 from graphter.errors import InputError
 from graphter.io.storage import Location
@@ -18,8 +18,8 @@ _BACKBONE = [
     (r"encoder\.conv(\d)\.conv\.layer1\.bn1\.", r"encoder.layers.\1.second_norm."),
     (r"encoder\.conv(\d)\.(conv\.layer0\.bn0|bn)\.", r"encoder.layers.\1.norm."),
     (r"encoder\.conv(\d)\.conv\.(layer0\.conv0\.)?", r"encoder.layers.\1."),
-    (r"(tail|decoder)\.(?:conv\.)?(?:conv(\d)\.bn|bn(\d))\.", r"\1.\2\3.norm."),
-    (r"(tail|decoder)\.(?:conv\.)?conv(\d)\.(?:conv\.)?", r"\1.\2."),
+    (r"(tail|decoder)\.(?:conv\.)?(?:conv(\d)\.bn|bn(\d))\.", r"objectives.0.\1.\2\3.norm."),
+    (r"(tail|decoder)\.(?:conv\.)?conv(\d)\.(?:conv\.)?", r"objectives.0.\1.\2."),
 ]
 # For each task: their linear layer, their BatchNorm after it, and our name for the two.
 _HEADS = {
@@ -61,7 +61,7 @@ def encoder_from(file: Location, checkpoint: dict[str, Any], k: int | None) -> E
     own = {key.removeprefix("encoder."): value for key, value in weights if key.startswith("encoder.")}
     task = "segmentation" if "layers.0.second_weight" in own else "classification"
     encoder = Encoder(
-        load_config({"task": task, "model.k": k, "pretrain.optimizer": "sgd", "transform.standardise": False})
+        resolved_config({"task": task, "model.k": k, "pretrain.optimizer": "sgd", "transform.standardise": False})
     )
     _load(encoder, own, f"{file} is not the authors' backbone")
     return encoder
@@ -76,7 +76,7 @@ def model_from(encoder: Encoder, file: Location, checkpoint: Any) -> Predictor:
     for key, value in (_weights(checkpoint) if is_checkpoint(checkpoint) else {}).items():
         layer, _, name = key.rpartition(".")
         weights[f"{layers.get(layer, layer)}.{name}"] = value
-    encoder.config = load_config(encoder.config, {"probe.kind": "head"})
+    encoder.config = resolved_config(encoder.config, {"probe.kind": "head"})
     if task == "segmentation":
         model = Predictor(encoder, list(CATEGORY_PARTS), list(CATEGORY_PARTS.values()))
     else:

@@ -13,13 +13,10 @@ from graphter.clouds.preprocessing import Preprocessing, Up
 from graphter.clouds.reading import read_geometry
 from graphter.config.tree import Config
 from graphter.errors import InputError
-from graphter.models.layers import EdgeConv, TwoLayerEdgeConv, full_precision, pool, scaled
+from graphter.models.layers import pool
+from graphter.models.user_modules import with_shared_norms
+from graphter.plugins.registry import ENCODERS
 from graphter.runtime.randomness import seeded
-
-_LAYERS: dict[str, list[tuple[type[EdgeConv | TwoLayerEdgeConv], int]]] = {
-    "classification": [(EdgeConv, 64), (EdgeConv, 64), (EdgeConv, 128), (EdgeConv, 256), (EdgeConv, 512)],
-    "segmentation": [(TwoLayerEdgeConv, 64), (TwoLayerEdgeConv, 64), (EdgeConv, 64), (EdgeConv, 64)],
-}
 
 
 class Pretraining(NamedTuple):
@@ -33,7 +30,7 @@ class Pretraining(NamedTuple):
 
 
 class Encoder(nn.Module):
-    """The task's EdgeConvs with their outputs concatenated: clouds (B, N, 3) → features (B, N, `channels`).
+    """Maps clouds (B, N, 3) to features (B, N, `channels`), with the network that `model.encoder` names.
 
     The initial weights follow `config.seed`, so a new encoder is the one that pretraining starts from.
     """
@@ -43,23 +40,20 @@ class Encoder(nn.Module):
         self.config = config
         self.pretraining: Pretraining | None = None
         self.preprocessing: Preprocessing | None = None  # what its data went through, if that is known
-        sizes = [3]
-        self.layers = nn.ModuleList()
         with seeded(config.seed, "encoder"):
-            for kind, channels in _LAYERS[config.task]:
-                sizes.append(scaled(channels, config.model.width))
-                self.layers.append(kind(sizes[-2], sizes[-1], config.model.k))
-        self.channels = sum(sizes[1:])
+            self.layers = with_shared_norms(ENCODERS[config.model.encoder](config.options, config))
+        self.channels: int = getattr(self.layers, "channels", 0)
+        if not isinstance(self.channels, int) or self.channels < 1 or next(self.parameters(), None) is None:
+            raise InputError(f"The encoder {config.model.encoder} needs parameters, and an attribute `channels`.")
 
     def forward(self, points: Tensor) -> Tensor:
         if points.ndim != 3 or points.shape[2] != 3:
             raise InputError(f"Clouds must have the shape (clouds, points, 3), not {tuple(points.shape)}.")
-        first, *others = self.layers
-        with full_precision(points.device):  # bfloat16 would blur the small differences between neighbours
-            features = [first(points.to(next(self.parameters()).dtype))]
-        for layer in others:
-            features.append(layer(features[-1]))
-        return torch.cat([part.to(features[-1].dtype) for part in features], 2)
+        features = self.layers(points.to(next(self.parameters()).dtype))
+        if features.shape != (wanted := (*points.shape[:2], self.channels)):
+            found = tuple(features.shape)
+            raise InputError(f"The encoder {self.config.model.encoder} gave {found}, not (B, N, channels) = {wanted}.")
+        return features
 
     def embed(self, points: Tensor) -> Tensor:
         """One vector for each cloud, max-pool then mean-pool: (B, N, 3) → (B, 2·`channels`)."""

@@ -1,6 +1,7 @@
 """encoder.pt and model.pt: weights together with all that is needed to rebuild their network."""
 
 import hashlib
+from collections.abc import Iterable
 from os import PathLike
 from typing import Any
 
@@ -9,14 +10,20 @@ from torch import nn
 
 from graphter.clouds.preprocessing import Preprocessing
 from graphter.config import settings
-from graphter.config.tree import NAMED_SETS, SYNTHETIC, Config, ModelConfig, load_config, recorded_settings
-from graphter.errors import InputError
+from graphter.config.members import plugins_in
+from graphter.config.tree import NAMED_SETS, SYNTHETIC, Config, ModelConfig, recorded_settings, resolved_config
+from graphter.errors import InputError, MissingPluginError
 from graphter.io.storage import Format, Location, locate
 from graphter.io.tensor_files import read_tensors, write_tensors
 from graphter.models import authors
 from graphter.models.encoder import Encoder, Pretraining
 from graphter.models.familiarity import Familiarity
 from graphter.models.predictor import FittedShapes, Predictor
+from graphter.models.user_modules import load_weights
+from graphter.plugins.loading import load_plugins
+from graphter.plugins.registry import ENCODERS, PROBES, Registry
+
+Plugins = Iterable[str | PathLike[str]]
 
 ENCODER_FILE, MODEL_FILE = "encoder.pt", "model.pt"
 _ENCODER = Format("graphter.encoder", 2)
@@ -34,26 +41,44 @@ def save_model(model: Predictor, path: Location) -> None:
         "fitted_on": model.fitted_on,
         "head": _weights(model.head),
     }
-    own |= {"balanced": model.balanced, "temperature": model.temperature}
+    own |= {"balanced": model.balanced, "offsets": model.offsets, "temperature": model.temperature}
     own |= {"familiarity": _as_dict(model.familiarity), "fitted_shapes": _as_dict(model.fitted_shapes)}
     write_tensors(path, _MODEL.stamp({**_describe(model.encoder), **own}))
 
 
-def load_encoder(path: str | PathLike[str] | Location, k: int | None = None) -> Encoder:
-    """The encoder in a run's folder, an encoder or model file, or the authors' backbone file.
+def load_encoder(path: str | PathLike[str] | Location, k: int | None = None, plugins: Plugins = ()) -> Encoder:
+    """Load an encoder onto the CPU, in eval mode and frozen.
 
-    It is on the CPU, in eval mode and frozen. `k` replaces the stored number of neighbours.
+    Args:
+        path: A run's folder, an encoder or model file, or the authors' backbone file. It may be in S3.
+        k: Replaces the stored number of neighbours. The authors' files need it.
+        plugins: Files or modules to load first. The model file itself never imports any.
+
+    Raises:
+        InputError: If the file is missing or damaged, or needs a plug-in that is not loaded.
     """
+    load_plugins(plugins)
     return _encoder_in(*_read(locate(path, "The model's path"), ENCODER_FILE, MODEL_FILE), k)
 
 
 def load_model(
-    path: str | PathLike[str] | Location, head: str | PathLike[str] | None = None, k: int | None = None
+    path: str | PathLike[str] | Location,
+    head: str | PathLike[str] | None = None,
+    k: int | None = None,
+    plugins: Plugins = (),
 ) -> Predictor:
-    """The encoder and head in a probe's folder or a model file, or in the authors' backbone and `head` files.
+    """Load an encoder with its head onto the CPU, in eval mode and frozen.
 
-    It is on the CPU, in eval mode and frozen.
+    Args:
+        path: A probe's folder, its model file, or the authors' backbone file.
+        head: The authors' head file, which goes with their backbone.
+        k: As for `load_encoder`.
+        plugins: As for `load_encoder`.
+
+    Raises:
+        InputError: As `load_encoder` does, and if the file has no head.
     """
+    load_plugins(plugins)
     file, stored = _read(locate(path, "The model's path"), MODEL_FILE, ENCODER_FILE)
     if authors.is_checkpoint(stored) != (head is not None):
         raise InputError(f"{file}: give head= with the authors' backbone file, and with no other.")
@@ -63,8 +88,10 @@ def load_model(
     if head is not None:
         model = authors.model_from(encoder, *_read(locate(head, "head"), MODEL_FILE))
     else:
+        _require(PROBES, encoder.config.probe.kind, file, stored)
         model = Predictor(encoder, stored["classes"], stored["parts"])
-        model.head.load_state_dict(stored["head"])
+        _load(model.head, stored["head"], file)
+        model.offsets = stored.get("offsets")
         model.fitted_on, model.balanced = stored.get("fitted_on"), stored.get("balanced", False)
         model.temperature = stored.get("temperature", 1.0)
         model.familiarity = _from_dict(Familiarity, stored.get("familiarity"))
@@ -101,6 +128,7 @@ def _describe(encoder: Encoder) -> dict[str, Any]:
         "config": encoder.config.model_dump(),
         "pretraining": _as_dict(encoder.pretraining),
         "preprocessing": _as_dict(encoder.preprocessing),
+        "plugins": {member: plugin.title for member, plugin in plugins_in(encoder.config).items()},  # for messages only
         "encoder": _weights(encoder),
     }
 
@@ -109,12 +137,13 @@ def _encoder_in(file: Location, stored: Any, k: int | None) -> Encoder:
     if authors.is_checkpoint(stored):
         return authors.encoder_from(file, stored, k).freeze()
     stored = (_MODEL if _is(_MODEL, stored) else _ENCODER).check(stored, file)
-    config = load_config(recorded_settings(stored["config"]))
+    config = resolved_config(recorded_settings(stored["config"]))
     if k is not None:  # not held to the stored data.points: the clouds to come may be larger
         model = settings.validated(ModelConfig, {**config.model.model_dump(), "k": k}, "model.")
         config = config.model_copy(update={"model": model})
+    _require(ENCODERS, config.model.encoder, file, stored)
     encoder = Encoder(config).to(dtype_of(config))
-    encoder.load_state_dict(stored["encoder"])
+    _load(encoder, stored["encoder"], file)
     finetuned = "head" in stored and config.probe.kind == "finetune"
     encoder.pretraining = _from_dict(Pretraining, stored["pretraining"], saw_labels=finetuned)
     preprocessing, source = stored.get("preprocessing"), config.data.source
@@ -123,6 +152,21 @@ def _encoder_in(file: Location, stored: Any, k: int | None) -> Encoder:
     up = config.data.up or ("y" if from_a_set else "z")
     encoder.preprocessing = _from_dict(Preprocessing, preprocessing, treatment=1, up=up)
     return encoder.freeze()
+
+
+def _require(registry: Registry, name: str, file: Location, stored: dict[str, Any]) -> None:
+    try:
+        registry.require(name, stored.get("plugins", {}).get(f"{registry.kind} {name}"))
+    except MissingPluginError as error:
+        raise MissingPluginError(f"{file} needs a plug-in: {error}") from None
+
+
+def _load(network: nn.Module, weights: dict[str, torch.Tensor], file: Location) -> None:
+    try:
+        load_weights(network, weights)
+    except RuntimeError as error:
+        reason = " ".join(str(error).split())[:200]
+        raise InputError(f"{file} does not fit its network ({reason}). Has a plug-in changed since?") from None
 
 
 def _as_dict(record: Any) -> dict[str, Any] | None:

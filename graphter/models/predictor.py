@@ -7,13 +7,30 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from graphter.config.tree import Config
 from graphter.errors import InputError
 from graphter.models.encoder import Encoder
 from graphter.models.familiarity import Familiarity
-from graphter.models.heads import ClassHead, LinearHead, PartHead
+from graphter.models.layers import pool
+from graphter.models.user_modules import with_shared_norms
+from graphter.plugins.registry import PROBES
 from graphter.runtime.randomness import BatchNoise, seeded
 
+ABSENT_BIAS = -1e4  # the logit of a class that had no examples
+
 Category = Tensor | Sequence[int] | int
+
+
+def is_fitted_at_once(config: Config) -> bool:
+    """Tell whether the probe's head has a `fit` of its own, so that it needs no epochs and can be cross-validated."""
+    return hasattr(PROBES[config.probe.kind].implementation, "fit")
+
+
+def head_inputs(features: Tensor, one_hot: Tensor | None) -> Tensor:
+    """Return the vectors for a head that is fitted at once: embeddings, or each point's features and category."""
+    if one_hot is None:
+        return pool(features)
+    return torch.cat([features, one_hot[:, None].expand(-1, features.shape[1], -1)], 2)
 
 
 class FittedShapes(NamedTuple):
@@ -28,7 +45,7 @@ class Predictor(nn.Module):
     category → log-probabilities (B, N, parts), where a part's position is its id in the data.
 
     `parts` lists each class's part ids, and is None for classification. The encoder's `config.probe.kind`
-    chooses the head; the encoder stays frozen and in eval mode unless that is `finetune`.
+    chooses the head; the encoder stays frozen and in eval mode unless that finetunes.
     """
 
     def __init__(self, encoder: Encoder, classes: Sequence[str], parts: Sequence[Sequence[int]] | None = None) -> None:
@@ -42,18 +59,20 @@ class Predictor(nn.Module):
         self.balanced = False  # whether every class had the same weight in the fit
         self.temperature = 1.0  # divides the logits, so that their softmax is calibrated
         self.familiarity: Familiarity | None = None
-        self.finetunes = config.probe.kind == "finetune"
+        self.offsets: Tensor | None = None  # added to each class's logit, to even out rare and common ones
+        self.finetunes: bool = PROBES[config.probe.kind].traits["finetunes"] and not is_fitted_at_once(config)
         self.encoder = encoder.eval().requires_grad_(self.finetunes)
-        with seeded(config.seed, "head"):
-            self.head = self._new_head().to(next(encoder.parameters()))
+        self.head = self.new_head()
 
-    def _new_head(self) -> nn.Module:
-        channels, classes, width = self.encoder.channels, len(self.classes), self.config.model.width
-        if self.config.probe.kind == "linear":
-            return LinearHead(2 * channels if self.parts is None else channels + classes, self.outputs)
-        if self.parts is None:
-            return ClassHead(channels, classes, width)
-        return PartHead(channels, classes, self.outputs, width)
+    def new_head(self) -> nn.Module:
+        """Build the head that `probe.kind` names, as it is before any fit."""
+        config, channels, categories = self.config, self.encoder.channels, len(self.classes) * (self.parts is not None)
+        sizes: tuple[int, ...] = (channels, self.outputs, categories)
+        if is_fitted_at_once(config):
+            sizes = (channels + (categories or channels), self.outputs)
+        with seeded(config.seed, "head"):
+            head = with_shared_norms(PROBES[config.probe.kind](config.options, config, *sizes))
+        return head.to(next(self.encoder.parameters()))
 
     @property
     def device(self) -> torch.device:
@@ -69,7 +88,16 @@ class Predictor(nn.Module):
         return logits if self.parts is None else logits.log_softmax(2)
 
     def logits(self, features: Tensor, category: Category | None, noise: BatchNoise | None = None) -> Tensor:
-        return self.head(features, self.one_hot(category, features), noise) / self.temperature
+        """Return the logits for an encoder's features (B, N, C). `noise` is for dropout while the head is trained."""
+        one_hot = self.one_hot(category, features)
+        if hasattr(self.head, "fit"):
+            return self.logits_of_vectors(head_inputs(features, one_hot))
+        return self.head(features, one_hot, noise) / self.temperature
+
+    def logits_of_vectors(self, inputs: Tensor) -> Tensor:
+        """Return the logits of a head that is fitted at once, for what `head_inputs` gives."""
+        logits = self.head(inputs).to(inputs.dtype).nan_to_num(torch.nan, torch.inf, ABSENT_BIAS)  # −∞ rules out
+        return (logits if self.offsets is None else logits + self.offsets.to(logits)) / self.temperature
 
     def one_hot(self, category: Category | None, features: Tensor) -> Tensor | None:
         """The category as the head takes it: None for classification, which must not see its answer."""

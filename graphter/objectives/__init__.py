@@ -1,0 +1,1 @@
+"""The losses that pretraining minimises, a file for each."""

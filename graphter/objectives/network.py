@@ -1,42 +1,44 @@
-"""The network that pretraining fits: the encoder, its tail, and the decoder of transformations."""
+"""The network that pretraining fits: an encoder, and the objectives on top of it."""
 
 import torch
 from torch import Tensor, nn
 
 from graphter.config.tree import Config
+from graphter.errors import InputError
 from graphter.models.encoder import Encoder
-from graphter.models.layers import EdgeConv, Pointwise, scaled
-from graphter.runtime.randomness import seeded
+from graphter.models.user_modules import with_shared_norms
+from graphter.plugins.registry import OBJECTIVES
+from graphter.runtime.randomness import BatchNoise, generator, seeded
 
 
 class PretextNetwork(nn.Module):
-    """Original and moved clouds (B, N, 3) → each point's predicted transformation (B, N, `parameters`)."""
+    """Maps clouds (B, N, 3) to each one's loss (B,): the sum of the objectives, weighted by `pretrain.objective`."""
 
-    def __init__(self, config: Config, parameters: int) -> None:
+    def __init__(self, config: Config) -> None:
         super().__init__()
-        k = config.model.k
-        c64, c128, c256, c512 = (scaled(channels, config.model.width) for channels in (64, 128, 256, 512))
         self.encoder = Encoder(config)
-        self.in_bf16 = config.precision == "bf16"
-        with seeded(config.seed, "decoder"):
-            if config.task == "segmentation":
-                self.tail = nn.Sequential(Pointwise(self.encoder.channels, c128))
-            else:
-                self.tail = nn.Sequential(
-                    Pointwise(self.encoder.channels, c512), EdgeConv(c512, c256, k), EdgeConv(c256, c128, k)
-                )
-            self.decoder = nn.Sequential(
-                EdgeConv(2 * c128, c128, k), EdgeConv(c128, c64, k), nn.Linear(c64, parameters)
-            )
+        self.weights = {name: weight for name, weight in sorted(config.pretrain.objective.items()) if weight}
+        self.objectives = nn.ModuleList()
+        for name in self.weights:
+            with seeded(config.seed, "objective", name):
+                objective = OBJECTIVES[name](config.options, config, self.encoder.channels)
+            self.objectives.append(with_shared_norms(objective))
 
-    def forward(self, original: Tensor, moved: Tensor) -> Tensor:
-        with torch.autocast(original.device.type, torch.bfloat16, self.in_bf16, cache_enabled=False):
-            # Two passes, not one double batch: each has its own BatchNorm statistics.
-            features = torch.cat([self.tail(self.encoder(clouds)) for clouds in (original, moved)], 2)
-            features = self.decoder[:-1](features)
-        return self.decoder[-1](features.to(original.dtype))
+    @property
+    def guess_loss(self) -> float | None:
+        """The loss of the best constant answers, if every objective knows its own."""
+        guesses = [getattr(objective, "guess_loss", torch.nan) for objective in self.objectives]
+        total = float(sum(weight * guess for weight, guess in zip(self.weights.values(), guesses, strict=True)))
+        return total if total > 0 else None
 
-
-def cloud_losses(prediction: Tensor, index: Tensor, parameters: Tensor) -> Tensor:
-    """Each cloud's mean squared error (B,), over its moved points `index` (B, M) and their parameters."""
-    return (prediction.take_along_dim(index[..., None], 1) - parameters).square().mean((1, 2))
+    def forward(self, clouds: Tensor, noise: BatchNoise | None = None) -> Tensor:
+        """Return the losses. Without `noise`, the random numbers are the same at every call."""
+        noise = noise or BatchNoise(generator(clouds.device, "fixed"), len(clouds), slice(None))
+        terms, in_bf16 = [], self.encoder.config.precision == "bf16"
+        for (name, weight), objective in zip(self.weights.items(), self.objectives, strict=True):
+            with torch.autocast(clouds.device.type, torch.bfloat16, in_bf16, cache_enabled=False):
+                losses = objective(self.encoder, clouds, noise)
+            if getattr(losses, "shape", None) != clouds.shape[:1]:
+                raise InputError(f"The objective {name} must return a loss for each cloud, of the shape (B,).")
+            terms.append(losses.to(clouds.dtype) if weight == 1 else weight * losses.to(clouds.dtype))
+        return sum(terms[1:], terms[0])

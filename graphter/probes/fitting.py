@@ -1,6 +1,7 @@
-"""The linear probe on a data set: scored on validation, or by cross-validation where labels are few."""
+"""Fitting a head at once, as the linear probe is: scored on validation, or cross-validated where labels are few."""
 
 import time
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from graphter.config.tree import Config
 from graphter.data.dataset import LABELLED, Dataset, Split
 from graphter.data.splits import assign_folds
 from graphter.errors import InputError
+from graphter.evaluation.balance import shape_weights
 from graphter.evaluation.calibration import balancing_offsets
 from graphter.evaluation.features import in_batches
 from graphter.evaluation.scoring import Answers, Outputs, answers, outputs
@@ -17,12 +19,11 @@ from graphter.io.history import Row, write_history
 from graphter.io.storage import Format, Location
 from graphter.io.tensor_files import read_tensors, write_tensors
 from graphter.models.encoder import Encoder
-from graphter.models.heads import LinearHead
-from graphter.models.predictor import Predictor
+from graphter.models.predictor import Predictor, head_inputs
+from graphter.models.user_modules import load_weights
 from graphter.probes.calibrating import calibrate
-from graphter.probes.linear import fit_linear
 from graphter.runtime import workers
-from graphter.runtime.randomness import generator
+from graphter.runtime.randomness import generator, seeded
 from graphter.runtime.reporter import Reporter
 from graphter.transforms.augmentation import Augmentation
 
@@ -50,7 +51,7 @@ def poses_for(config: Config, shapes: int) -> int:
     return 1 if config.data.augment == "none" else max(1, min(_MAX_POSES, _POSED_SHAPES // shapes))
 
 
-def fit_linear_head(model: Predictor, data: Dataset, folds: int, folder: Location, reporter: Reporter) -> None:
+def fit_at_once(model: Predictor, data: Dataset, folds: int, folder: Location, reporter: Reporter) -> None:
     """Fit the model's head, calibrate it, and write its validation scores.
 
     With several `folds`, every labelled shape outside test is scored by a head that was fitted without it, and the
@@ -63,8 +64,8 @@ def fit_linear_head(model: Predictor, data: Dataset, folds: int, folder: Locatio
 
     def fit(own: Tensor | slice) -> None:
         # One worker fits: line searches on different machines could fall out of step.
-        state = workers.from_leader(lambda: _fitted_head(model, rows[own], targets[own], firsts[usable][own]))
-        model.head.load_state_dict(state)
+        state, model.offsets = workers.from_leader(lambda: _fitted(model, rows[own], targets[own], firsts[usable][own]))
+        load_weights(model.head, state)
 
     def outputs_for(fold: Tensor) -> Outputs:
         if model.parts is not None or config.data.augment != "none" or len(usable) < len(shapes.labels):
@@ -76,10 +77,8 @@ def fit_linear_head(model: Predictor, data: Dataset, folds: int, folder: Locatio
         fit(slice(None))
         found = outputs(model, data.load("val"), "val", reporter)
     else:
-        fold_of, pieces = (
-            torch.from_numpy(assign_folds(shapes.labels.numpy(), folds, firsts.numpy(), usable.numpy())),
-            [],
-        )
+        fold_of = torch.from_numpy(assign_folds(shapes.labels.numpy(), folds, firsts.numpy(), usable.numpy()))
+        pieces = []
         for fold in fold_of.unique():
             if (fold_of[usable] == fold).all():
                 raise InputError(f"The labelled shapes of {config.data.source} are copies of one. Give different ones.")
@@ -98,38 +97,39 @@ def history_row(found: Answers, epoch: int, folds: int) -> Row:
     return {"epoch": epoch, **found.metrics("val"), **({"folds": folds} if folds > 1 else {}), "time": time.time()}
 
 
-def _fitted_head(model: Predictor, rows: Tensor, targets: Tensor, firsts: Tensor) -> dict[str, Tensor]:
-    """The head's weights for these shapes, among which those with equal `firsts` are copies."""
+def _fitted(model: Predictor, rows: Tensor, targets: Tensor, firsts: Tensor) -> tuple[dict[str, Tensor], Tensor | None]:
+    """Fit a head to these shapes, of which those with equal `firsts` are copies. Return its state and its offsets."""
 
-    def fitted(own: Tensor | slice) -> dict[str, Tensor]:
-        c = model.config.probe.c / rows.shape[1]  # more poses are not more evidence
-        return fit_linear(rows[own].flatten(0, -2), targets[own].flatten(), model.outputs, c, model.balanced)
+    def fit(own: Tensor | slice) -> None:
+        labels = targets[own].flatten()
+        weights = shape_weights(labels, model.balanced).to(rows) / rows.shape[1]  # more poses are not more evidence
+        head: Any = model.new_head()
+        with seeded(model.config.seed, "fit"):
+            head.fit(rows[own].flatten(0, -2), labels, weights)
+        model.head, model.offsets = head.eval(), None
 
-    state = fitted(slice(None))
-    if not model.balanced:
-        return state
-    labels, (_, places, group) = targets[:, 0].cpu(), np.unique(firsts, return_index=True, return_inverse=True)
-    fold_of = torch.from_numpy(assign_folds(labels.numpy(), DEFAULT_FOLDS, places[group], np.arange(len(labels))))
-    if len(folds := fold_of.unique()) > 1:
-        logits = torch.empty(len(labels), model.outputs, dtype=rows.dtype)
-        for fold in folds:
-            model.head.load_state_dict(fitted(fold_of != fold))
-            logits[fold_of == fold] = _logits(model, rows[fold_of == fold, 0])
-        state["linear.bias"] = state["linear.bias"] + balancing_offsets(logits, labels).to(rows.dtype)
-    return state
+    offsets = None
+    if model.balanced:
+        labels, (_, places, group) = targets[:, 0].cpu(), np.unique(firsts, return_index=True, return_inverse=True)
+        fold_of = torch.from_numpy(assign_folds(labels.numpy(), DEFAULT_FOLDS, places[group], np.arange(len(labels))))
+        if len(folds := fold_of.unique()) > 1:
+            logits = torch.empty(len(labels), model.outputs, dtype=rows.dtype)
+            for fold in folds:
+                fit(fold_of != fold)
+                logits[fold_of == fold] = _logits(model, rows[fold_of == fold, 0])
+            offsets = balancing_offsets(logits, labels)
+    fit(slice(None))
+    return {key: value.cpu() for key, value in model.head.state_dict().items()}, offsets
 
 
 @torch.no_grad()
 def _logits(model: Predictor, embeddings: Tensor) -> Tensor:
-    assert isinstance(model.head, LinearHead)
-    return model.head.from_inputs(embeddings).cpu()
+    return model.logits_of_vectors(embeddings).cpu()
 
 
 def _joined(folds: list[Outputs], shapes: Split, order: Tensor) -> Outputs:
-    chosen, embeddings = (
-        torch.cat([each.answers.chosen for each in folds]),
-        torch.cat([each.embeddings for each in folds]),
-    )
+    chosen = torch.cat([each.answers.chosen for each in folds])
+    embeddings = torch.cat([each.embeddings for each in folds])
     logits = [each.logits for each in folds if each.logits is not None]
     return Outputs(
         Answers(folds[0].answers.model, shapes, chosen[order]),
@@ -162,7 +162,7 @@ def _examples(model: Predictor, shapes: Split, augmentation: Augmentation, repor
                 augmentation.each(clouds, indices, model.config.seed, "pose", pose).to(model.device)
             )
             category = model.one_hot(shapes.labels[indices], features)
-            in_poses.append(LinearHead.inputs(features if model.parts is None else features[:, sample], category))
+            in_poses.append(head_inputs(features if model.parts is None else features[:, sample], category))
         return torch.stack(in_poses, 1)
 
     rows = in_batches(inputs, shapes.points, model.device, reporter, "embedding train")

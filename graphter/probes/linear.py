@@ -1,23 +1,49 @@
 """The linear probe: L2-regularised logistic regression on standardised features, fitted with L-BFGS."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from graphter.evaluation.balance import shape_weights
+from graphter.config.tree import Config
+from graphter.models.predictor import ABSENT_BIAS
+from graphter.plugins.registry import register_probe
 
 _MAX_ITERATIONS = 300
-ABSENT_BIAS = -1e4  # a class without examples is never predicted
 _TOLERANCE = 1e-6  # on the change of the mean loss
 _TYPICAL_CURVATURE = 0.005  # p·(1 − p) near the optimum. It affects only how soon the fit converges
 
 
-@torch.no_grad()
-def fit_linear(features: Tensor, labels: Tensor, classes: int, c: float, balanced: bool = False) -> dict[str, Tensor]:
-    """The weights of a `LinearHead` that minimise `c·Σ cross-entropy + ½‖W‖²`, as scikit-learn defines it.
+@register_probe("linear")
+class LinearHead(nn.Module):
+    """Maps vectors (…, inputs) to logits (…, outputs), by standardising them and one linear layer."""
 
-    If `balanced`, every class has the same weight in that sum.
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, config: Config, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.c = config.probe.c
+        self.register_buffer("mean", torch.zeros(inputs))
+        self.register_buffer("deviation", torch.ones(inputs))
+        self.linear = nn.Linear(inputs, outputs)
+
+    def fit(self, inputs: Tensor, labels: Tensor, weights: Tensor) -> None:
+        self.load_state_dict(fit_linear(inputs, labels, self.linear.out_features, self.c, weights))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.linear((inputs - self.mean) / self.deviation)
+
+
+@torch.no_grad()
+def fit_linear(
+    features: Tensor, labels: Tensor, classes: int, c: float, row_weights: Tensor | None = None
+) -> dict[str, Tensor]:
+    """Return the `LinearHead` state that minimises `c·Σ cross-entropy + ½‖W‖²`, as scikit-learn defines it.
+
+    Each row counts in that sum with its weight, or else once.
     """
     count, size = features.shape
+    shares = features.new_ones(count) if row_weights is None else row_weights.to(features)
+    c, shares = c * shares.mean().item(), shares / shares.mean()
     present, labels = labels.unique(return_inverse=True)
     deviation, mean = torch.std_mean(features, 0, correction=0)
     varies = deviation > 10 * torch.finfo(features.dtype).eps * mean.abs()
@@ -33,7 +59,6 @@ def fit_linear(features: Tensor, labels: Tensor, classes: int, c: float, balance
     basis = torch.linalg.solve_triangular(torch.linalg.cholesky(curvature).mT, identity, upper=True).to(inputs)
     whitened = inputs.new_zeros(size + 1, len(present))
     rows = torch.arange(count, device=inputs.device)
-    shares = shape_weights(labels, balanced).to(inputs)
 
     @torch.no_grad()
     def objective() -> Tensor:

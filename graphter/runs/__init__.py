@@ -1,0 +1,1 @@
+"""Whole runs in their folders: `pretrain` and `probe`."""

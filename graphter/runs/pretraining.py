@@ -8,9 +8,18 @@ import torch
 from torch import Tensor
 
 from graphter.config import settings
+from graphter.config.members import OF_PRETRAINING, plugin_digests, plugins_in
 from graphter.config.run_record import stored_settings
 from graphter.config.settings import Tree
-from graphter.config.tree import Config, ConfigLike, ProbeConfig, given_settings, load_config
+from graphter.config.tree import (
+    Config,
+    ConfigLike,
+    ProbeConfig,
+    given_settings,
+    load_config,
+    load_plugins_of,
+    resolved_config,
+)
 from graphter.data.dataset import Dataset
 from graphter.data.folders.listing import note_passed_over
 from graphter.data.streaming import Clouds
@@ -19,7 +28,7 @@ from graphter.evaluation.features import recalibrated
 from graphter.io.storage import Location
 from graphter.models.encoder import Encoder
 from graphter.models.files import ENCODER_FILE, dtype_of, fingerprint, load_encoder, save_encoder
-from graphter.objectives.network import PretextNetwork, cloud_losses
+from graphter.objectives.network import PretextNetwork
 from graphter.runs import run_folder
 from graphter.runs.held_out import after_training, check_held_out, treatment_after
 from graphter.runtime import workers
@@ -30,7 +39,6 @@ from graphter.training.gpu_memory import memory_advice
 from graphter.training.loop import Training
 from graphter.training.schedule import Schedule
 from graphter.training.step import Losses
-from graphter.transforms import moving
 from graphter.transforms.augmentation import Augmentation
 
 _PROBE_ONLY = tuple(f"probe.{key}" for key in ProbeConfig.model_fields if key != "recalibrate")
@@ -41,12 +49,12 @@ class PretrainResult:
     encoder: Location
     epochs: int
     loss: float  # the mean over the last epoch
-    guess_loss: float  # what the best constant answer would score
+    guess_loss: float | None  # what the best constant answer would score, if the objectives know it
 
 
 def pretrain(config: ConfigLike, out: str | PathLike[str], reporter: Reporter | None = None) -> PretrainResult:
     """Pretrain into the folder `out`, or resume the run that is there."""
-    given, folder = given_settings(config), run_folder.local(out)
+    given, folder = load_plugins_of(given_settings(config)), run_folder.local(out)
     stored = workers.from_leader(lambda: stored_settings(folder, "pretrain", given))
     config = load_config(stored or defaults_of_init(given), given)
     workers.pick_device(config.device)
@@ -66,23 +74,27 @@ def defaults_of_init(config: ConfigLike) -> Tree:
     initial = load_encoder(path, given.get("model.k"))
     made = initial.config
     network: Tree = {"task": made.task, "model": made.model.model_dump()}
+    network["options"] = {name: own for name, own in made.options.items() if name == made.model.encoder}
     if "data.source" not in given and not (initial.pretraining or initial.preprocessing):
         raise InputError(f"pretrain.init: {path} does not record its data. Set data.source.")
-    source = load_config({"data.source": given.get("data.source", made.data.source)}).data.source
+    source = resolved_config({"data.source": given.get("data.source", made.data.source)}).data.source
     if source == made.data.source:
         return network | {"data": made.data.model_dump()}
-    return network | {"data": {"treatment": treatment_after(initial, load_config(network, given).data)}}
+    return network | {"data": {"treatment": treatment_after(initial, resolved_config(network, given).data)}}
 
 
 def initial_encoder(config: Config) -> Encoder | None:
     if config.pretrain.init is None:
         return None
     encoder = load_encoder(config.pretrain.init, config.model.k)
-    if (encoder.config.task, encoder.config.model.width) != (config.task, config.model.width):
+    made, own = encoder.config, config.model.encoder
+    if (made.task, made.model.encoder, made.model.width) != (config.task, own, config.model.width):
         raise InputError(
-            f"pretrain.init has another network: task={encoder.config.task} and "
-            f"model.width={encoder.config.model.width:g}. Use those, or leave them out."
+            f"pretrain.init has another network: task={made.task}, model.encoder={made.model.encoder} and "
+            f"model.width={made.model.width:g}. Use those, or leave them out."
         )
+    if made.options.get(own) != config.options.get(own):
+        raise InputError(f"pretrain.init has other options.{own}. Leave them out.")
     return encoder
 
 
@@ -91,7 +103,8 @@ def inputs_of_pretraining(config: Config, data: Dataset) -> tuple[dict[str, str]
     initial = workers.from_leader(lambda: initial_encoder(config))
     check_held_out(initial, data)
     data.load("train")
-    return data.pretraining_inputs | ({"initial encoder": fingerprint(initial)} if initial else {}), initial
+    inputs = data.pretraining_inputs | plugin_digests(config, OF_PRETRAINING)
+    return inputs | ({"initial encoder": fingerprint(initial)} if initial else {}), initial
 
 
 @memory_advice("pretrain.batch_size")
@@ -105,12 +118,13 @@ def run_pretraining(
     network, clouds = new_network(config, device), data.pretraining_clouds
     if initial:
         network.encoder.load_state_dict(initial.state_dict())
-    guess_loss = moving.guess_loss(config.transform)
+    guess_loss = network.guess_loss
 
     on_device = isinstance(clouds, Tensor) and device.type == "cuda" and clouds.nbytes <= spare_bytes(device)
     losses = pretext_losses(network, clouds[:].to(device) if on_device else clouds, data.up)
-    schedule, measured = pretext_schedule(config, len(clouds)), {"guess_loss": guess_loss}
-    history = Training(network, losses, lambda: measured, schedule, folder, reporter, on_device).run(until)
+    replays = on_device and not plugins_in(config, OF_PRETRAINING)  # their code may wait for the GPU
+    schedule, measured = pretext_schedule(config, len(clouds)), {} if guess_loss is None else {"guess_loss": guess_loss}
+    history = Training(network, losses, lambda: measured, schedule, folder, reporter, replays).run(until)
 
     path, encoder = folder / ENCODER_FILE, network.encoder
     encoder.pretraining = after_training(
@@ -124,11 +138,13 @@ def run_pretraining(
 
 
 def new_network(config: Config, device: torch.device) -> PretextNetwork:
-    return PretextNetwork(config, moving.KINDS[config.transform.kind].parameters).to(device, dtype_of(config))
+    return PretextNetwork(config).to(device, dtype_of(config))
 
 
 def pretext_schedule(config: Config, shapes: int) -> Schedule:
-    return Schedule(stage="pretrain", seed=config.seed, shapes=shapes, **config.pretrain.model_dump(exclude={"init"}))
+    return Schedule(
+        stage="pretrain", seed=config.seed, shapes=shapes, **config.pretrain.model_dump(exclude={"init", "objective"})
+    )
 
 
 def pretext_losses(network: PretextNetwork, clouds: Clouds, up: Literal["y", "z"] = "z") -> Losses:
@@ -136,8 +152,6 @@ def pretext_losses(network: PretextNetwork, clouds: Clouds, up: Literal["y", "z"
     augmentation = Augmentation(config.data.augment, up)
 
     def losses(indices: Tensor, noise: BatchNoise) -> Tensor:
-        original = augmentation(clouds[indices].to(weights), noise)
-        moved = moving.transform(original, config.transform, config.model.k, noise)
-        return cloud_losses(network(original, moved.points), moved.which, moved.targets)
+        return network(augmentation(clouds[indices].to(weights), noise), noise)
 
     return losses

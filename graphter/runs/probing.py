@@ -4,9 +4,19 @@ from dataclasses import dataclass
 from os import PathLike
 
 from graphter.config import settings
+from graphter.config.members import OF_A_PROBE, check_members, plugin_digests
 from graphter.config.run_record import stored_settings
 from graphter.config.settings import Tree
-from graphter.config.tree import Config, ConfigLike, as_probed, changed_config, given_settings, load_config
+from graphter.config.tree import (
+    Config,
+    ConfigLike,
+    as_probed,
+    changed_config,
+    given_settings,
+    load_config,
+    load_plugins_of,
+    resolved_config,
+)
 from graphter.data.dataset import LABELLED, Dataset
 from graphter.data.folders.listing import note_passed_over
 from graphter.errors import InputError
@@ -18,8 +28,8 @@ from graphter.io.history import Row, read_history, write_history
 from graphter.io.storage import Location
 from graphter.models.encoder import Encoder
 from graphter.models.files import MODEL_FILE, dtype_of, fingerprint, load_encoder, load_model, save_model
-from graphter.models.predictor import Predictor
-from graphter.probes.fitting import fit_linear_head, folds_for, history_row, validation_answers
+from graphter.models.predictor import Predictor, is_fitted_at_once
+from graphter.probes.fitting import fit_at_once, folds_for, history_row, validation_answers
 from graphter.probes.training import train_head
 from graphter.runs import run_folder
 from graphter.runs.held_out import after_training, check_held_out, note_exposure, treatment_after
@@ -54,7 +64,7 @@ def probe(
 
     `config` changes the settings that the encoder was saved with. The test split is read only with `test`.
     """
-    given, folder = given_settings(config), run_folder.local(out)
+    given, folder = load_plugins_of(given_settings(config)), run_folder.local(out)
     trained = None if encoder == RANDOM else open_encoder(encoder, given)
     points = trained.config.probe.points if trained else None
     stored = workers.from_leader(lambda: stored_settings(folder, "probe", given, points))
@@ -72,7 +82,7 @@ def probe(
 
 def open_encoder(path: str | PathLike[str], changes: ConfigLike) -> Encoder:
     """`model.k` goes to the loader, because the authors' files need it."""
-    return load_encoder(path, settings.flat(given_settings(changes)).get("model.k"))
+    return load_encoder(path, settings.flat(load_plugins_of(given_settings(changes))).get("model.k"))
 
 
 def probe_config(trained: Encoder | None, changes: ConfigLike, stored: Tree | None = None) -> Config:
@@ -82,23 +92,25 @@ def probe_config(trained: Encoder | None, changes: ConfigLike, stored: Tree | No
     """
     if trained is None:
         return as_probed(load_config(stored, changes))
-    free = tuple(f"{key}." for key in _FREE_AFTER_PRETRAINING)
+    free = tuple(f"{key}." for key in (*_FREE_AFTER_PRETRAINING, "options"))
     kept = {key: value for key, value in settings.flat(stored or {}).items() if f"{key}.".startswith(free)}
     changes = settings.merged(settings.nested(kept), given_settings(changes))
     config = changed_config(trained.config, changes)
-    if rewritten := settings.differences(trained.config.model_dump(), config.model_dump(), _FREE_AFTER_PRETRAINING):
+    its_own = (*_FREE_AFTER_PRETRAINING, f"options.{config.probe.kind}")
+    if rewritten := settings.differences(trained.config.model_dump(), config.model_dump(), its_own):
         raise InputError(f"A probe cannot change how its encoder was made: {rewritten}. Leave that setting out.")
+    check_members(config, OF_A_PROBE)
     given = settings.flat(changes)
     if config.data.source != trained.config.data.source and "data.treatment" not in given:
-        config = load_config(config.model_dump(), {"data.treatment": treatment_after(trained, config.data)})
+        config = resolved_config(config.model_dump(), {"data.treatment": treatment_after(trained, config.data)})
     if trained.config.data.treatment == 1 and "probe.balance" not in given:  # its record predates that key
-        config = load_config(config.model_dump(), {"probe.balance": "auto"})
+        config = resolved_config(config.model_dump(), {"probe.balance": "auto"})
     return as_probed(config)
 
 
 def check_data(trained: Encoder | None, config: Config, data: Dataset, folds: int, test: bool) -> None:
     """Check and read all that the probe will need, so that bad data is found before any work is done."""
-    source, cross_validates = data.config.source, folds > 1 and config.probe.kind == "linear"
+    source, cross_validates = data.config.source, folds > 1 and is_fitted_at_once(config)
     if not data.classes:
         raise InputError(
             f"{source} has no labels, which a probe needs. Give data.labels=FILE, or a data.source with a folder "
@@ -139,6 +151,7 @@ def run_probe(
     """
     path = folder / MODEL_FILE
     inputs = {"data": data.fingerprint, "encoder": RANDOM if trained is None else fingerprint(trained)}
+    inputs |= plugin_digests(config, OF_A_PROBE)
     workers.from_leader(lambda: run_folder.claim(folder, "probe", config, inputs, ("transform", "pretrain")))
     model = workers.from_leader(lambda: load_model(path) if path.exists() else None)
     if model is None:
@@ -156,7 +169,7 @@ def run_probe(
 def _last_row(model: Predictor, data: Dataset, folds: int, folder: Location, reporter: Reporter) -> Row:
     """The finished probe's validation scores. If metrics.jsonl has lost them, they are measured again."""
     probe, rows = model.config.probe, workers.from_leader(lambda: read_history(folder))
-    epoch, folds = (1, folds) if probe.kind == "linear" else (probe.epochs, 1)
+    epoch, folds = (1, folds) if is_fitted_at_once(model.config) else (probe.epochs, 1)
     if not rows or rows[-1]["epoch"] != epoch:
         found = validation_answers(model.to(workers.pick_device(model.config.device)), data, folder, reporter)
         rows.append(history_row(found, epoch, folds))
@@ -182,8 +195,8 @@ def _fit(encoder: Encoder, data: Dataset, folds: int, folder: Location, reporter
     config = encoder.config
     model = Predictor(encoder, data.classes, data.parts if config.task == "segmentation" else None).eval()
     model.fitted_on, model.balanced = data.fingerprint, weighs_classes(config, data)
-    if config.probe.kind == "linear":
-        fit_linear_head(model, data, folds, folder, reporter)
+    if is_fitted_at_once(config):
+        fit_at_once(model, data, folds, folder, reporter)
     else:
         train_head(model, data, folder, reporter)
     if model.finetunes:

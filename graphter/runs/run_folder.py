@@ -9,8 +9,9 @@ from pathlib import Path
 import yaml
 
 from graphter.config import settings
+from graphter.config.members import plugins_in
 from graphter.config.run_record import RunRecord, read_record, write_record
-from graphter.config.tree import PLACES, Config, load_config
+from graphter.config.tree import PLACES, Config, resolved_config
 from graphter.errors import InputError
 from graphter.io.history import METRICS_FILE
 from graphter.io.storage import Location, exclusive, remove_partial_files, write_atomically
@@ -52,7 +53,7 @@ def claim(folder: Location, command: str, config: Config, inputs: dict[str, str]
     if saved := read_record(folder):
         if saved.command != command:
             raise InputError(f"{folder} holds a {saved.command} run. Choose another --out.")
-        changes = settings.differences(load_config(saved.config).model_dump(), given, (*ignore, "device", *PLACES))
+        changes = settings.differences(resolved_config(saved.config).model_dump(), given, (*ignore, "device", *PLACES))
         changes = changes or settings.changed_inputs(saved.inputs, inputs)
         if changes:
             raise InputError(
@@ -67,4 +68,6 @@ def claim(folder: Location, command: str, config: Config, inputs: dict[str, str]
         folder.mkdir(parents=True, exist_ok=True)
         write_record(folder, RunRecord(command, inputs, given))
     if not (folder / _CONFIG_FILE).exists():
+        if plugins := sorted({plugin.name for plugin in plugins_in(config).values() if plugin.source}):
+            given["plugins"] = plugins  # this file is read only if a user gives it as an input
         write_atomically(folder / _CONFIG_FILE, yaml.safe_dump(given, sort_keys=False))

@@ -1,0 +1,1 @@
+"""Devices, workers, memory, random numbers and progress."""

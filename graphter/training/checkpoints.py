@@ -1,5 +1,6 @@
 """The state that a run resumes from. The one before it is kept until the run ends, in case the newest is damaged."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -11,7 +12,8 @@ from graphter.io.tensor_files import read_tensors, write_tensors
 
 STATE_FILE = "state.pt"
 _PREVIOUS_FILE = "state.previous.pt"
-_STATE = Format("graphter.state", 1)
+_DECODER_IN_VERSION_1 = re.compile(r"^(?=(tail|decoder)\.)")  # it lay beside the encoder
+_STATE = Format("graphter.state", 2)
 
 
 def write_state(folder: Location, state: Mapping[str, Any]) -> None:
@@ -33,6 +35,11 @@ def read_state(folder: Location) -> dict[str, Any] | None:
                 damaged[path] = error
             else:
                 state = _STATE.check(stored, path)
+                if stored["version"] == 1:
+                    state["network"] = {
+                        _DECODER_IN_VERSION_1.sub("objectives.0.", key): value
+                        for key, value in state["network"].items()
+                    }
     if state is None and damaged and len(read_history(folder)) > 1:  # too much to repeat without asking
         raise next(iter(damaged.values()))
     for path in damaged:  # or the next save would keep it in place of the whole one

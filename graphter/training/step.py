@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from graphter.ops import backend_name
 from graphter.runtime import workers
-from graphter.runtime.randomness import BatchNoise, derive_seed
+from graphter.runtime.randomness import BatchNoise, derive_seed, seeded
 from graphter.training.cuda_graph import Outputs, Replayed
 from graphter.training.schedule import Schedule
 
@@ -22,7 +22,7 @@ class Step:
 
     def __init__(self, network: nn.Module, losses: Losses, schedule: Schedule, on_device: bool) -> None:
         self._losses, self._schedule = losses, schedule
-        self._parameters = list(network.parameters())
+        self._parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
         self.device = self._parameters[0].device
         self.index_device = self.device if on_device else torch.device("cpu")
         self.optimizer = schedule.make_optimizer(self._parameters)
@@ -45,12 +45,16 @@ class Step:
     def differentiate(self, batch: Tensor, epoch: int, step: int) -> Outputs:
         """The forward and backward pass alone: the summed loss, then each parameter's gradient."""
         self._generator.manual_seed(derive_seed(self._schedule.seed, self._schedule.stage, epoch, step))
-        return self._work(batch)
+        if isinstance(self._work, Replayed):
+            return self._work(batch)
+        # A plug-in may draw from torch's own generator, as nn.Dropout does. A resumed run must draw the same.
+        with seeded(self._schedule.seed, self._schedule.stage, epoch, step, workers.rank()):
+            return self._work(batch)
 
     def _differentiate(self, batch: Tensor) -> Outputs:
         share = workers.share(len(batch))
         loss_sum = self._losses(batch[share], BatchNoise(self._generator, len(batch), share)).sum()
-        gradients = torch.autograd.grad(loss_sum / len(batch), self._parameters)
+        gradients = torch.autograd.grad(loss_sum / len(batch), self._parameters, materialize_grads=True)
         parts = [loss_sum.detach(), *(gradient.contiguous() for gradient in gradients)]
         if workers.count() == 1:
             return tuple(parts)

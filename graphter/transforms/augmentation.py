@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from graphter.runtime.randomness import BatchNoise, generator
-from graphter.transforms.moving import rotate
+from graphter.transforms.rotation import rotate
 
 _JITTER = 0.02  # at most, along each axis
 

@@ -1,14 +1,25 @@
-"""Node sampling and node-wise transformations (section 3 of the paper), for a batch at once."""
+"""Choosing some points of each cloud in a batch, and moving them (section 3 of the paper)."""
 
+import inspect
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
-from graphter.config.tree import TransformConfig, moved_count
-from graphter.ops.functions import knn
+from graphter.config.tree import Config, TransformConfig, moved_count
+from graphter.errors import InputError
+from graphter.plugins.registry import TRANSFORMS
 from graphter.runtime.randomness import BatchNoise
+
+
+class TransformContext(NamedTuple):
+    """What a transformation may ask for besides the points that it moves."""
+
+    clouds: Tensor  # (B, N, 3)
+    which: Tensor  # (B, M): the indices of the chosen points
+    k: int  # `model.k`
 
 
 class Moved(NamedTuple):
@@ -18,71 +29,42 @@ class Moved(NamedTuple):
     targets: Tensor  # (B, M, P): the parameters as the decoder is to predict them
 
 
-def translate(points: Tensor, offsets: Tensor) -> Tensor:
-    return points + offsets
-
-
-def rotate(points: Tensor, angles: Tensor) -> Tensor:
-    """Rz·Ry·Rx about the origin, for angles (x, y, z) in radians."""
-    x, y, z = points.unbind(-1)
-    cos, sin = angles.cos().unbind(-1), angles.sin().unbind(-1)
-    y, z = cos[0] * y - sin[0] * z, sin[0] * y + cos[0] * z
-    z, x = cos[1] * z - sin[1] * x, sin[1] * z + cos[1] * x
-    x, y = cos[2] * x - sin[2] * y, sin[2] * x + cos[2] * y
-    return torch.stack([x, y, z], -1)
-
-
-def shear(points: Tensor, entries: Tensor) -> Tensor:
-    """A matrix with a unit diagonal, and the entries (0,1), (1,0), (0,2), (2,0), (1,2), (2,1)."""
-    x, y, z = points.unbind(-1)
-    xy, yx, xz, zx, yz, zy = entries.unbind(-1)
-    return torch.stack([x + xy * y + xz * z, y + yx * x + yz * z, z + zx * x + zy * y], -1)
-
-
-def smooth(points: Tensor, amounts: Tensor, neighbour_means: Tensor) -> Tensor:
-    """A graph low-pass filter: each point goes the share `amounts` (…, 1) of the way to its neighbours' mean."""
-    return points.lerp(neighbour_means, amounts)
-
-
-class Kind(NamedTuple):
-    """Each parameter is uniform between `low` and `high`, times the magnitude."""
-
-    parameters: int
-    low: float
-    high: float
-
-
-KINDS = {
-    "translation": Kind(3, -0.2, 0.2),
-    "rotation": Kind(3, -math.radians(5), math.radians(5)),
-    "shear": Kind(6, -0.2, 0.2),
-    "lowpass": Kind(1, 0, 1),
-}
+def parameter_count(config: TransformConfig) -> int:
+    return TRANSFORMS[config.kind].traits["parameters"]
 
 
 def guess_loss(config: TransformConfig) -> float:
-    """The expected loss of the best constant answer: a network has learnt something only below it."""
-    kind = KINDS[config.kind]
-    return 1.0 if config.standardise else ((kind.high - kind.low) * config.magnitude) ** 2 / 12
+    """Return the expected loss of the best constant answer. A network has learnt something only below it."""
+    traits = TRANSFORMS[config.kind].traits
+    return 1.0 if config.standardise else ((traits["high"] - traits["low"]) * _magnitude(config)) ** 2 / 12
 
 
-def transform(points: Tensor, config: TransformConfig, k: int, noise: BatchNoise) -> Moved:
-    """Move some points of each cloud (B, N, 3). `lowpass` averages over `k` neighbours."""
-    kind = KINDS[config.kind]
-    which = _sample(points, config, noise)
-    unit = noise.uniform(1 if config.isotropic else which.shape[1], kind.parameters).to(points.dtype)
-    parameters = ((kind.low + unit * (kind.high - kind.low)) * config.magnitude).expand(-1, which.shape[1], -1)
-    where = which[..., None].expand(-1, -1, 3)
-    chosen = points.gather(1, where)
-    if config.kind == "lowpass":
-        neighbours = knn(points, k).take_along_dim(which[..., None], 1).flatten(1).long()
-        means = points.take_along_dim(neighbours[..., None], 1).unflatten(1, (which.shape[1], k)).mean(2)
-        moved = smooth(chosen, parameters, means)
-    else:
-        moved = {"translation": translate, "rotation": rotate, "shear": shear}[config.kind](chosen, parameters)
+def transform(points: Tensor, config: Config, noise: BatchNoise) -> Moved:
+    """Move some points of each cloud (B, N, 3), as `config.transform` says."""
+    chosen, member = config.transform, TRANSFORMS[config.transform.kind]
+    which, (low, high) = _sample(points, chosen, noise), (member.traits["low"], member.traits["high"])
+    unit = noise.uniform(1 if chosen.isotropic else which.shape[1], parameter_count(chosen)).to(points.dtype)
+    parameters = ((low + unit * (high - low)) * _magnitude(chosen)).expand(-1, which.shape[1], -1)
+    where, context = which[..., None].expand(-1, -1, 3), TransformContext(points, which, config.model.k)
+    further = {"context": context} if _takes_context(member.implementation) else {}
+    moved = member(config.options, points.gather(1, where), parameters, **further)
+    if getattr(moved, "shape", None) != where.shape:
+        raise InputError(f"The transformation {chosen.kind} must return as many points as it is given, (B, M, 3).")
     # In their own units, small parameters would give small gradients, and a search would compare scales of the loss.
-    targets = ((unit - 0.5) * math.sqrt(12)).expand_as(parameters) if config.standardise else parameters
-    return Moved(points.scatter(1, where, moved), which, parameters, targets)
+    targets = ((unit - 0.5) * math.sqrt(12)).expand_as(parameters) if chosen.standardise else parameters
+    return Moved(points.scatter(1, where, moved.to(points.dtype)), which, parameters, targets)
+
+
+def _magnitude(config: TransformConfig) -> float:
+    traits = TRANSFORMS[config.kind].traits
+    if traits["limit"] is None or not config.bounded:
+        return config.magnitude
+    return min(config.magnitude, traits["limit"] / max(abs(traits["low"]), abs(traits["high"])))
+
+
+@cache
+def _takes_context(function: Callable[..., Any]) -> bool:
+    return "context" in inspect.signature(function).parameters
 
 
 def _sample(points: Tensor, config: TransformConfig, noise: BatchNoise) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 from matplotlib.figure import Figure
 from sklearn.manifold import TSNE
 
-from graphter.config.tree import Config, ConfigLike
+from graphter.config.tree import ConfigLike, load_config, resolved_config
 from graphter.data.dataset import Dataset, Split
 from graphter.data.splits import stratified
 from graphter.errors import InputError
@@ -15,39 +15,49 @@ from graphter.evaluation.metrics import segmentation_metrics
 from graphter.evaluation.scoring import Answers, answers
 from graphter.models.encoder import Encoder
 from graphter.models.files import load_model
+from graphter.plugins.registry import TRANSFORMS
 from graphter.runs.probing import RANDOM, open_encoder, probe_config
 from graphter.runtime import workers
 from graphter.runtime.randomness import BatchNoise, generator
 from graphter.runtime.reporter import Reporter
-from graphter.transforms.moving import KINDS, transform
+from graphter.transforms.moving import transform
 from graphter.visualization import plots
 from graphter.visualization.plots import Up
 
 MAP_SHAPES = 3000
 
 
-def transformations(config: Config, shape: int, up: Up | None) -> Figure:
-    """One training shape under every transformation, sampling and isotropy: the paper's figure 2."""
+def show_transforms(config: ConfigLike = None, shape: int = 0, up: Up | None = None) -> Figure:
+    """Draw one training shape under every transformation, sampling and isotropy, as in the paper's figure 2."""
+    config = load_config(config)
     data = Dataset(config.data)
     if shape >= data.sizes["train"]:
         raise InputError(f"--shape {shape} is beyond the {data.sizes['train']} training shapes. Choose a lower one.")
     clouds, labels, _ = data.read("train", torch.tensor([shape]))
     cloud = clouds[:]
-    panels: dict[str, dict[str, tuple[plots.Array, plots.Array]]] = {kind: {} for kind in KINDS}
+    panels: dict[str, dict[str, tuple[plots.Array, plots.Array]]] = {kind: {} for kind in TRANSFORMS.names()}
     for kind, row in panels.items():
         for sampling in ("global", "local"):
             for isotropy in ("isotropic", "anisotropic"):
                 choice = {"kind": kind, "sampling": sampling, "isotropic": isotropy == "isotropic"}
                 noise = BatchNoise(generator("cpu", config.seed, "show"), 1, slice(None))
-                moved = transform(cloud, config.transform.model_copy(update=choice), config.model.k, noise)
+                moved = transform(cloud, resolved_config(config.model_dump(), {"transform": choice}), noise)
                 row[f"{sampling}, {isotropy}"] = moved.points[0].numpy(), moved.which[0].numpy()
     name = data.classes[labels[0]] if data.classes else f"shape {shape}"
     title = f"{name}: rate {config.transform.rate:g}, magnitude {config.transform.magnitude:g}"
     return plots.transformations(cloud[0].numpy(), panels, title, up or data.up)
 
 
-def parts(path: Path, head: Path | None, changes: ConfigLike, split: str, count: int, up: Up | None) -> Figure:
-    """True and predicted parts of a few shapes, one of each category first: the paper's figures 5 and 6."""
+def show_parts(
+    path: str | Path,
+    changes: ConfigLike = None,
+    *,
+    split: str = "val",
+    count: int = 6,
+    head: Path | None = None,
+    up: Up | None = None,
+) -> Figure:
+    """Draw a model's predicted parts beside the true ones for `count` shapes, as in the paper's figures 5 and 6."""
     config = probe_config(open_encoder(path, changes), changes)
     model = load_model(path, head, config.model.k)
     if model.parts is None:
@@ -82,8 +92,11 @@ def _true_and_predicted(found: Answers, split: str, up: Up) -> Figure:
     return plots.segmentations(clouds[:].numpy(), truth.numpy(), predicted.numpy(), captions, title, up)
 
 
-def embeddings(source: str, changes: ConfigLike, split: str, reporter: Reporter) -> Figure:
-    """A t-SNE map of the standardised embeddings of up to MAP_SHAPES shapes."""
+def show_embeddings(
+    source: str | Path, changes: ConfigLike = None, *, split: str = "val", reporter: Reporter | None = None
+) -> Figure:
+    """Draw a t-SNE map of up to 3,000 shapes' embeddings. `source` is a run's folder, an encoder file or "random"."""
+    reporter = reporter or Reporter()
     trained = None if source == RANDOM else open_encoder(source, changes)
     config = probe_config(trained, changes)
     data, device = Dataset(config.data, reporter), workers.pick_device(config.device)

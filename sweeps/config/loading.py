@@ -8,7 +8,7 @@ from typing import Any
 
 from graphter.config import settings
 from graphter.config.settings import Tree
-from graphter.config.tree import Config, load_config, settings_to_continue
+from graphter.config.tree import Config, resolved_config, settings_to_continue
 from graphter.errors import InputError
 from graphter.io.storage import Location, locate
 from sweeps.config import space
@@ -116,7 +116,7 @@ def _fixed_settings(sections: SweepSections, given: Tree) -> Tree:
 
         first_trial = settings.merged(given, settings.nested(space.first_values(searched)))
         given = settings.merged(defaults_of_init(first_trial), given)
-    resolved = settings.flat(load_config(given, space.first_values(searched)).model_dump())
+    resolved = settings.flat(resolved_config(given, space.first_values(searched)).model_dump())
     varying = set(searched)
     if "pretrain.optimizer" in searched:  # each optimiser brings its own defaults
         varying |= {"pretrain.lr", "pretrain.weight_decay"} - set(settings.flat(given))

@@ -7,7 +7,7 @@ from typing import Any
 
 from graphter.config import settings
 from graphter.config.settings import Section, Tree
-from graphter.config.tree import Config, Positive, load_config
+from graphter.config.tree import Config, Positive, resolved_config
 from graphter.errors import InputError
 
 Value = bool | int | float | str
@@ -147,7 +147,7 @@ def _read_dimension(key: str, written: Any, fixed: Tree) -> Dimension:
 
     def typed(value: Any) -> Any:
         try:
-            return settings.flat(load_config(fixed, {key: value}).model_dump())[key]
+            return settings.flat(resolved_config(fixed, {key: value}).model_dump())[key]
         except InputError as error:
             raise InputError(f"search.space: {error}" if str(error).startswith(key) else error) from None
 

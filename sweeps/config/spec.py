@@ -4,7 +4,7 @@ from functools import cached_property
 
 from graphter.config import settings
 from graphter.config.settings import Tree
-from graphter.config.tree import Config, load_config, moved_count, recorded_settings
+from graphter.config.tree import Config, moved_count, recorded_settings, resolved_config
 from graphter.errors import InputError
 from sweeps.config import space
 from sweeps.config.sections import MAX_TRIALS, SweepSections
@@ -51,7 +51,7 @@ class Spec(SweepSections):
                     raise InputError(
                         f"search.start_from: {unsearched[0]} is not in search.space. Add it there, or remove it."
                     )
-                resolved = settings.flat(load_config(self.fixed, given).model_dump())
+                resolved = settings.flat(resolved_config(self.fixed, given).model_dump())
                 queued.append({key: resolved[key] for key in self.space})
         return queued
 
@@ -118,7 +118,7 @@ class Spec(SweepSections):
         Keys that `params` lacks take their first value.
         """
         final = {"seed": final_seed, "probe": self.finalists.probe} if self.finalists and final_seed is not None else {}
-        return load_config(self.fixed, space.first_values(self.space), params, final, {"probe": probe or {}})
+        return resolved_config(self.fixed, space.first_values(self.space), params, final, {"probe": probe or {}})
 
     def flat_config(self, params: Params, final_seed: int | None = None) -> Tree:
         return settings.flat(self.config(params, final_seed).model_dump())

@@ -7,7 +7,7 @@ import numpy as np
 
 from graphter.config import settings
 from graphter.config.settings import Tree
-from graphter.config.tree import load_config
+from graphter.config.tree import resolved_config
 from graphter.errors import InputError
 from graphter.runtime.reporter import Reporter
 from sweeps.config.loading import PRESETS
@@ -109,6 +109,6 @@ def compare_searches(
 def _papers_setting(spec: Spec, grid: list[Recorded]) -> Recorded | None:
     """The trial with the paper's transformation, if there is exactly one."""
     moves = settings.read_file(PRESETS / "paper-classification.yaml")["transform"]
-    paper = load_config({"transform": moves}, {"transform.standardise": spec.config().transform.standardise})
+    paper = resolved_config({"transform": moves}, {"transform.standardise": spec.config().transform.standardise})
     found = [each for each in grid if spec.config(each.trial.params).transform == paper.transform]
     return found[0] if len(found) == 1 else None

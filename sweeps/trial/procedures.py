@@ -1,6 +1,6 @@
 """What one seed of a trial scores, for each part that a trial can play."""
 
-from graphter.config.tree import Config, as_probed, load_config
+from graphter.config.tree import Config, as_probed, resolved_config
 from graphter.evaluation.scoring import Answers, answers
 from graphter.io.storage import Location
 from graphter.models.encoder import Encoder
@@ -88,7 +88,7 @@ class Judge:
         probed = run_probe(encoder, self.config, self.data, self.folder, Reporter(), folds=self._folds)
         found = {"test": self._on_test(self._on_device(probed.model))}
         if self.config.probe.kind == "finetune":
-            linear = load_config(self.config.model_dump(), {"probe.kind": "linear"})
+            linear = resolved_config(self.config.model_dump(), {"probe.kind": "linear"})
             again = run_probe(self._load(probed.model), linear, self.data, self.folder / "linear", Reporter(), folds=1)
             found[AFTER_FINETUNING] = self._on_test(self._on_device(again.model))
         self._keep_shape_scores(found)

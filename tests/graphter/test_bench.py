@@ -34,7 +34,7 @@ def test_the_peer_computes_the_same(task):
 def test_freed_memory_is_kept_only_during_a_run():
     script = """
 import psutil
-from graphter.memory import reusing_memory
+from graphter.runtime.memory import reusing_memory
 resident = lambda: psutil.Process().memory_info().rss >> 20
 before = resident()
 with reusing_memory():

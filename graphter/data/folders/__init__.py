@@ -1,0 +1,1 @@
+"""Finding a folder's shapes, and their classes and splits."""

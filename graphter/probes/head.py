@@ -1,39 +1,20 @@
-"""What turns an encoder's features (B, N, C) into logits: (B, classes), or (B, N, parts).
-
-Every head takes the same arguments. `category` is one-hot (B, categories), and only segmentation uses it.
-"""
+"""The paper's heads, which SGD trains on a frozen encoder's features (B, N, C)."""
 
 import torch
 from torch import Tensor, nn
 
+from graphter.config.tree import Config
 from graphter.models.layers import Dropout, Pointwise, pool, scaled
 from graphter.ops.functions import linear
+from graphter.plugins.registry import register_probe
 from graphter.runtime.randomness import BatchNoise
 
 
-class LinearHead(nn.Module):
-    """Logistic regression on standardised inputs: a cloud's pooled features, or a point's and its category."""
-
-    mean: Tensor
-    deviation: Tensor
-
-    def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.zeros(inputs))
-        self.register_buffer("deviation", torch.ones(inputs))
-        self.linear = nn.Linear(inputs, outputs)
-
-    @staticmethod
-    def inputs(features: Tensor, category: Tensor | None) -> Tensor:
-        if category is None:
-            return pool(features)
-        return torch.cat([features, category[:, None].expand(-1, features.shape[1], -1)], 2)
-
-    def forward(self, features: Tensor, category: Tensor | None, noise: BatchNoise | None) -> Tensor:
-        return self.from_inputs(self.inputs(features, category))
-
-    def from_inputs(self, inputs: Tensor) -> Tensor:
-        return self.linear((inputs - self.mean) / self.deviation)
+@register_probe("head")
+def papers_head(config: Config, channels: int, outputs: int, categories: int) -> nn.Module:
+    """Build the paper's head for the task."""
+    width = config.model.width
+    return PartHead(channels, categories, outputs, width) if categories else ClassHead(channels, outputs, width)
 
 
 class ClassHead(nn.Module):

@@ -1,0 +1,1 @@
+"""The built-in networks that `model.encoder` chooses among, a file for each."""

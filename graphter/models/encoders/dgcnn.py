@@ -1,0 +1,34 @@
+"""The paper's encoder: the EdgeConv layers of DGCNN (Wang et al., 2019)."""
+
+import torch
+from torch import Tensor, nn
+
+from graphter.config.tree import Config
+from graphter.models.layers import EdgeConv, TwoLayerEdgeConv, full_precision, scaled
+from graphter.plugins.registry import register_encoder
+
+_LAYERS: dict[str, list[tuple[type[EdgeConv | TwoLayerEdgeConv], int]]] = {
+    "classification": [(EdgeConv, 64), (EdgeConv, 64), (EdgeConv, 128), (EdgeConv, 256), (EdgeConv, 512)],
+    "segmentation": [(TwoLayerEdgeConv, 64), (TwoLayerEdgeConv, 64), (EdgeConv, 64), (EdgeConv, 64)],
+}
+
+
+@register_encoder("dgcnn")
+class Dgcnn(nn.ModuleList):
+    """Maps clouds (B, N, 3) to the concatenated outputs of the task's EdgeConvs (B, N, `channels`)."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        sizes = [3]
+        for kind, channels in _LAYERS[config.task]:
+            sizes.append(scaled(channels, config.model.width))
+            self.append(kind(sizes[-2], sizes[-1], config.model.k))
+        self.channels = sum(sizes[1:])
+
+    def forward(self, points: Tensor) -> Tensor:
+        first, *others = self
+        with full_precision(points.device):  # bfloat16 would blur the small differences between neighbours
+            features = [first(points)]
+        for layer in others:
+            features.append(layer(features[-1]))
+        return torch.cat([part.to(features[-1].dtype) for part in features], 2)
