@@ -23,7 +23,7 @@ test-oldest:
 
 gpu-check: install
 	$(VENV)/bin/python -c 'import torch; torch.cuda.init()'
-	$(VENV)/bin/pytest tests/graphter/test_ops.py tests/graphter/test_golden.py tests/graphter/test_gpu.py tests/sweeps/test_gpu_share.py
+	$(VENV)/bin/pytest tests/unit/graphter/test_ops.py tests/unit/graphter/test_golden.py tests/gpu/test_gpu.py tests/gpu/test_gpu_share.py
 	$(VENV)/bin/graphter bench pretrain.batch_size=32 --repeats 10 --compile
 	$(VENV)/bin/graphter bench pretrain.batch_size=32 --repeats 10 --compile precision=bf16
 

@@ -1,4 +1,4 @@
-"""`graphter-sweep run`: check the spec, start or join Ray, work through the agenda, and register the winner."""
+"""The driver of a sweep: it checks the data, starts or joins Ray, has the runs done, and registers the winner."""
 
 import math
 import signal
@@ -23,39 +23,41 @@ from sweeps.records.claim import claimed
 from sweeps.report.progress import following
 from sweeps.search import scheduler, warm_start
 from sweeps.tracking.store import Store
-from sweeps.tracking.syncing import Mirror, trials_known
+from sweeps.tracking.syncing import LiveSync, trials_known
 from sweeps.trial import preflight
 
 _TRACKING_SECONDS = _CLOCK_SECONDS = 10.0
 
 
 def run_sweep(spec: Spec, storage: Location, retry_failed: bool) -> Sweep:
+    """Run a sweep to its end. This takes over the process's signals, streams and environment."""
     _interrupt_on_signals()
     with terminal_reporter() as reporter:
         found = preflight.inspect(spec, reporter)
-    heirlooms = warm_start.find(spec, found, storage)
-    store = Store.of(storage, local=not ray_session.joins_cluster())
+    spec = Sweep.settled(storage / spec.name, spec, found.data)
+    earlier_trials = warm_start.find(spec, found.inputs, found.folds, storage)
+    store = Store.of(storage, local=ray_session.is_on_one_machine())
     with claimed(storage / spec.name, store.identity) as claim:
         sweep = Sweep.begin(storage / spec.name, spec, *found)
         mend(sweep, store)
-        warm_start.take_over(sweep, heirlooms)
-        if retry_failed:
-            scheduler.reopen_failed(sweep)
+        warm_start.copy_in(sweep, earlier_trials)
+        for run in scheduler.retries(sweep) if retry_failed else []:
+            sweep.write(run)
         with chatter_to(sweep.log) as output:
-            mirror = Mirror(sweep, store, output)
+            tracking = LiveSync(sweep, store, output)
             try:
-                if scheduler.next_trial(sweep, in_time=_seconds_left(sweep) > 0):
-                    _work(sweep, claim, mirror, output)
+                if scheduler.next_run(sweep, in_time=_seconds_left(sweep) > 0):
+                    _work(sweep, claim, tracking, output)
             except BaseException:
                 traceback.print_exc()  # into the log
-                mirror.close(register=False)
+                tracking.close(register=False)
                 raise
-            registered = mirror.close(register=True)
+            registered = tracking.close(register=True)
             from sweeps.report.files import write_report  # only now does it know the line that loads the winner
 
             write_report(sweep, sweep.path, active=False)
             if registered:
-                mirror.close(register=False)
+                tracking.close(register=False)
             if _seconds_left(sweep) <= 0 and (left := scheduler.trials_left(sweep)):
                 output.print(f"search.time_budget is spent, with {left} trials untried. A larger one goes on.")
     return sweep
@@ -65,8 +67,7 @@ def mend(sweep: Sweep, store: Store) -> None:
     """Write again what damaged records have lost, as far as other files tell it."""
     if sweep.trials_counted() is None:  # the last trials' folders may have been deleted since
         sweep.count_trials(max(sweep.next_number(), trials_known(sweep, store)))
-    trials = sweep.trials()
-    for run in [*trials, *filter(None, map(sweep.stored, scheduler.afterwards(sweep, trials)))]:
+    for run in scheduler.started_runs(sweep, sweep.trials()):
         sweep.mend(run)
         for folder in sweep.repeat_folders(run) if run.pretrains and run.scores else []:
             if len(read_history(folder)) < run.scores[-1].epoch:
@@ -74,7 +75,7 @@ def mend(sweep: Sweep, store: Store) -> None:
     sweep.seconds_spent(), sweep.registration()  # any damage is reported before the log takes all output
 
 
-def _work(sweep: Sweep, claim: Location, mirror: Mirror, output: Console) -> None:
+def _work(sweep: Sweep, claim: Location, tracking: LiveSync, output: Console) -> None:
     private = not ray_session.joins_cluster()
     output.print(f"{'Starting' if private else 'Joining'} Ray. Its log is {sweep.log}")
     with ray_session.connected(), watching_the_head(private, sweep.log, output):
@@ -89,7 +90,7 @@ def _work(sweep: Sweep, claim: Location, mirror: Mirror, output: Console) -> Non
             f"Sweep {sweep.spec.name}: {left} of {sweep.spec.trial_limit} trials to go, "
             f"{placement.concurrent_trials} at a time, each on {placement}."
         )
-        with _clocked(sweep), following(sweep, output), repeating(mirror.update, _TRACKING_SECONDS):
+        with _clocked(sweep), following(sweep, output), repeating(tracking.update, _TRACKING_SECONDS):
             tuner.run_search(sweep, placement, time.monotonic() + _seconds_left(sweep))
 
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from functools import cache
 
 import torch
 from rich.console import Console
@@ -16,6 +16,7 @@ from graphter.bench import costs
 from graphter.bench.costs import ProbeCost
 from graphter.data.dataset import Dataset
 from graphter.errors import InputError, RunError
+from graphter.plugins.loading import Plugin
 from graphter.runtime import workers
 from graphter.runtime.reporter import Reporter
 from sweeps.config import space
@@ -28,6 +29,7 @@ from sweeps.search.samplers import propose
 from sweeps.trial import preflight
 
 _DRAWS, _TIMED_NETWORKS = 64, 4
+_SIZES = ("data.points", "model.width", "model.k", "pretrain.batch_size")  # from the largest effect on cost down
 # Starting Ray, registering the winner and the report, in units of the time that a process takes to import torch.
 _STARTS, _STARTS_OF_RAY_TRAIN = 9, 7
 
@@ -39,8 +41,28 @@ class _Costs:
     final_probes: list[ProbeCost]  # the finalists', then each of `finalists.compare`
 
 
-def plan(spec: Spec, reporter: Reporter) -> dict[str, Any]:
-    """For machines like this one: one, unless `resources` asks for more than it holds."""
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """What a sweep would run, and the time and memory that it would take."""
+
+    name: str
+    trials: int
+    finalist_runs: int
+    concurrent_trials: int
+    workers: int
+    placement: str
+    fits_here: bool
+    epochs: int
+    rungs: list[int]
+    pruner: str
+    epoch_seconds: float
+    probe_seconds: float
+    seconds: dict[str, float]  # of the whole sweep, `unpruned` and `pruned`
+    worker_bytes: dict[str, int]  # `main`, and perhaps `gpu`
+
+
+def plan(spec: Spec, reporter: Reporter) -> Plan:
+    """Estimate a sweep on machines like this one: on one, unless `resources` asks for more than it holds."""
     folds, data, limit = preflight.inspect(spec, reporter).folds, Dataset(spec.config().data), spec.trial_limit
     machine = {"CPU": float(usable_cpus()), "GPU": float(torch.cuda.device_count())}
     finalists = min(spec.finalists.top, limit) * spec.finalists.seeds if spec.finalists else 0
@@ -64,55 +86,53 @@ def plan(spec: Spec, reporter: Reporter) -> dict[str, Any]:
         afterwards = _seconds_afterwards(spec, each, data.sizes, stops, placement.concurrent_trials)
         budget = spec.search.time_budget if spec.search else None
         seconds[pruner] = around + _makespan(trials, placement.concurrent_trials, budget) + afterwards
-    return {
-        "name": spec.name,
-        "trials": limit,
-        "finalist_runs": finalists,
-        "concurrent_trials": placement.concurrent_trials,
-        "workers": placement.workers,
-        "placement": str(placement),
-        "fits_here": placement.fits and at_once * placement.cpus <= machine["CPU"],
-        "epochs": epochs["none"][-1],
-        "rungs": epochs["asha"][:-1] if spec.space else [],
-        "pruner": spec.search.pruner if spec.search else "none",
-        "epoch_seconds": each.epoch,
-        "probe_seconds": each.probe.seconds,
-        "seconds": {"unpruned": seconds["none"], "pruned": seconds["asha"]},
-        "worker_bytes": memory,
-    }
-
-
-def print_plan(found: dict[str, Any], output: Console) -> None:
-    finals = f", then {found['finalist_runs']} runs of finalists" if found["finalist_runs"] else ""
-    output.print(
-        f"Trials:   {found['trials']}{finals}; {found['concurrent_trials']} at a time, each on {found['placement']}"
+    return Plan(
+        name=spec.name,
+        trials=limit,
+        finalist_runs=finalists,
+        concurrent_trials=placement.concurrent_trials,
+        workers=placement.workers,
+        placement=str(placement),
+        fits_here=placement.fits and at_once * placement.cpus <= machine["CPU"],
+        epochs=epochs["none"][-1],
+        rungs=epochs["asha"][:-1] if spec.space else [],
+        pruner=spec.search.pruner if spec.search else "none",
+        epoch_seconds=each.epoch,
+        probe_seconds=each.probe.seconds,
+        seconds={"unpruned": seconds["none"], "pruned": seconds["asha"]},
+        worker_bytes=memory,
     )
-    training = f"{found['epochs']} epochs of {_duration(found['epoch_seconds'])}, and " if found["epochs"] else ""
-    output.print(f"A trial:  {training}a probe of {_duration(found['probe_seconds'])}")
-    unpruned, pruned = (_duration(found["seconds"][kind]) for kind in ("unpruned", "pruned"))
-    if found["rungs"]:
-        switch = "" if found["pruner"] == "asha" else " (search.pruner=asha)"
-        rungs = ", ".join(map(str, found["rungs"]))
+
+
+def print_plan(found: Plan, output: Console) -> None:
+    finals = f", then {found.finalist_runs} runs of finalists" if found.finalist_runs else ""
+    output.print(f"Trials:   {found.trials}{finals}; {found.concurrent_trials} at a time, each on {found.placement}")
+    training = f"{found.epochs} epochs of {_duration(found.epoch_seconds)}, and " if found.epochs else ""
+    output.print(f"A trial:  {training}a probe of {_duration(found.probe_seconds)}")
+    unpruned, pruned = (_duration(found.seconds[kind]) for kind in ("unpruned", "pruned"))
+    if found.rungs:
+        switch = "" if found.pruner == "asha" else " (search.pruner=asha)"
+        rungs = ", ".join(map(str, found.rungs))
         output.print(f"Time:     {unpruned} without pruning, {pruned} with pruning after epoch {rungs}{switch}")
     else:
         output.print(f"Time:     {unpruned}; nothing can be pruned")
-    at_once = found["concurrent_trials"] * found["workers"]
-    for kind, size in found["worker_bytes"].items():
+    at_once = found.concurrent_trials * found.workers
+    for kind, size in found.worker_bytes.items():
         label, besides = ("Memory:", ", besides Ray's") if kind == "main" else ("GPU:", "")
         output.print(f"{label:<10}{size / 1e9:.1f} GB for each worker, {at_once * size / 1e9:.1f} GB in all{besides}")
-    if not found["fits_here"]:
+    if not found.fits_here:
         output.print("That is more than this machine holds. The time is for a cluster of machines like it.")
-    if found["workers"] > 1:
+    if found.workers > 1:
         output.print("The time that a trial's workers spend talking to each other is not included.")
 
 
 def _measure_together(
     spec: Spec, folds: int, placement: Placement, processes: int
 ) -> tuple[_Costs, dict[str, int], float]:
-    networks, asked = _typical_networks(spec), time.time()
+    networks, plugins, asked = _typical_networks(spec), list(spec.plugins().values()), time.time()
     with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
         try:
-            runs = [pool.submit(_measure, spec, folds, networks, placement) for _ in range(processes)]
+            runs = [pool.submit(_measure, spec, plugins, folds, networks, placement) for _ in range(processes)]
             each, memory, started = runs[0].result()
         except BrokenExecutor:
             raise RunError(
@@ -122,28 +142,31 @@ def _measure_together(
 
 
 def _typical_networks(spec: Spec) -> list[Params]:
-    """Networks and augmentations spread over the search's, and last the largest."""
+    """Pick settings whose costs are spread over the search's, and last the costliest."""
     search = spec.search
-    if search and search.sampler == "tpe":
+    if search and search.sampler != "grid":
         spec = spec.model_copy(update={"search": search.model_copy(update={"sampler": "random"})})
     trials: list[Trial] = []
     while len(trials) < _DRAWS and (params := propose(spec, trials)) is not None:
-        trials.append(Trial(number=len(trials), params=params, started=0))
-    drawn = [space.network(trial.params) for trial in trials]
-    drawn.sort(key=lambda network: (network.get("model.width", 0), network.get("model.k", 0)))
+        trials.append(Trial(number=len(trials), params=params))
+    drawn = [space.affecting_cost(trial.params) for trial in trials]
+    drawn.sort(key=lambda network: [network.get(key, 0) for key in _SIZES])
     return [*(drawn[(2 * at + 1) * len(drawn) // (2 * _TIMED_NETWORKS)] for at in range(_TIMED_NETWORKS)), drawn[-1]]
 
 
 def _measure(
-    spec: Spec, folds: int, networks: list[Params], placement: Placement
+    spec: Spec, plugins: list[Plugin], folds: int, networks: list[Params], placement: Placement
 ) -> tuple[_Costs, dict[str, int], float]:
-    started, data = time.time(), Dataset(spec.config().data)
+    started, data_with = time.time(), cache(Dataset(spec.config().data).with_points)
+    for plugin in plugins:
+        plugin.load()
     torch.set_num_threads(max(1, int(placement.cpus)))
     device = {} if placement.gpus else {"device": "cpu"}
     known: dict[str, _Costs] = {}
     for network in networks:
         if str(network) not in known:
             config = spec.config(network).model_copy(update=device)
+            data = data_with(config.data.points)
             compared = spec.finalists.compare if spec.finalists else []
             finals = [spec.config(network, 0, probe).model_copy(update=device) for probe in [{}, *compared]]
             epoch = 0 if spec.encoder else costs.epoch_seconds(config, data, placement.workers)
@@ -171,7 +194,7 @@ def _measure(
 
 
 def _trial_seconds(each: _Costs, trials: int, epochs: list[int], prunes: bool) -> list[float]:
-    """Once a rung that `prunes` has enough scores, every other trial ends there."""
+    """Return the seconds of each trial. Once a rung that `prunes` has enough scores, every other trial ends there."""
     arrivals, seconds = [0] * len(epochs), []
     for _ in range(trials):
         for rung, epoch in enumerate(epochs):
@@ -184,7 +207,7 @@ def _trial_seconds(each: _Costs, trials: int, epochs: list[int], prunes: bool) -
 
 
 def _seconds_afterwards(spec: Spec, each: _Costs, sizes: dict[str, int], stops: int, at_once: int) -> float:
-    """The baseline and the finals, which probe at `stops` epochs and score validation once more, shape by shape."""
+    """Return the seconds of the baseline and the finals, which probe at `stops` epochs and score each shape."""
     baseline = [spec.repeats * each.probe.seconds]
     if not spec.finalists:
         return baseline[0]
@@ -199,7 +222,7 @@ def _seconds_afterwards(spec: Spec, each: _Costs, sizes: dict[str, int], stops: 
 
 
 def _makespan(runs: list[float], at_once: int, budget: float | None = None) -> float:
-    """Each run starts when a place is free, unless the `budget` is spent by then."""
+    """Return when the last run ends, if each starts once a place is free and the `budget` is not yet spent."""
     free = [0.0] * at_once
     for seconds in runs:
         if budget is None or free[0] < budget:

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.helpers import write_hdf5_set
+from tests.support.helpers import write_hdf5_set
 
 HAS_GPU = torch.cuda.is_available()
 if not HAS_GPU:
@@ -24,7 +24,7 @@ def sandbox(tmp_path_factory):
         patch.setenv("HOME", str(folder))
         patch.delenv("XDG_CACHE_HOME", raising=False)
         patch.setenv("GRAPHTER_TEST_CALLS_OUT", str(log))
-        patch.setenv("PYTHONPATH", os.pathsep.join([str(here / "guard"), str(here.parent)]))
+        patch.setenv("PYTHONPATH", os.pathsep.join([str(here / "support/guard"), str(here.parent)]))
         yield folder
     assert not log.exists(), log.read_text()
 

@@ -42,13 +42,24 @@ def check_everything(config: "Config") -> None:
 
 def plugins_in(config: "Config", registries: Iterable[Registry] = REGISTRIES) -> dict[str, Plugin]:
     """Return the loaded plug-ins that `config` uses, under names such as "encoder mine"."""
-    members = ((registry, registry.from_a_plugin(name)) for registry, name in members_in(config, registries))
+    return plugins_of(members_in(config, registries))
+
+
+def plugins_of(chosen: Iterable[tuple[Registry, str]]) -> dict[str, Plugin]:
+    """Do what `plugins_in` does, for members that are given by their registries and names."""
+    members = ((registry, registry.from_a_plugin(name)) for registry, name in chosen)
     return {f"{registry.kind} {member.name}": member.plugin for registry, member in members if member and member.plugin}
 
 
 def plugin_digests(config: "Config", registries: Iterable[Registry] = REGISTRIES) -> dict[str, str]:
     """Return fingerprints of the plug-ins that `config` uses, to stand among a run's inputs."""
     return {PLUGIN_INPUT + name: plugin.digest for name, plugin in plugins_in(config, registries).items()}
+
+
+def default_of(key: str) -> Option | None:
+    """Return the value of an objective's weight or a plug-in's option that a configuration does not mention."""
+    _, name, option = key.split(".")
+    return (_options_of(name) or {}).get(option) if key.startswith("options.") else 0.0
 
 
 def typed_options(name: str, given: dict[str, Any]) -> dict[str, Option]:

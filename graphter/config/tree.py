@@ -36,7 +36,8 @@ AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) 
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 MemberName = Annotated[str, AnyCase]  # the registries check it, since plug-ins add to them
-PointCount = Annotated[int, Field(ge=2, le=65_536)]
+MAX_POINTS = 65_536
+PointCount = Annotated[int, Field(ge=2, le=MAX_POINTS)]
 
 
 def _absolute(place: Any, key: str) -> Any:
@@ -88,7 +89,7 @@ class ModelConfig(Section):
 
 
 class PretrainConfig(Section):
-    objective: dict[str, Annotated[float, Field(ge=0)]] = Field({"graphter": 1.0})
+    objective: dict[str, Annotated[float, Field(ge=0)]] = Field(default={"graphter": 1.0})
     epochs: Count = 512
     batch_size: Count = 32
     optimizer: Annotated[Literal["adamw", "sgd"], AnyCase] = "adamw"
@@ -141,8 +142,8 @@ class Config(Section):
     seed: Annotated[int, Field(ge=0)] = 0
     device: Annotated[str, AnyCase] = "auto"
     precision: Annotated[Literal["float32", "float64", "bf16"], AnyCase] = "float32"
-    options: dict[str, dict[str, Option]] = Field({})  # the plug-ins' own settings, by member
-    plugins: list[str] = Field([], exclude=True)  # never written to a record, so that none can import anything
+    options: dict[str, dict[str, Option]] = Field(default={})  # the plug-ins' own settings, by member
+    plugins: list[str] = Field(default=[], exclude=True)  # never written to a record, so that none can import anything
 
     def __hash__(self) -> int:
         return hash(self.model_dump_json())  # its mappings have none

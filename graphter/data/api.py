@@ -84,7 +84,7 @@ def prepare_data(
         write_atomically(listing, "".join(f"{line}.\n" for line in skipped))
     else:
         listing.unlink(missing_ok=True)
-    facts = describe(opened) | {"points": data.points, "passed_over": list(opened.passed_over)}
+    facts: dict[str, Any] = describe(opened) | {"points": data.points, "passed_over": list(opened.passed_over)}
     return PreparedData(**facts, file=file, skipped=skipped, skipped_file=listing if skipped else None)
 
 

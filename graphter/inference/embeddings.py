@@ -53,7 +53,7 @@ def embedded(encoder: Encoder, inputs: Inputs, per_point: bool, file: Path | Non
         for name, row in rows.items():
             arrays[name][at] = row
         reporter.progress("embedding", at + 1, len(shapes))
-    content = arrays | {"names": [shape.name for shape in shapes], "encoder": _identity(encoder)}
+    content: dict[str, Any] = arrays | {"names": [shape.name for shape in shapes], "encoder": _identity(encoder)}
     if file:
         with replacing(file) as partial, partial.open("wb") as stream:
             np.savez(stream, **_FEATURES.stamp(content))

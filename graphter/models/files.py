@@ -99,8 +99,14 @@ def load_model(
     return model.eval().requires_grad_(False)
 
 
+def load_preprocessing(file: Location) -> Preprocessing | None:
+    """Read how the network in one of our files prepares its inputs. This needs no plug-in."""
+    _, stored = _read(file, ENCODER_FILE)
+    return _preprocessing_in(stored, resolved_config(recorded_settings(stored["config"])))
+
+
 def dtype_of(config: Config) -> torch.dtype:
-    """That of the weights, which stay float32 under bf16."""
+    """Return the type of the weights, which stay float32 under bf16."""
     return torch.float64 if config.precision == "float64" else torch.float32
 
 
@@ -146,12 +152,16 @@ def _encoder_in(file: Location, stored: Any, k: int | None) -> Encoder:
     _load(encoder, stored["encoder"], file)
     finetuned = "head" in stored and config.probe.kind == "finetune"
     encoder.pretraining = _from_dict(Pretraining, stored["pretraining"], saw_labels=finetuned)
+    encoder.preprocessing = _preprocessing_in(stored, config)
+    return encoder.freeze()
+
+
+def _preprocessing_in(stored: dict[str, Any], config: Config) -> Preprocessing | None:
     preprocessing, source = stored.get("preprocessing"), config.data.source
     # Version 1 does not record the up axis. Its HDF5 and named sets had y, and only those were not always scaled.
     from_a_set = source in NAMED_SETS or (source != SYNTHETIC and (preprocessing or {}).get("scaling") != "always")
     up = config.data.up or ("y" if from_a_set else "z")
-    encoder.preprocessing = _from_dict(Preprocessing, preprocessing, treatment=1, up=up)
-    return encoder.freeze()
+    return _from_dict(Preprocessing, preprocessing, treatment=1, up=up)
 
 
 def _require(registry: Registry, name: str, file: Location, stored: dict[str, Any]) -> None:

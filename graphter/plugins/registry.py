@@ -10,14 +10,17 @@ import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from graphter.errors import InputError, MissingPluginError
 from graphter.plugins.loading import Plugin, load_installed
 
 Option = bool | int | float | str
 Implementation = TypeVar("Implementation", bound=Callable[..., Any])
-Decorator = Callable[[Implementation], Implementation]
+
+
+class Decorator(Protocol):
+    def __call__(self, implementation: Implementation, /) -> Implementation: ...
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,9 @@ class Registry:
         """Return the member if a plug-in has registered it. This imports nothing."""
         return None if name in self._built_in else self._members.get(name)
 
+    def plugins(self) -> list[Plugin]:
+        return [member.plugin for member in self._members.values() if member.plugin]
+
     def add(self, member: Member) -> None:
         """Add a member. A plug-in's replaces an earlier plug-in's, as when a notebook's cell is run again."""
         if not re.fullmatch(r"[a-z][a-z0-9_-]{0,39}", member.name):
@@ -85,7 +91,7 @@ class Registry:
             raise InputError(f"{member.plugin.name} registers the built-in {self.kind} {member.name}. Rename it.")
         self._members[member.name] = member
 
-    def decorator(self, name: str, **traits: Any) -> Decorator[Implementation]:
+    def decorator(self, name: str, **traits: Any) -> Decorator:
         if not isinstance(name, str):
             raise InputError(f'Give the {self.kind} a name, as in @graphter.register_…("mine").')
         namespace = sys._getframe(2).f_globals  # that of the code which called `register_…`
@@ -108,9 +114,7 @@ PROBES = Registry("probe", "probe.kind", "graphter.probes", ("linear", "head", "
 REGISTRIES = (TRANSFORMS, ENCODERS, OBJECTIVES, PROBES)
 
 
-def register_transform(
-    name: str, *, parameters: int, low: float, high: float, limit: float | None = None
-) -> Decorator[Implementation]:
+def register_transform(name: str, *, parameters: int, low: float, high: float, limit: float | None = None) -> Decorator:
     """Register a function that moves points, as `transform.kind=NAME`.
 
     It is called as `function(points, values)` with the chosen points (B, M, 3) and their parameters
@@ -128,7 +132,7 @@ def register_transform(
     return TRANSFORMS.decorator(name, parameters=parameters, low=low, high=high, limit=limit)
 
 
-def register_encoder(name: str) -> Decorator[Implementation]:
+def register_encoder(name: str) -> Decorator:
     """Register a `torch.nn.Module` as `model.encoder=NAME`.
 
     It is built as `Class(config)`, has an attribute `channels`, and maps clouds (B, N, 3) to features
@@ -137,7 +141,7 @@ def register_encoder(name: str) -> Decorator[Implementation]:
     return ENCODERS.decorator(name)
 
 
-def register_objective(name: str) -> Decorator[Implementation]:
+def register_objective(name: str) -> Decorator:
     """Register a `torch.nn.Module` as a loss for pretraining, with the weight `pretrain.objective.NAME`.
 
     It is built as `Class(config, channels)`, and called as `objective(encoder, clouds, noise)` with clouds (B, N, 3).
@@ -147,7 +151,7 @@ def register_objective(name: str) -> Decorator[Implementation]:
     return OBJECTIVES.decorator(name)
 
 
-def register_probe(name: str, *, finetunes: bool = False) -> Decorator[Implementation]:
+def register_probe(name: str, *, finetunes: bool = False) -> Decorator:
     """Register a `torch.nn.Module` as the head of `probe.kind=NAME`. There are two sorts.
 
     One with a method `fit(inputs, labels, weights)` is fitted at once, and can be cross-validated. It is built as

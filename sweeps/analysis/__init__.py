@@ -1,0 +1,1 @@
+"""What the records show: rankings, intervals, verdicts and importances. Nothing here writes anything."""

@@ -1,26 +1,36 @@
-"""After the search: its best settings again on fresh seeds, and only then the test split, for the winner alone."""
+"""The finals: the best settings again on fresh seeds, and only then the test split, for the winner alone."""
 
 import statistics
-import time
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
-from graphter.config.settings import Tree
-from sweeps.records import Role, Sweep, Trial
+from sweeps.analysis.ranking import planned_baseline, ranked
+from sweeps.records import ComparisonRun, FinalistRun, Records, Run, State, Trial, UntrainedRun, WinnerTest
 
 FIRST_SEED = 1000  # above the sweep's own, and clear of those of search.repeats
+Kind = TypeVar("Kind", bound=Run)
 
 
-def joint_state(runs: list[Trial]) -> str:
-    return next(state for state in ("running", "failed", "complete") if any(run.state == state for run in runs))
+def joint_state(runs: Sequence[Run]) -> State:
+    """Return the state of a group of runs, which is complete only if they all are."""
+    states = {run.state for run in runs}
+    return "running" if "running" in states else "failed" if "failed" in states else "complete"
+
+
+def first_error(runs: Sequence[Run]) -> str | None:
+    return next((run.error for run in runs if run.error), None)
 
 
 @dataclass(frozen=True)
 class Finalist:
-    trial: Trial  # of the search
-    runs: list[Trial]  # one for each seed
+    """One of the search's best trials, with its run on each fresh seed."""
+
+    trial: Trial
+    runs: list[FinalistRun]
 
     @property
-    def state(self) -> str:
+    def state(self) -> State:
         return joint_state(self.runs)
 
     def mean(self, metric: str) -> float:
@@ -31,54 +41,49 @@ class Finalist:
 class Comparison:
     """One probe of `finalists.compare`, on each seed."""
 
-    pretrained: list[Trial]
-    untrained: list[Trial]
+    pretrained: list[ComparisonRun]
+    untrained: list[ComparisonRun]
 
 
 @dataclass(frozen=True)
 class Finals:
-    """Runs that have not been started are here too, in the state `running`."""
+    """All runs of the finals that can be planned so far. Those that have not been started are `running` too."""
 
     finalists: list[Finalist]  # best first
     winner: Finalist | None  # once all have finished. A setting that failed on a seed cannot win
-    tests: list[Trial]  # of the winner's models
-    untrained: list[Trial]  # its network, probe and seeds, without pretraining
+    tests: list[WinnerTest]
+    untrained: list[UntrainedRun]
     comparisons: list[Comparison]
 
     @property
-    def runs(self) -> list[Trial]:
+    def runs(self) -> list[Run]:
         compared = (run for each in self.comparisons for run in (*each.pretrained, *each.untrained))
         return [*(run for each in self.finalists for run in each.runs), *self.tests, *self.untrained, *compared]
 
 
-def finals_of(sweep: Sweep, trials: list[Trial]) -> Finals:
-    plan = sweep.spec.finalists
+def finals_of(records: Records, trials: list[Trial]) -> Finals:
+    plan, metric = records.spec.finalists, records.spec.metric
     if plan is None:
         return Finals([], None, [], [], [])
-    seeds = [sweep.spec.fixed["seed"] + FIRST_SEED + index for index in range(plan.seeds)]
+    seeds = [records.spec.fixed["seed"] + FIRST_SEED + index for index in range(plan.seeds)]
 
-    def runs_of(trial: Trial, role: Role, probe: Tree | None = None) -> list[Trial]:
-        planned = (
-            Trial(
-                number=trial.number, params=trial.params, role=role, seed=seed, probe=probe or {}, started=time.time()
-            )
-            for seed in seeds
-        )
-        return [sweep.stored(run) or run for run in planned]
+    def runs_of(kind: type[Kind], like: Run, **more: Any) -> list[Kind]:
+        planned = (kind(number=like.number, params=like.params, seed=seed, **more) for seed in seeds)
+        return [records.stored(run) or run for run in planned]
 
     # A finalist stays one when a longer search finds others, since leaving it out would depend on its luck.
-    earlier = sweep.finalist_numbers()
-    complete = [trial for trial in sweep.ranked(trials) if trial.state == "complete"]
+    earlier = records.finalist_numbers()
+    complete = [trial for trial in ranked(trials, metric) if trial.state == "complete"]
     chosen = [trial for place, trial in enumerate(complete) if place < plan.top or trial.number in earlier]
     finalists = sorted(
-        (Finalist(trial, runs_of(trial, "finalist")) for trial in chosen),
-        key=lambda finalist: -finalist.mean(sweep.spec.metric) if finalist.state == "complete" else 1,
+        (Finalist(trial, runs_of(FinalistRun, trial)) for trial in chosen),
+        key=lambda finalist: -finalist.mean(metric) if finalist.state == "complete" else 1,
     )
     if not finalists or finalists[0].state != "complete" or any(each.state == "running" for each in finalists):
         return Finals(finalists, None, [], [], [])
-    winner, baseline = finalists[0], sweep.new_baseline(finalists[0].trial)
+    best, baseline = finalists[0].trial, planned_baseline(finalists[0].trial)
     comparisons = [
-        Comparison(runs_of(winner.trial, "comparison", probe), runs_of(baseline, "comparison", probe))
+        Comparison(runs_of(ComparisonRun, best, probe=probe), runs_of(ComparisonRun, baseline, probe=probe))
         for probe in plan.compare
     ]
-    return Finals(finalists, winner, runs_of(winner.trial, "test"), runs_of(baseline, "untrained"), comparisons)
+    return Finals(finalists, finalists[0], runs_of(WinnerTest, best), runs_of(UntrainedRun, baseline), comparisons)

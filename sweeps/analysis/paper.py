@@ -1,15 +1,15 @@
 """A paper preset's results, in the layout of the paper's tables and beside its figures."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from rich.console import Console
-
-from graphter.cli.output import table
 from graphter.config import settings
 from graphter.data.shapenet import CATEGORY_PARTS
+from graphter.io.results import optional
+from sweeps.analysis.ranking import baseline_of, best_trial, ranked
 from sweeps.config.loading import PRESETS, load_spec
 from sweeps.config.space import Params
-from sweeps.records import Sweep, Trial
+from sweeps.records import Run, Sweep, Trial
 
 _COLUMNS: dict[str, Params] = {
     f"{sampling} {name}": {"transform.sampling": sampling, "transform.isotropic": name == "iso"}
@@ -69,6 +69,7 @@ _RELEASES = {
 _NOT_PROTOCOL = (
     "data.treatment",
     "probe.balance",
+    "transform.bounded",
     "name",
     "resources",
     "device",
@@ -79,89 +80,73 @@ _NOT_PROTOCOL = (
 )
 
 
-def compare(sweep: Sweep, trials: list[Trial]) -> dict[str, Any]:
-    """Every figure is a share in [0, 1] on the test split, or None where it has not been measured."""
+@dataclass(frozen=True, kw_only=True)
+class Figures:
+    """Shares in [0, 1] on the test split, or None where they have not been measured."""
+
+    ours: float | None
+    interval: float | None
+    miou: float | None = optional()  # as the paper defines it, while `ours` is as its code does
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cell(Figures):
+    row: str | float
+    column: str
+    trial: int | None
+    paper: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Category(Figures):
+    category: str
+    paper: float | None
+
+
+@dataclass(frozen=True)
+class PaperTable:
+    """One of the paper's tables, with our figures beside its own."""
+
+    title: str
+    measure: str
+    row_key: str
+    cells: list[Cell]
+    categories: list[Category]  # Table 4, for segmentation
+    untrained: Figures
+    caveats: list[str]
+
+
+def compare(sweep: Sweep, trials: list[Trial]) -> PaperTable:
     spec, published = sweep.spec, _TABLES[sweep.spec.paper or ""]
     segments = spec.fixed["task"] == "segmentation"
     measure = "miou_flat" if segments else "accuracy"
-    complete = [trial for trial in sweep.ranked(trials) if trial.state == "complete"]
+    complete = [trial for trial in ranked(trials, spec.metric) if trial.state == "complete"]
 
     def find(cell: Params) -> Trial | None:
         return next(
             (one for one in complete if spec.experiment(one.params | cell) == spec.experiment(one.params)), None
         )
 
-    def figures(trial: Trial | None, suffix: str = "") -> dict[str, Any]:
-        metrics, intervals = (trial.metrics, trial.intervals) if trial else ({}, {})
-        name = f"test/{measure}{suffix}"
-        found = {"ours": metrics.get(name), "interval": intervals.get(name)}
-        return found | ({"miou": metrics.get(f"test/miou{suffix}")} if segments else {})
+    def figures(run: Run | None, suffix: str = "") -> dict[str, float | None]:
+        metrics, intervals, name = run.metrics if run else {}, run.intervals if run else {}, f"test/{measure}{suffix}"
+        return {"ours": metrics.get(name), "interval": intervals.get(name), "miou": metrics.get(f"test/miou{suffix}")}
 
     cells = []
     for row, papers in published.rows.items():
         for (column, setting), paper in zip(_COLUMNS.items(), papers, strict=False):
             trial = find({published.row_key: row, **setting})
-            place = {"row": row, "column": column, "trial": trial and trial.number}
-            cells.append({**place, **figures(trial), "paper": round(paper / 100, 4)})
+            number = trial.number if trial else None
+            cells.append(Cell(row=row, column=column, trial=number, paper=round(paper / 100, 4), **figures(trial)))
     table_4 = {name: round(paper / 100, 4) for name, paper in zip(CATEGORY_PARTS, _TABLE_4, strict=True)}
     # Another data set's "table" is not ShapeNet's.
     is_shapenet = {name.lower() for name in sweep.data["classes"]} <= table_4.keys()
     headline = find(_HEADLINE)
     categories = [
-        {
-            "category": name,
-            **figures(headline, f"/{name}"),
-            "paper": table_4[name.lower()] if is_shapenet else None,
-        }
+        Category(category=name, paper=table_4[name.lower()] if is_shapenet else None, **figures(headline, f"/{name}"))
         for name in (sweep.data["classes"] if segments else [])
     ]
-    return {
-        "title": published.title,
-        "measure": measure,
-        "row_key": published.row_key,
-        "cells": cells,
-        "categories": categories,
-        "untrained": figures(sweep.baseline(sweep.best(trials))),
-        "caveats": _caveats(sweep),
-    }
-
-
-def print_comparison(comparison: dict[str, Any], output: Console) -> None:
-    def grid(heading: str, text: Any) -> None:
-        output.print(heading)
-        cells = comparison["cells"]
-        rows = table(comparison["row_key"].rpartition(".")[2], *dict.fromkeys(cell["column"] for cell in cells))
-        for row in dict.fromkeys(cell["row"] for cell in cells):
-            rows.add_row(str(row), *(text(cell) for cell in cells if cell["row"] == row))
-        output.print(rows)
-        output.print()
-
-    title, untrained = comparison["title"], comparison["untrained"]
-    heading = f"{title}: test {comparison['measure']} in per cent, ours (the paper's). Untrained: {_ours(untrained)}"
-    grid(heading, lambda cell: f"{_ours(cell)} ({_per_cent(cell['paper'])})")
-    if comparison["categories"]:
-        heading = (
-            f"Test miou as the paper defines it; its code computes miou_flat. Untrained: {_per_cent(untrained['miou'])}"
-        )
-        grid(heading, lambda cell: _per_cent(cell["miou"]))
-        output.print("Table 4: each category, for global isotropic shear")
-        rows = table("category", "miou", "miou_flat", "the paper's")
-        for entry in comparison["categories"]:
-            rows.add_row(entry["category"], _per_cent(entry["miou"]), _ours(entry), _per_cent(entry["paper"]))
-        output.print(rows)
-        output.print()
-    output.print("Ours and the paper's figures cannot be compared directly:")
-    for caveat in comparison["caveats"]:
-        output.print(f"- {caveat}")
-    output.print()
-
-
-def _per_cent(share: float | None) -> str:
-    return "-" if share is None else f"{100 * share:.2f}"
-
-
-def _ours(figures: dict[str, Any]) -> str:
-    return _per_cent(figures["ours"]) + ("" if figures["interval"] is None else f" ±{_per_cent(figures['interval'])}")
+    untrained = Figures(**figures(baseline_of(sweep, best_trial(trials, spec.metric))))
+    return PaperTable(published.title, measure, published.row_key, cells, categories, untrained, _caveats(sweep))
 
 
 def _caveats(sweep: Sweep) -> list[str]:

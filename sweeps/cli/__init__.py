@@ -1,0 +1,1 @@
+"""The `graphter-sweep` command."""

@@ -1,0 +1,1 @@
+"""The spec of a sweep, its search space, and the presets."""

@@ -1,44 +1,52 @@
-"""From a preset or a file, the command's settings, and a stored sweep of that name, to a checked spec."""
+"""Building a checked spec from a preset, a file or a mapping, further settings, and a stored sweep of that name."""
 
 import hashlib
 import re
 import unicodedata
+from collections.abc import Callable, Mapping
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from graphter.config import settings
 from graphter.config.settings import Tree
-from graphter.config.tree import Config, resolved_config, settings_to_continue
+from graphter.config.tree import Config, given_settings, load_config, load_plugins_of, read_file, settings_to_continue
 from graphter.errors import InputError
-from graphter.io.storage import Location, locate
-from sweeps.config import space
+from graphter.io.storage import locate
+from sweeps.config import space, space_syntax
 from sweeps.config.sections import MAX_TRIALS, SweepSections, checked_name
 from sweeps.config.spec import METRICS, RANKME, Spec
-from sweeps.records import Sweep
 
 PRESETS = Path(__file__).parent / "presets"
 DEFAULT_PRESET = "quickstart"
+
+SpecLike = str | PathLike[str] | Mapping[str, Any] | None
 
 
 def preset_names() -> list[str]:
     return sorted(path.stem for path in PRESETS.glob("*.yaml"))
 
 
-def load_spec(source: str | None, overrides: Tree, storage: Location | None = None) -> Spec:
-    """A YAML file or a preset, then `overrides`. Overriding a searched key takes it out of the search.
+def load_spec(source: SpecLike, overrides: Tree, stored_spec: Callable[[str], Spec | None] = lambda name: None) -> Spec:
+    """Build a spec, and load the plug-ins that it names.
 
-    If `storage` holds a sweep of that name, its settings stand in for all that the user has not set, a preset's too.
-    So the same command continues it, whatever has become of the defaults.
+    Args:
+        source: A preset's name, a YAML file, or a mapping with what such a file would hold.
+        overrides: Settings that win over it. Setting a searched key takes it out of the search.
+        stored_spec: Looks up the sweep of a name. Its settings stand in for all that the user has not set, a preset's
+            too, so the same command continues it whatever has become of the defaults.
     """
-    path = _find(source or DEFAULT_PRESET)
-    tree, preset = {"name": _name_of(path), **settings.read_file(path)}, path.stem if path.parent == PRESETS else None
+    if isinstance(source, Mapping):
+        tree, preset = {"name": "sweep", **given_settings(source)}, None
+    else:
+        path = _find(str(source or DEFAULT_PRESET))
+        tree, preset = {"name": _name_of(path), **read_file(path)}, path.stem if path.parent == PRESETS else None
+    load_plugins_of(overrides if "plugins" in overrides else tree)
+    tree, overrides = ({key: value for key, value in each.items() if key != "plugins"} for each in (tree, overrides))
     name = checked_name(str(overrides.get("name", tree["name"])))
-    if storage is not None and Sweep.is_at(storage / name):
-        stored = Sweep.open(storage / name).spec
+    if stored := stored_spec(name):
         if preset and stored.preset not in (None, preset):
-            raise InputError(
-                f"{storage / name} holds a sweep of the preset {stored.preset}. Start another with name=NEW."
-            )
+            raise InputError(f"{name} is a sweep of the preset {stored.preset}. Start another with name=NEW.")
         set_here = {key: value for key, value in tree.items() if not preset or key in ("name", "device", "resources")}
         tree = _over(_as_settings(stored, settings.merged(set_here, overrides), not _space_in(set_here)), set_here)
         preset = stored.preset
@@ -51,7 +59,10 @@ def load_spec(source: str | None, overrides: Tree, storage: Location | None = No
     given = {key: tree.pop(key, None) for key in SweepSections.model_fields}
     own: dict[str, Any] = {key: value for key, value in given.items() if value or (key, value) == ("finalists", {})}
     if isinstance(own.get("search"), dict):
-        own["search"] = {**own["search"], "space": space.read_space(own["search"].get("space"), tree)}
+        if "conditions" in own["search"]:
+            raise InputError("search.conditions is not a known key. Write `when` beside a searched key's values.")
+        searched, conditions = space_syntax.read_space(own["search"].get("space"), tree)
+        own["search"] = {**own["search"], "space": searched, "conditions": conditions}
     sections = settings.validated(SweepSections, own)
     if sections.encoder:
         sections = sections.model_copy(update={"encoder": str(locate(sections.encoder, "encoder"))})
@@ -61,7 +72,7 @@ def load_spec(source: str | None, overrides: Tree, storage: Location | None = No
 
 
 def _name_of(path: Path) -> str:
-    """The file's name, with `-` for what a sweep's name cannot hold."""
+    """Name a sweep after its file, with `-` for what a name cannot hold."""
     plain = "".join(letter for letter in unicodedata.normalize("NFKD", path.stem) if not unicodedata.combining(letter))
     name = re.sub(r"[^\w.-]+", "-", re.sub(r"^[\W_]+|[^\w.-]+$", "", plain, flags=re.A), flags=re.A)[:100]
     if plain.isascii() and name:
@@ -75,7 +86,7 @@ def _space_in(tree: Tree) -> Any:
 
 
 def _over(tree: Tree, later: Tree) -> Tree:
-    """`later` over `tree`. A key that it sets is no longer searched."""
+    """Merge `later` over `tree`. A key that it sets is no longer searched."""
     if isinstance(searched := _space_in(tree), dict):
         pinned = tuple(f"{key}." for key in settings.flat(later))
         kept = {key: leaf for key, leaf in settings.flat(searched).items() if not f"{key}.".startswith(pinned)}
@@ -84,10 +95,11 @@ def _over(tree: Tree, later: Tree) -> Tree:
 
 
 def _as_settings(stored: Spec, given: Tree, with_space: bool) -> Tree:
-    """A stored spec as a user would write it, without the resources, which belong to today's machines."""
+    """Write a stored spec as a user would, without the resources, which belong to today's machines."""
     tree = stored.model_dump(include=set(SweepSections.model_fields) - {"resources"}, exclude_none=True)
     if stored.search:
-        tree["search"]["space"] = settings.nested(space.as_written(stored.space) if with_space else {})
+        written = space_syntax.as_written(stored.space, tree["search"].pop("conditions"))
+        tree["search"]["space"] = settings.nested(written if with_space else {})
     return settings.merged(settings_to_continue(stored.fixed, given), tree)
 
 
@@ -100,30 +112,32 @@ def _find(source: str) -> Path:
 
 
 def _fixed_settings(sections: SweepSections, given: Tree) -> Tree:
+    searched, conditions = (sections.search.space, sections.search.conditions) if sections.search else ({}, {})
+    a_trial = settings.merged(given, settings.nested(space.stand_ins(searched, conditions)))
     if sections.encoder:
-        if sections.search and sections.search.space:
-            raise InputError("A spec with `encoder` only probes, so it cannot search. Add search=null.")
+        if not all(key.startswith(("probe.", "options.")) for key in searched):
+            raise InputError("A spec with `encoder` only probes, so it can search only the probe. Add search=null.")
         from graphter.runs.probing import open_encoder, probe_config
 
-        return settings.flat(probe_config(open_encoder(sections.encoder, given), given).model_dump())
-    searched = sections.search.space if sections.search else {}
-    if settings.flat(given).get("pretrain.init"):
-        if "model.width" in searched:
-            raise InputError(
-                "pretrain.init has one width, so model.width cannot be searched. Take it out of the space."
-            )
+        config = probe_config(open_encoder(sections.encoder, given), a_trial)
+    elif settings.flat(given).get("pretrain.init"):
+        for key in searched.keys() & {"model.width", "model.encoder"}:
+            raise InputError(f"pretrain.init has one {key[6:]}, so {key} cannot be searched. Take it out of the space.")
         from graphter.runs.pretraining import defaults_of_init
 
-        first_trial = settings.merged(given, settings.nested(space.first_values(searched)))
-        given = settings.merged(defaults_of_init(first_trial), given)
-    resolved = settings.flat(resolved_config(given, space.first_values(searched)).model_dump())
-    varying = set(searched)
+        given = settings.merged(defaults_of_init(a_trial), given)
+        config = load_config(given, a_trial)
+    else:
+        config = load_config(a_trial)
+    varying = searched.keys() - conditions.keys()
     if "pretrain.optimizer" in searched:  # each optimiser brings its own defaults
         varying |= {"pretrain.lr", "pretrain.weight_decay"} - set(settings.flat(given))
-    return {key: value for key, value in resolved.items() if key not in varying}
+    return {key: value for key, value in settings.flat(config.model_dump()).items() if key not in varying}
 
 
 def _check(spec: Spec) -> None:
+    for registry, name in spec.members():
+        registry.require(name)
     if spec.search and not spec.space and spec.search.repeats == 1 and spec.search.metric is None:
         raise InputError("search.space is empty. Give it a key, such as `model.k: [10, 20]`, or set search=null.")
     for params in spec.queued:

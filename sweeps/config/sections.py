@@ -11,7 +11,7 @@ from graphter.config.settings import Section, Tree
 from graphter.config.tree import AnyCase, Count, Positive, ProbeConfig
 from graphter.errors import InputError
 from graphter.io.storage import locate
-from sweeps.config.space import Space
+from sweeps.config.space import Conditions, Space
 
 MAX_TRIALS = 10_000
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
@@ -19,8 +19,9 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 class Search(Section):
     space: Space
+    conditions: Conditions = Field(default_factory=dict)  # users write them in `space`, under `when`
     trials: Annotated[int, Field(ge=1, le=MAX_TRIALS)] | None = None
-    sampler: Annotated[Literal["tpe", "random", "grid"], AnyCase] = "tpe"
+    sampler: Annotated[Literal["tpe", "gp", "random", "grid"], AnyCase] = "tpe"
     pruner: Annotated[Literal["asha", "none"], AnyCase] = "asha"
     rungs: list[Annotated[float, Field(gt=0, lt=1)]] | None = None  # shares of the epochs
     grace_steps: Annotated[int, Field(ge=0)] = 500
@@ -82,7 +83,7 @@ def _listed(given: Any) -> list[Any]:
 
 
 def _probe_settings(given: Any, key: str) -> Tree:
-    """From a probe's kind, or from some of its settings."""
+    """Read a probe's settings from its kind alone, or from a mapping of them."""
     written = given if isinstance(given, Mapping) else {"kind": given} if given else {}
     return settings.validated(ProbeConfig, written, f"{key}.").model_dump(exclude_unset=True)
 
@@ -95,7 +96,7 @@ class Resources(Section):
 
 
 def checked_name(name: str, key: str = "name") -> str:
-    """It names a folder, an MLflow experiment or a registered model, and appears in filters and commands."""
+    """Return a name if it is fit for a folder, an MLflow experiment, a registered model and a command line."""
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", name) or name.startswith("mlflow."):
         raise InputError(
             f"{key}={name!r} is not allowed. Set {key}= to at most 100 letters, digits, '-', '_' and '.', "

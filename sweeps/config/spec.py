@@ -1,14 +1,17 @@
 """What the user asked for: graphter's settings, and the sections that only a sweep has."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
-from graphter.config import settings
+from graphter.config import members, settings
 from graphter.config.settings import Tree
 from graphter.config.tree import Config, moved_count, recorded_settings, resolved_config
 from graphter.errors import InputError
+from graphter.plugins.loading import Plugin
+from graphter.plugins.registry import OBJECTIVES, PROBES, REGISTRIES, Registry
 from sweeps.config import space
 from sweeps.config.sections import MAX_TRIALS, SweepSections
-from sweeps.config.space import Params, Space
+from sweeps.config.space import Conditions, Params, Space, Value
 
 DEFAULT_TRIALS = 16
 # What trials may be ranked by. The first is the default, and the second where one class dominates.
@@ -17,16 +20,32 @@ METRICS = {
     "segmentation": ("val/miou", "val/class_miou", "val/miou_flat"),
 }
 RANKME = "val/rankme"  # stored sweeps may have been ranked by it. They open and report, and run no further
+_WEIGHT = f"{OBJECTIVES.key}."
 
 
 class Spec(SweepSections):
-    fixed: Tree  # every setting that all trials share, resolved, under dotted keys
+    """A checked description of a sweep, from which the settings of each of its runs follow."""
+
+    fixed: Tree  # every setting that holds where no searched value does, resolved, under dotted keys
     preset: str | None = None  # the one that it began as
     imbalanced: bool = False  # whether one class dominates the data. That is settled when the sweep begins
+
+    @classmethod
+    def from_record(cls, stored: Tree) -> "Spec":
+        """Read the spec in sweep.json, whichever release wrote it."""
+        spec = cls.model_validate(stored, extra="ignore")
+        always_searched = spec.space.keys() - spec.conditions.keys()
+        fixed = {key: value for key, value in recorded_settings(spec.fixed).items() if key not in always_searched}
+        return spec.model_copy(update={"fixed": fixed})
 
     @property
     def metric(self) -> str:
         return (self.search and self.search.metric) or METRICS[self.fixed["task"]][self.imbalanced]
+
+    @property
+    def measure(self) -> str:
+        """The metric without its split."""
+        return self.metric.removeprefix("val/")
 
     @property
     def probes(self) -> bool:
@@ -35,11 +54,23 @@ class Spec(SweepSections):
 
     @property
     def prunes(self) -> bool:
-        return self.search is not None and self.search.pruner == "asha" and bool(self.space)
+        return self.search is not None and self.search.pruner != "none" and bool(self.space)
 
     @property
     def model_name(self) -> str:
         return self.registry.name or self.name
+
+    @property
+    def space(self) -> Space:
+        return self.search.space if self.search else {}
+
+    @property
+    def conditions(self) -> Conditions:
+        return self.search.conditions if self.search else {}
+
+    @property
+    def repeats(self) -> int:
+        return self.search.repeats if self.search else 1
 
     @cached_property
     def queued(self) -> list[Params]:
@@ -51,22 +82,8 @@ class Spec(SweepSections):
                     raise InputError(
                         f"search.start_from: {unsearched[0]} is not in search.space. Add it there, or remove it."
                     )
-                resolved = settings.flat(resolved_config(self.fixed, given).model_dump())
-                queued.append({key: resolved[key] for key in self.space})
+                queued.append(self.params_in(settings.flat(resolved_config(self.fixed, given).model_dump())))
         return queued
-
-    @property
-    def measure(self) -> str:
-        """The metric without its split."""
-        return self.metric.removeprefix("val/")
-
-    @property
-    def space(self) -> Space:
-        return self.search.space if self.search else {}
-
-    @property
-    def repeats(self) -> int:
-        return self.search.repeats if self.search else 1
 
     @cached_property
     def trial_limit(self) -> int:
@@ -77,26 +94,61 @@ class Spec(SweepSections):
             return wanted
         return min(wanted, self.distinct_settings())
 
-    def distinct_settings(self) -> int:
-        """How many experiments a finite space holds."""
-        return len(set(map(self.experiment, space.grid(self.space))))
-
     @property
     def widest_finals(self) -> int:
         """How many runs of the finals can be under way together."""
         plan = self.finalists
         return max(min(plan.top, self.trial_limit), 2 * len(plan.compare)) * plan.seeds if plan else 0
 
+    def grid(self) -> Iterator[Params]:
+        """Yield the possible settings of a finite space. Conditions make some of them equal."""
+        return filter(self.is_possible, (space.applicable(each, self.conditions) for each in space.grid(self.space)))
+
+    def distinct_settings(self) -> int:
+        """Count the experiments that a finite space holds."""
+        return len(set(map(self.experiment, self.grid())))
+
+    def is_possible(self, params: Params) -> bool:
+        """Tell whether values that are each allowed also go together: k fits the cloud, and some loss is on."""
+        values = {**self.fixed, **params}
+        return values["model.k"] <= values["data.points"] and any(v for k, v in values.items() if k.startswith(_WEIGHT))
+
     def experiment(self, params: Params) -> tuple[object, ...]:
-        """Equal for settings that do the same: rates that move as many points, and any sampling of all points."""
+        """Return a key that is equal for settings that do the same, such as rates that move as many points."""
         values = {**self.fixed, **params}
         moved = moved_count(values.pop("transform.rate"), values["data.points"])
         if moved == values["data.points"]:
             values["transform.sampling"] = "global"
         return moved, *sorted(values.items())
 
+    def params_in(self, flat: Tree) -> Params:
+        """Pick the searched values out of a run's whole settings."""
+        found: Tree = {key: flat[key] if key in flat else members.default_of(key) for key in self.space}
+        return space.applicable(found, self.conditions)
+
+    def values_of(self, key: str) -> list[Value]:
+        """Return the values that a key can have in a trial. Of a range, they are its ends."""
+        return [
+            *(space.ends(self.space[key]) if key in self.space else []),
+            *([self.fixed[key]] if key in self.fixed else []),
+        ]
+
+    def members(self) -> Iterator[tuple[Registry, str]]:
+        """Yield every transformation, encoder, objective and probe that a run of the sweep may use."""
+        for registry in members.OF_A_PROBE if self.encoder else REGISTRIES:
+            yield from ((registry, str(name)) for name in self.values_of(registry.key))
+        for key in {} if self.encoder else {**self.fixed, **self.space}:
+            if key.startswith(_WEIGHT) and any(self.values_of(key)):
+                yield OBJECTIVES, key.removeprefix(_WEIGHT)
+        final_probes = [self.finalists.probe, *self.finalists.compare] if self.finalists else []
+        yield from ((PROBES, probe["kind"]) for probe in final_probes if "kind" in probe)
+
+    def plugins(self) -> dict[str, Plugin]:
+        """Return the loaded plug-ins that `members` come from, under their names among the sweep's inputs."""
+        return {members.PLUGIN_INPUT + name: plugin for name, plugin in members.plugins_of(self.members()).items()}
+
     def as_written(self) -> Tree:
-        """Under the keys that users write, for telling them what differs."""
+        """Return the spec under the keys that users write, for telling them what differs."""
         tree = self.model_dump(exclude={"preset", "imbalanced"})
         if self.search:
             tree["search"]["metric"] = self.metric
@@ -105,20 +157,17 @@ class Spec(SweepSections):
         defaults = {key: value for key, value in settings.flat(Config().model_dump()).items() if key not in self.space}
         return {**defaults, **fixed, **tree}
 
-    @classmethod
-    def from_record(cls, stored: Tree) -> "Spec":
-        """The spec in sweep.json, whichever release wrote it."""
-        spec = cls.model_validate(stored, extra="ignore")
-        fixed = {key: value for key, value in recorded_settings(spec.fixed).items() if key not in spec.space}
-        return spec.model_copy(update={"fixed": fixed})
-
     def config(self, params: Params | None = None, final_seed: int | None = None, probe: Tree | None = None) -> Config:
-        """A trial's settings, or with `final_seed` a finalist's, or with `probe` too a comparison's.
+        """Return the whole settings of one run.
 
-        Keys that `params` lacks take their first value.
+        Args:
+            params: The searched values. A key that they lack gets one of its values.
+            final_seed: The seed of a run of the finals, which also uses `finalists.probe`.
+            probe: A comparison's changes to that probe.
         """
         final = {"seed": final_seed, "probe": self.finalists.probe} if self.finalists and final_seed is not None else {}
-        return resolved_config(self.fixed, space.first_values(self.space), params, final, {"probe": probe or {}})
+        stand_ins = space.stand_ins(self.space, self.conditions)
+        return resolved_config(self.fixed, stand_ins, params, final, {"probe": probe or {}})
 
     def flat_config(self, params: Params, final_seed: int | None = None) -> Tree:
         return settings.flat(self.config(params, final_seed).model_dump())

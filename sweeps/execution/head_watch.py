@@ -63,7 +63,7 @@ class HeadLostError(RunError):
 
 
 def _is_refused(host: str, port: int, or_silent: bool = False) -> bool:
-    """Whether nothing listens there. A busy process still accepts, and a lost machine is silent."""
+    """Tell whether nothing listens there. A busy process still accepts, and a lost machine is silent."""
     try:
         socket.create_connection((host, port), _CONNECT_SECONDS).close()
     except OSError as error:

@@ -8,9 +8,10 @@ import ray
 from ray import tune
 
 from graphter.errors import InputError, RunError
+from graphter.plugins.loading import Plugin
 from sweeps.execution import ray_train
 from sweeps.execution.placement import Placement
-from sweeps.execution.worker_group import Crew
+from sweeps.execution.worker_group import WorkerGroup
 from sweeps.records import Sweep
 from sweeps.trial import provenance
 from sweeps.trial.worker import run_trial
@@ -20,9 +21,8 @@ def launcher_for(sweep: Sweep, placement: Placement) -> Any:
     under_train = placement.workers > 1 or not sweep.spec.space
     # An actor that only waits for Train's workers must leave the CPUs to them, but has to ask for something.
     bundle = {"CPU": 0.0, "memory": 2**20} if under_train else placement.bundle
-    launcher = tune.with_parameters(
-        _Launcher, sweep=sweep, placement=placement, under_train=under_train, commit=provenance.commit()
-    )
+    work = partial(_work, sweep, placement, provenance.commit(), list(sweep.spec.plugins().values()))
+    launcher = tune.with_parameters(_Launcher, sweep=sweep, placement=placement, under_train=under_train, work=work)
     return tune.with_resources(launcher, tune.PlacementGroupFactory([bundle]))
 
 
@@ -35,12 +35,12 @@ class _Launcher(tune.Trainable):
 
     def setup(self, config: dict[str, Any], **shared: Any) -> None:
         self._sweep: Sweep = shared["sweep"]
-        self._work = partial(_work, self._sweep, shared["placement"], shared["commit"])
-        self._crew = Crew(self._work, shared["placement"]) if shared["under_train"] else None
+        self._work = shared["work"]
+        self._group = WorkerGroup(self._work, shared["placement"]) if shared["under_train"] else None
 
     def cleanup(self) -> None:
-        if self._crew:
-            self._crew.dismiss()
+        if self._group:
+            self._group.close()
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         return True
@@ -54,7 +54,7 @@ class _Launcher(tune.Trainable):
 
     def _run(self, key: str) -> None:
         try:
-            (self._crew.run if self._crew else self._work)(key)
+            (self._group.run if self._group else self._work)(key)
         except (OSError, ray_train.WorkerLostError):
             raise
         except Exception as error:
@@ -63,7 +63,9 @@ class _Launcher(tune.Trainable):
                 raise  # Tune then replaces this actor: after a CUDA error, all its later trials would fail too
 
 
-def _work(sweep: Sweep, placement: Placement, commit: str | None, key: str) -> None:
+def _work(sweep: Sweep, placement: Placement, commit: str | None, plugins: list[Plugin], key: str) -> None:
+    for plugin in plugins:
+        plugin.load()
     context = ray.get_runtime_context()
     seat = {"host": socket.gethostname(), "node": context.get_node_id(), "gpus": context.get_accelerator_ids()["GPU"]}
     run_trial(sweep, key, placement.cpus, placement.gpus, seat | {"versions": provenance.versions(), "commit": commit})

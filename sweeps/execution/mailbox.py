@@ -13,7 +13,7 @@ class Mailbox:
         self._keys: asyncio.Queue[str | None] = asyncio.Queue()
 
     async def hand_over(self, key: str) -> None:
-        """Returns when the workers have done that trial."""
+        """Give the workers a trial, and return when they have done it."""
         self._keys.put_nowait(key)
         await self._keys.join()
 
@@ -21,7 +21,7 @@ class Mailbox:
         self._keys.put_nowait(None)
 
     async def take(self, finished: str | None) -> str | None:
-        """The next trial, or None if the workers should leave."""
+        """Return the next trial's key, or None if the workers should leave."""
         if finished:
             self._keys.task_done()
         try:

@@ -12,20 +12,21 @@ from rich.console import Console
 
 from graphter.errors import InputError
 from graphter.io.storage import Location, write_atomically
+from graphter.plugins.loading import Plugin
 from sweeps.execution.placement import Placement
 from sweeps.records import Sweep
 from sweeps.trial import preflight
 
 
 def check_nodes(sweep: Sweep, claim: Location, placement: Placement, output: Console) -> None:
-    """Raises one InputError for all that is wrong. It also leaves data from S3 in each node's cache."""
+    """Check every node, and raise one InputError for all faults. This leaves data from S3 in each node's cache."""
     nodes = [node for node in ray.nodes() if node["Alive"]]
     output.print(f"Checking storage and data on {len(nodes)} node{'s' * (len(nodes) > 1)}.")
     # The process ends with the check, so that it holds neither the data nor torch in memory.
     check = ray.remote(num_cpus=0, max_calls=1, max_retries=0)(_check_here)
     answers = [
         check.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote(
-            sweep, claim, _can_train(node, placement)
+            sweep, claim, list(sweep.spec.plugins().values()), _can_train(node, placement)
         )
         for node in nodes
     ]
@@ -60,13 +61,15 @@ def _listed(names: list[str]) -> str:
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more nodes" if len(names) > 3 else "")
 
 
-def _check_here(sweep: Sweep, claim: Location, trains: bool) -> tuple[str | None, bool]:
-    """What is wrong on this node, if anything, and whether its torch can use GPUs."""
+def _check_here(sweep: Sweep, claim: Location, plugins: list[Plugin], trains: bool) -> tuple[str | None, bool]:
+    """Return what is wrong on this node, if anything, and whether its torch can use GPUs."""
     fault = None
     try:
         _check_storage(sweep, claim)
-        if trains and (found := preflight.inspect(sweep.spec).inputs) != sweep.inputs:
-            differing = " and ".join(name for name in found if found[name] != sweep.inputs[name])
+        for plugin in plugins if trains else []:
+            plugin.load()
+        found = preflight.inspect(sweep.spec).inputs if trains else {}
+        if differing := " and ".join(name for name in found if found[name] != sweep.inputs[name]):
             fault = f"its copy of the {differing} differs from the driver's. Give every node the same files."
     except (InputError, OSError) as error:
         fault = str(error)

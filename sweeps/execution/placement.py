@@ -11,6 +11,8 @@ Node = Mapping[str, float]  # Ray's resources of one machine, such as {"CPU": 8,
 
 @dataclass(frozen=True)
 class Placement:
+    """The resources of one trial, and how many trials run at once."""
+
     workers: int
     cpus: float  # for each worker
     gpus: float
@@ -28,7 +30,7 @@ class Placement:
 
 
 def usable_cpus() -> int:
-    """How many CPUs this process may use, given its affinity and its container's limit."""
+    """Count the CPUs that this process may use, given its affinity and its container's limit."""
     import joblib
 
     return joblib.cpu_count()
@@ -42,7 +44,7 @@ def place(spec: Spec, nodes: Sequence[Node], trials_left: int) -> Placement:
         gpus = float(device == "cuda" or (device == "auto" and any(node.get("GPU") for node in nodes)))
 
     def room(cpus: float) -> int:
-        """For how many trials."""
+        """Count the trials that fit, if each worker has that many CPUs."""
         by_cpu = [math.floor(node.get("CPU", 0) / cpus + 1e-9) for node in nodes]
         by_gpu = [int(node.get("GPU", 0)) * math.floor(1 / gpus + 1e-9) if gpus else math.inf for node in nodes]
         return int(sum(map(min, by_cpu, by_gpu))) // asked.workers

@@ -12,7 +12,7 @@ from rich.console import Console
 from graphter.cli.output import console
 from graphter.io.storage import Location, write_atomically
 from sweeps.background import repeating
-from sweeps.tracking.store import without_credentials
+from sweeps.credentials import without_credentials
 
 _COPY_SECONDS = 5.0
 MAX_LOG_BYTES = 8 << 20
@@ -20,7 +20,7 @@ MAX_LOG_BYTES = 8 << 20
 
 @contextmanager
 def chatter_to(log: Location) -> Iterator[Console]:
-    """Yields a console on the real stderr.
+    """Send this process's output to `log` for the block, and yield a console on the real stderr.
 
     The log is copied from a local file, because S3 cannot append, and a full storage must not break printing.
     """

@@ -1,5 +1,6 @@
 """Joining a Ray cluster, or starting a private one that stays on this machine."""
 
+import json
 import os
 import secrets
 import site
@@ -8,12 +9,14 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from graphter.errors import InputError
 from sweeps.execution.placement import usable_cpus
 
 _OBJECT_STORE_BYTES = 256 << 20  # trials exchange files, not Ray objects
 _LONGEST_TMPDIR = 30  # a socket's path may have 103 bytes, and Ray adds up to 72
+_CALLERS_RAY = "GRAPHTER_CALLERS_RAY"  # describes the Ray session of the program that called `sweeps.run`
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
 
@@ -22,7 +25,7 @@ def in_job() -> bool:
 
 
 def require_lasting_storage(storage: str | None) -> None:
-    """A job's current folder is a temporary copy, which Ray deletes."""
+    """Refuse a storage within a job's current folder, which is a temporary copy that Ray deletes."""
     if not in_job() or "://" in (storage or ""):
         return
     folder = Path(storage or "").expanduser()
@@ -37,9 +40,27 @@ def joins_cluster() -> bool:
     return in_job() or os.environ.get("RAY_ADDRESS", "local") not in ("", "local")
 
 
+def is_on_one_machine() -> bool:
+    return not joins_cluster() or _callers_ray().get("one_machine", False)
+
+
+def environment_to_join() -> dict[str, str]:
+    """Return the variables with which a child process joins this process's Ray session, if it has one."""
+    ray = sys.modules.get("ray")
+    if ray is None or not ray.is_initialized():
+        return {}
+    context = ray.get_runtime_context()
+    session = {"runtime_env": dict(context.runtime_env), "one_machine": not joins_cluster() and len(ray.nodes()) == 1}
+    return {"RAY_ADDRESS": context.gcs_address, _CALLERS_RAY: json.dumps(session)}
+
+
+def _callers_ray() -> dict[str, Any]:
+    return json.loads(os.environ.get(_CALLERS_RAY, "{}"))
+
+
 @contextmanager
 def connected() -> Iterator[None]:
-    """Ray must not have been imported before."""
+    """Start or join Ray for the block. Ray must not have been imported before, as it reads these variables then."""
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     os.environ.update(
         TUNE_DISABLE_SIGINT_HANDLER="1",  # the records are always current, so there is nothing to wait for
@@ -73,8 +94,9 @@ def connected() -> Iterator[None]:
 def _join() -> None:
     import ray
 
+    runtime_env = None if in_job() else _callers_ray().get("runtime_env")  # Ray adds a job's by itself
     try:
-        ray.init(address=os.environ.get("RAY_ADDRESS") or "auto")
+        ray.init(address=os.environ.get("RAY_ADDRESS") or "auto", runtime_env=runtime_env)
     except (ConnectionError, ray.exceptions.AuthenticationError) as error:
         raise InputError(f"Cannot join the Ray cluster: {error} Check RAY_ADDRESS and its token.") from None
     if in_job():  # a second node on this machine would unpack the job's folder anew, from under this process
@@ -82,8 +104,11 @@ def _join() -> None:
 
 
 def _start_private(private_home: Path) -> None:
-    """Ray's head asks the cloud providers' metadata addresses where it runs, even with usage reports off,
-    unless its HOME holds a cluster file. So Ray's daemons get a HOME of their own, and workers the real one."""
+    """Start a Ray that calls no other machine.
+
+    Its head asks the cloud providers' metadata addresses where it runs, even with usage reports off, unless its HOME
+    holds a cluster file. So Ray's daemons get a HOME of their own, and workers the real one.
+    """
     import ray
 
     (private_home / "ray_bootstrap_config.yaml").write_text("{}")

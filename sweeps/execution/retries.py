@@ -3,22 +3,23 @@
 from dataclasses import dataclass, field
 
 from graphter.training.checkpoints import STATE_FILE
-from sweeps.records import Sweep, Trial
+from sweeps.records import Run, Sweep
 
 ATTEMPTS = 3
 
 
 @dataclass
-class Setbacks:
-    """Counts a trial's setbacks in a row. The count starts anew when it has saved more work, or a node has died.
+class Retries:
+    """Counts how often in a row a trial has been lost.
 
-    So preemption never fails a trial, while one that kills its own process is not retried for ever.
+    The count starts anew when it has saved more work, or a node has died. So preemption never fails a trial, while
+    one that kills its own process is not retried for ever.
     """
 
     sweep: Sweep
     _streaks: dict[str, tuple[object, int]] = field(default_factory=dict)
 
-    def is_hopeless(self, trial: Trial, dead_nodes: int) -> bool:
+    def are_used_up(self, trial: Run, dead_nodes: int) -> bool:
         saves = sorted(state.stat().st_mtime for state in self.sweep.folder(trial).rglob(STATE_FILE))
         situation = (len(trial.scores), saves, dead_nodes)
         before, count = self._streaks.get(trial.key, (None, 0))

@@ -1,4 +1,4 @@
-"""Ray Tune schedules the sweep's agenda. Every run makes a new Tuner: the records are the only state."""
+"""Ray Tune places the runs that the scheduler hands out. The records are the only state, so Tune keeps none."""
 
 import tempfile
 import time
@@ -14,7 +14,7 @@ from sweeps.background import repeating
 from sweeps.execution import ray_train
 from sweeps.execution.launcher import launcher_for
 from sweeps.execution.placement import Placement
-from sweeps.execution.retries import ATTEMPTS, Setbacks
+from sweeps.execution.retries import ATTEMPTS, Retries
 from sweeps.records import Sweep
 from sweeps.search import scheduler
 
@@ -22,8 +22,8 @@ _CLEANING_SECONDS = 5.0
 
 
 def run_search(sweep: Sweep, placement: Placement, deadline: float) -> None:
-    """Run trials until the agenda is empty. No new one starts after `deadline`, a time on the monotonic clock."""
-    searcher = _AgendaSearcher(sweep, deadline)
+    """Run trials until none is left. No new one starts after `deadline`, a time on the monotonic clock."""
+    searcher = _Searcher(sweep, deadline)
     with tempfile.TemporaryDirectory(prefix="graphter-tune-", ignore_cleanup_errors=True) as scratch:
         tuner = tune.Tuner(
             launcher_for(sweep, placement),
@@ -48,19 +48,21 @@ def run_search(sweep: Sweep, placement: Placement, deadline: float) -> None:
         )
 
 
-class _AgendaSearcher(Searcher):
+class _Searcher(Searcher):
+    """Passes the scheduler's decisions to Tune, and records them."""
+
     def __init__(self, sweep: Sweep, deadline: float) -> None:
         super().__init__()
         self.trouble: str | None = None  # with the storage or the data. No trial is to blame, and none starts after it
         self._sweep, self._deadline = sweep, deadline
-        self._setbacks = Setbacks(sweep)
+        self._retries = Retries(sweep)
         self._under_way: dict[str, str] = {}  # Tune's trial id → our key
         self._waiting = False
 
     def suggest(self, trial_id: str) -> Any:
         if not self._waiting and not self.trouble:
             try:
-                trial = scheduler.next_trial(self._sweep, self._under_way.values(), time.monotonic() < self._deadline)
+                trial = scheduler.next_run(self._sweep, self._under_way.values(), time.monotonic() < self._deadline)
                 if trial is not None:
                     self._under_way[trial_id] = self._sweep.write(trial).key
                     return {"key": trial.key}
@@ -80,7 +82,7 @@ class _AgendaSearcher(Searcher):
         trial = self._sweep.read(key)
         if trial.state != "running":
             return
-        if not self._setbacks.is_hopeless(trial, sum(not node["Alive"] for node in ray.nodes())):
+        if not self._retries.are_used_up(trial, sum(not node["Alive"] for node in ray.nodes())):
             return
         if trouble:
             self.trouble = trouble

@@ -14,8 +14,8 @@ from sweeps.execution.mailbox import Mailbox
 from sweeps.execution.placement import Placement
 
 
-class Crew:
-    """One `fit` lasts for many trials. An error ends it, so no trial inherits a broken process group."""
+class WorkerGroup:
+    """Runs one trial after another on the same workers. An error replaces them, since their group may be broken."""
 
     def __init__(self, work: Callable[[str], None], placement: Placement) -> None:
         self._work, self._placement = work, placement
@@ -24,7 +24,7 @@ class Crew:
         self._fit: Future[None] | None = None
 
     def run(self, key: str) -> None:
-        """Raises what `ray_train.fit` does."""
+        """Have the workers do the run of that key. Raises what `ray_train.fit` does."""
         while True:
             if self._fit is None or self._fit.done():
                 self._mailbox = Mailbox.remote()  # type: ignore[attr-defined]
@@ -39,7 +39,7 @@ class Crew:
             finally:
                 ray.kill(self._mailbox)
 
-    def dismiss(self) -> None:
+    def close(self) -> None:
         if self._fit is not None and not self._fit.done():
             self._mailbox.close.remote()
         self._thread.shutdown()

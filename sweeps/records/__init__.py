@@ -1,17 +1,35 @@
-"""A sweep's only state, from which Optuna's study, ASHA's rungs and MLflow are rebuilt."""
+"""A sweep's folder, which is its only state. Optuna's study, the rungs and MLflow's runs are rebuilt from it."""
 
-from sweeps.records.sweep import AFTER_FINETUNING, PICTURE_FILE, REPORT_FILES, Registration, Sweep, sweeps_in
-from sweeps.records.trial import Role, Score, Trial, mean_score
+from sweeps.records.runs import (
+    Baseline,
+    ComparisonRun,
+    FinalistRun,
+    Run,
+    Score,
+    State,
+    Trial,
+    UntrainedRun,
+    WinnerTest,
+    mean_score,
+)
+from sweeps.records.sweep import AFTER_FINETUNING, PICTURE_FILE, REPORT_FILES, Records, Registration, Sweep, sweeps_in
 
 __all__ = [
     "AFTER_FINETUNING",
     "PICTURE_FILE",
     "REPORT_FILES",
+    "Baseline",
+    "ComparisonRun",
+    "FinalistRun",
+    "Records",
     "Registration",
-    "Role",
+    "Run",
     "Score",
+    "State",
     "Sweep",
     "Trial",
+    "UntrainedRun",
+    "WinnerTest",
     "mean_score",
     "sweeps_in",
 ]

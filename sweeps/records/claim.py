@@ -18,18 +18,21 @@ from sweeps.background import repeating
 from sweeps.records.reading import as_a, read_if_whole
 
 RENEWAL_SECONDS, LEASE_SECONDS = 3.0, 30.0
-_CLOCK_ERROR_SECONDS = 600.0  # the most by which two machines' clocks are taken to differ
+_STALE_SECONDS = 600.0  # a claim that the storage says is this old is not watched for a renewal
 _CLAIM = Format("graphter.claim", 1)
 _FOLDER = ".drivers"
 
 
 class Claim(Section):
+    """A driver's notice that it works on a sweep, or is about to."""
+
     host: str
     pid: int
     born: float  # when that process started, since ids are reused
     scope: str  # equal where `pid` means the same process and the folder is not a copy
     tracking: str  # the MLflow store that this driver keeps up to date
     renewed: float
+    held: bool = True  # false while the driver is still looking for others
 
 
 @contextmanager
@@ -37,10 +40,10 @@ def claimed(folder: Location, tracking: str) -> Iterator[Location]:
     """Keep other drivers out of the sweep's `folder`. Yields the claim's file."""
     path, process = folder / _FOLDER / f"{uuid.uuid4().hex}.json", psutil.Process()
     own = {"host": socket.gethostname(), "pid": process.pid, "born": process.create_time(), "scope": _scope(folder)}
-    lost = False
+    lost = held = False
 
     def write() -> None:
-        _CLAIM.write_json(path, {**own, "tracking": tracking, "renewed": time.time()})
+        _CLAIM.write_json(path, {**own, "tracking": tracking, "renewed": time.time(), "held": held})
 
     def renew() -> None:
         nonlocal lost
@@ -57,9 +60,9 @@ def claimed(folder: Location, tracking: str) -> Iterator[Location]:
         except OSError as error:
             raise InputError(f"Cannot write to {folder}: {error.strerror or error}. Use another --storage.") from None
         with repeating(renew, RENEWAL_SECONDS):
-            for other, claim in _claims(folder).items():
-                if other != path:
-                    _remove_if_dead(folder, other, claim)
+            _wait_until_alone(folder, path)
+            held = True
+            write()
             yield path
     except KeyboardInterrupt:
         if lost:
@@ -71,23 +74,35 @@ def claimed(folder: Location, tracking: str) -> Iterator[Location]:
 
 
 def live_claim(folder: Location) -> Claim | None:
-    """That of the driver which is working on the sweep, as far as can be told without waiting."""
+    """Return the claim of the driver which is working on the sweep, as far as can be told without waiting."""
     for claim in _claims(folder).values():
         if _is_running(claim) if claim.scope == _scope(folder) else time.time() - claim.renewed < LEASE_SECONDS:
             return claim
     return None
 
 
-def _remove_if_dead(folder: Location, path: Location, claim: Claim) -> None:
+def _wait_until_alone(folder: Location, own: Location) -> None:
+    """Return once `own` is the only live claim. Of drivers that start together, the first by name stays."""
+    while others := {path: claim for path, claim in _claims(folder).items() if path != own}:
+        for path, claim in others.items():
+            if not _is_alive(folder, path, claim, own):
+                path.unlink(missing_ok=True)
+            elif claim.held or path.name < own.name:
+                raise InputError(
+                    f"{folder} is in use by another process ({claim.pid} on {claim.host}). "
+                    "Wait for it, or use another name=."
+                )
+        time.sleep(RENEWAL_SECONDS / 30)
+
+
+def _is_alive(folder: Location, path: Location, claim: Claim, own: Location) -> bool:
     if claim.scope == _scope(folder):
-        alive = _is_running(claim)
-    else:
-        alive = time.time() - claim.renewed < _CLOCK_ERROR_SECONDS and _is_renewed(path, claim)
-    if alive:
-        raise InputError(
-            f"{folder} is in use by another process ({claim.pid} on {claim.host}). Wait for it, or use another name=."
-        )
-    path.unlink(missing_ok=True)
+        return _is_running(claim)
+    try:
+        age = own.stat().st_mtime - path.stat().st_mtime  # by the storage's clock, since two machines' may differ
+    except FileNotFoundError:
+        return False
+    return age < _STALE_SECONDS and _is_renewed(path, claim)
 
 
 def _is_renewed(path: Location, claim: Claim) -> bool:
@@ -116,7 +131,7 @@ def _read(path: Location) -> Claim | None:
 
 
 def _scope(folder: Location) -> str:
-    """Containers share a kernel, and may share a host name, but each has its own process ids."""
+    """Name the space in which process ids are unique. Containers may share a host name, but each has its own."""
     boot, processes = Path("/proc/sys/kernel/random/boot_id"), Path("/proc/self/ns/pid")
     machine = f"{boot.read_text().strip()} {processes.readlink()}" if boot.exists() else socket.gethostname()
     return f"{machine} {os.getuid()} {folder}"

@@ -13,7 +13,7 @@ Value = TypeVar("Value")
 
 
 def read_record(kind: Format, path: Location, read: Callable[[dict[str, Any]], Value]) -> Value:
-    """What `read` makes of a JSON file. Raises FileNotFoundError, or DamagedError if it cannot be made."""
+    """Return what `read` makes of a JSON file. Raises FileNotFoundError, or DamagedError if it cannot be made."""
     try:
         return read(kind.read_json(path))
     except (ValidationError, KeyError, TypeError):
@@ -21,7 +21,7 @@ def read_record(kind: Format, path: Location, read: Callable[[dict[str, Any]], V
 
 
 def read_if_whole(kind: Format, path: Location, read: Callable[[dict[str, Any]], Value], loss: str) -> Value | None:
-    """None for a record that is missing or damaged. `loss` tells the user what the damage means."""
+    """Read a record, or return None if it is missing or damaged. `loss` tells the user what the damage means."""
     try:
         return read_record(kind, path, read)
     except (FileNotFoundError, NotADirectoryError):

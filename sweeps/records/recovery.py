@@ -6,26 +6,26 @@ from graphter.config.run_record import RUN_FILE, read_record
 from graphter.errors import DamagedError
 from graphter.io.history import read_history
 from graphter.io.storage import Location
-from sweeps.records.trial import Trial, mean_score
+from sweeps.records.runs import Trial, mean_score
 
 if TYPE_CHECKING:
-    from sweeps.records.sweep import Sweep
+    from sweeps.records.sweep import Kind, Sweep
 
 
 def search_trial_in(sweep: "Sweep", folder: Location) -> Trial | None:
-    """The trial as it was proposed, unless its folder no longer tells its setting."""
+    """Return the trial as it was proposed, unless its folder no longer tells its setting."""
     try:
         record = read_record(folder)
     except DamagedError:
         return None
     if record is None or not folder.name.isdecimal():
         return None
-    params = {key: record.config[key] for key in sweep.spec.space}
+    params = sweep.spec.params_in(record.config)
     return Trial(number=int(folder.name), params=params, started=(folder / RUN_FILE).stat().st_mtime)
 
 
-def with_its_scores(sweep: "Sweep", planned: Trial) -> Trial:
-    """The run with the scores that its probes' folders hold.
+def with_its_scores(sweep: "Sweep", planned: "Kind") -> "Kind":
+    """Return the run with the scores that its probes' folders hold.
 
     The score at which it stands is left for it to take up again, which costs no training, and to be pruned by.
     """
@@ -36,7 +36,7 @@ def with_its_scores(sweep: "Sweep", planned: Trial) -> Trial:
             break
         ended = (sweep.repeat_folders(planned)[-1] / f"probe-{epoch}" / "model.pt").stat().st_mtime
         scores.append(mean_score(epoch, repeats).model_copy(update={"time": ended}))
-    if scores and len(scores) == len(epochs) and planned.role is None and not sweep.spec.paper:
+    if scores and len(scores) == len(epochs) and isinstance(planned, Trial) and not sweep.spec.paper:
         return planned.model_copy(update={"scores": tuple(scores), "state": "complete", "ended": scores[-1].time})
     trained = max((row["epoch"] for row in read_history(sweep.folder(planned))), default=0)
     return planned.model_copy(update={"scores": tuple(score for score in scores if score.epoch < trained)})

@@ -4,21 +4,22 @@ import textwrap
 import time
 import traceback
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import Any
+from typing import Any, Protocol, TypeVar, cast
 
 from graphter.config import settings
+from graphter.config.members import PLUGIN_INPUT
 from graphter.config.settings import Section
 from graphter.config.tree import PLACES, as_probed
 from graphter.errors import DamagedError, InputError, RunError
 from graphter.io.storage import Format, Location, entries, report_damage, write_atomically
-from sweeps.config import space
 from sweeps.config.spec import Spec
 from sweeps.records import recovery
 from sweeps.records.reading import as_a, read_if_whole, read_record
-from sweeps.records.trial import Trial
+from sweeps.records.runs import Run, Trial, run_from
 
 _SWEEP = Format("graphter.sweep", 2)
 _TRIAL = Format("graphter.trial", 1)
@@ -57,18 +58,36 @@ class Registration(Section):
     tracking_uri: str  # without credentials
 
 
+Kind = TypeVar("Kind", bound=Run)
+
+
+class Records(Protocol):
+    """All that a decision may know of a sweep. It can only be read, and a simulation can stand in for it."""
+
+    @property
+    def spec(self) -> Spec: ...
+    @property
+    def probe_epochs(self) -> list[int]: ...
+    def trials(self) -> list[Trial]: ...
+    def stored(self, planned: Kind) -> Kind | None: ...
+    def finalist_numbers(self) -> set[int]: ...
+    def next_number(self) -> int: ...
+
+
 @dataclass(frozen=True)
 class Sweep:
+    """One sweep's folder. Its methods read and write the records there, and decide nothing."""
+
     path: Location
     id: str
     created: float
     spec: Spec
-    inputs: dict[str, str]  # fingerprints of the data, and of the encoder when the sweep only probes
+    inputs: dict[str, str]  # fingerprints of the data, the plug-ins, and the encoder if the sweep only probes
     data: dict[str, Any]  # as `graphter data info` describes it
-    probe_epochs: list[int]  # ASHA's rungs, then the last epoch
+    probe_epochs: list[int]  # the rungs, then the last epoch
     folds: int = 1  # of the linear probes' cross-validation. It is settled once, so that all trials compare
     # Only `run --retry-failed` changes a finished record, before its trials start. So each is read once.
-    _finished: dict[str, Trial] = field(default_factory=dict, compare=False, repr=False)
+    _finished: dict[str, Run] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
     def begin(
@@ -86,13 +105,15 @@ class Sweep:
             saved = cls.open(path)
             free = (*_MAY_CHANGE, *saved._free_finalist_keys(spec))
             changes = settings.differences(saved.spec.as_written(), spec.as_written(), free)
-            changes = changes or settings.changed_inputs(saved.inputs, inputs)
+            changes = changes or saved.changed_inputs(inputs)
             if changes:
                 raise InputError(
                     f"{path} holds a sweep with other settings: {changes}. "
                     "Leave those out to continue it, or start another with name=NEW."
                 )
-            sweep = cls(path, saved.id, saved.created, spec, inputs, data, saved.probe_epochs, saved.folds)
+            sweep = cls(
+                path, saved.id, saved.created, spec, saved.inputs | inputs, data, saved.probe_epochs, saved.folds
+            )
         else:
             if any(not entry.name.startswith(".") for entry in entries(path)):
                 raise InputError(f"{path} holds files that are not a sweep's. Use another name= or --storage.")
@@ -107,9 +128,15 @@ class Sweep:
 
     @classmethod
     def settled(cls, path: Location, spec: Spec, data: dict[str, Any]) -> Spec:
-        """The spec with what the data decides for it. A sweep that has begun keeps what it decided then."""
+        """Add to a spec what the data decides for it. A sweep that has begun keeps what it decided then."""
         imbalanced = cls.open(path).spec.imbalanced if cls.is_at(path) else data.get("imbalanced", False)
         return spec.model_copy(update={"imbalanced": imbalanced})
+
+    def changed_inputs(self, inputs: dict[str, str]) -> str:
+        """Say which fingerprints differ from the sweep's. A plug-in that only one side uses is no difference."""
+        one_sided = {name for name in self.inputs.keys() ^ inputs.keys() if name.startswith(PLUGIN_INPUT)}
+        saved, given = ({name: each[name] for name in each if name not in one_sided} for each in (self.inputs, inputs))
+        return settings.changed_inputs(saved, given)
 
     def _free_finalist_keys(self, spec: Spec) -> tuple[str, ...]:
         """Finals may be added at any time. Once begun they may only grow, or results could be picked afterwards."""
@@ -123,13 +150,18 @@ class Sweep:
         return (path / _SWEEP_FILE).is_file()
 
     @classmethod
-    def holding(cls, folder: Location) -> "tuple[Sweep, Trial] | None":
-        """The sweep and the trial whose folder this is, if it is one."""
+    def specs_in(cls, storage: Location) -> Callable[[str], Spec | None]:
+        """Return a function that looks up the spec of a sweep in `storage` by its name."""
+        return lambda name: cls.open(storage / name).spec if cls.is_at(storage / name) else None
+
+    @classmethod
+    def holding(cls, folder: Location) -> "tuple[Sweep, Run] | None":
+        """Return the sweep and the run whose folder this is, if it is one."""
         if (folder / _TRIAL_FILE).is_file():
             for depth in (2, 3, 4):
                 path = reduce(lambda inner, _: inner.parent, range(depth), folder)
                 if cls.is_at(path):
-                    return cls.open(path), read_record(_TRIAL, folder / _TRIAL_FILE, as_a(Trial))
+                    return cls.open(path), read_record(_TRIAL, folder / _TRIAL_FILE, run_from)
         return None
 
     @classmethod
@@ -142,7 +174,7 @@ class Sweep:
 
     @classmethod
     def find(cls, storage: Location, name: str | None) -> "Sweep":
-        """The sweep with that name, or else the one that was run last."""
+        """Open the sweep with that name, or else the one that was run last."""
         paths = sweeps_in(storage)
         if not paths:
             raise InputError(f"{storage} holds no sweep. Name its folder with --storage, or run one first.")
@@ -153,47 +185,41 @@ class Sweep:
 
     @property
     def search_folds(self) -> int:
-        """Of the cross-validation behind the search's scores; 1 without it."""
-        return self.folds if self.spec.probes and self.spec.fixed["probe.kind"] == "linear" else 1
+        """The number of folds behind the search's scores, which is 1 without cross-validation."""
+        cross_validates = self.data.get("cross_validates", self.spec.fixed.get("probe.kind") == "linear")
+        return self.folds if self.spec.probes and cross_validates else 1
 
     @property
     def log(self) -> Location:
         return self.path / "ray.log"
 
-    def folder(self, trial: Trial) -> Location:
-        return self.path / trial.key
+    def folder(self, run: Run) -> Location:
+        return self.path / run.key
 
-    def probe_folder(self, trial: Trial, epoch: int) -> Location:
-        """That of the first seed's probe after `epoch` epochs."""
-        return self.folder(trial) if self.spec.encoder else self.folder(trial) / f"probe-{epoch}"
+    def probe_folder(self, run: Run, epoch: int) -> Location:
+        """Return the folder of the first seed's probe after `epoch` epochs."""
+        return self.folder(run) if self.spec.encoder else self.folder(run) / f"probe-{epoch}"
 
-    def encoder_file(self, trial: Trial) -> Location:
-        """The encoder as it was last scored."""
-        config = self.spec.config(trial.params, trial.seed)
+    def encoder_file(self, run: Run) -> Location:
+        """Return the file of the run's encoder as it was last scored."""
+        config = self.spec.config(run.params, run.seed)
         resized = as_probed(config).data != config.data
-        return (self.probe_folder(trial, trial.scores[-1].epoch) if resized else self.folder(trial)) / "encoder.pt"
+        return (self.probe_folder(run, run.scores[-1].epoch) if resized else self.folder(run)) / "encoder.pt"
 
-    def repeat_folders(self, trial: Trial) -> list[Location]:
-        """A run's folder for each seed. The first is the trial's own, and its encoder stands for the trial."""
-        repeats = 1 if trial.role else self.spec.repeats
-        return [self.folder(trial), *(self.folder(trial) / f"repeat-{n}" for n in range(1, repeats))]
+    def repeat_folders(self, run: Run) -> list[Location]:
+        """Return a folder for each of `search.repeats`. The first is the run's own, whose encoder stands for it."""
+        repeats = self.spec.repeats if run.seed is None else 1
+        return [self.folder(run), *(self.folder(run) / f"repeat-{n}" for n in range(1, repeats))]
 
-    def is_last(self, trial: Trial, epoch: int) -> bool:
-        return epoch == self.scored_epochs(trial)[-1]
-
-    def scored_epochs(self, trial: Trial) -> list[int]:
-        """Finalists are never pruned, so they stop at the rungs only where those are there to draw curves."""
-        if trial.number is None:
-            return [0]
-        stops = trial.role is None or (trial.role == "finalist" and not self.spec.prunes)
-        return self.probe_epochs if stops else self.probe_epochs[-1:]
+    def scored_epochs(self, run: Run) -> list[int]:
+        return run.scored_epochs(self.probe_epochs, self.spec.prunes)
 
     def trials(self) -> list[Trial]:
-        """The trials of the search. One whose record is damaged is made anew from its folder, if that tells enough."""
+        """Read the trials of the search. A damaged record is made anew from its folder, if that tells enough."""
         trials = []
         for folder in entries(self.path / "trials"):
             try:
-                trials.append(self.read(f"trials/{folder.name}"))
+                trials.append(cast(Trial, self.read(f"trials/{folder.name}")))
             except (FileNotFoundError, NotADirectoryError):
                 continue
             except DamagedError:
@@ -204,34 +230,36 @@ class Sweep:
                 trials += [recovery.with_its_scores(self, proposed)] if proposed else []
         return trials
 
-    def read(self, key: str) -> Trial:
-        trial = self._finished.get(key) or read_record(_TRIAL, self.path / key / _TRIAL_FILE, as_a(Trial))
-        if trial.state != "running":
-            self._finished[key] = trial
-        return trial
+    def read(self, key: str) -> Run:
+        run = self._finished.get(key) or read_record(_TRIAL, self.path / key / _TRIAL_FILE, run_from)
+        if run.state != "running":
+            self._finished[key] = run
+        return run
 
-    def write(self, trial: Trial) -> Trial:
-        if trial.role is None and trial.number is not None and trial.number >= (self.trials_counted() or 0):
-            self.count_trials(trial.number + 1)
-        self.folder(trial).mkdir(parents=True, exist_ok=True)
-        _TRIAL.write_json(self.folder(trial) / _TRIAL_FILE, trial.model_dump())
-        self._finished.pop(trial.key, None)
-        return trial
+    def write(self, run: Kind) -> Kind:
+        """Store a run's record, and return it. A run that was only planned starts now."""
+        run = run if run.started else run.model_copy(update={"started": time.time()})
+        if isinstance(run, Trial) and run.number >= (self.trials_counted() or 0):
+            self.count_trials(run.number + 1)
+        self.folder(run).mkdir(parents=True, exist_ok=True)
+        _TRIAL.write_json(self.folder(run) / _TRIAL_FILE, run.as_record())
+        self._finished.pop(run.key, None)
+        return run
 
-    def mend(self, trial: Trial) -> None:
+    def mend(self, run: Run) -> None:
         """Write the run's record if the one on the disk is damaged."""
         try:
-            self.read(trial.key)
+            self.read(run.key)
         except DamagedError:
-            self.write(trial)
+            self.write(run)
 
     def next_number(self) -> int:
-        """A number that no trial has had, not even one whose folder was deleted: MLflow would mix the two."""
+        """Return a number that no trial has had, not even one whose folder was deleted: MLflow would mix the two."""
         used = (int(folder.name) + 1 for folder in entries(self.path / "trials") if folder.name.isdecimal())
         return max(self.trials_counted() or 0, max(used, default=0))
 
     def trials_counted(self) -> int | None:
-        """How many numbers have been given out, if that is on record."""
+        """Return how many numbers have been given out, if that is on record."""
         return read_if_whole(
             _COUNTER, self.path / _COUNTER_FILE, lambda content: content["trials"] + 0, "Trials are counted anew."
         )
@@ -240,26 +268,26 @@ class Sweep:
         _COUNTER.write_json(self.path / _COUNTER_FILE, {"trials": count})
 
     def record_failure(self, key: str, error: Exception) -> None:
-        trial = self.read(key)
-        if trial.state != "running":  # its result was recorded before something else went wrong
+        run = self.read(key)
+        if run.state != "running":  # its result was recorded before something else went wrong
             return
-        write_atomically(self.folder(trial) / "error.txt", "".join(traceback.format_exception(error)))
+        write_atomically(self.folder(run) / "error.txt", "".join(traceback.format_exception(error)))
         message = str(error) if isinstance(error, InputError | RunError) else f"{type(error).__name__}: {error}"
-        self.write(trial.finished("failed", textwrap.shorten(message, 500)))
+        self.write(run.finished("failed", textwrap.shorten(message, 500)))
 
-    def starts(self, trial: Trial) -> list[dict[str, Any]]:
-        """Each time that the trial was started or resumed: when, and where its workers ran."""
-        path = self.folder(trial) / _WORKERS_FILE
+    def starts(self, run: Run) -> list[dict[str, Any]]:
+        """List when the run was started or resumed, and where its workers ran each time."""
+        path = self.folder(run) / _WORKERS_FILE
         return (
             read_if_whole(_WORKERS, path, lambda content: list(content["starts"]), "Where the trial ran is lost.") or []
         )
 
-    def record_start(self, trial: Trial, workers: list[dict[str, Any]]) -> None:
-        starts = [*self.starts(trial), {"time": time.time(), "workers": workers}]
-        _WORKERS.write_json(self.folder(trial) / _WORKERS_FILE, {"starts": starts})
+    def record_start(self, run: Run, workers: list[dict[str, Any]]) -> None:
+        starts = [*self.starts(run), {"time": time.time(), "workers": workers}]
+        _WORKERS.write_json(self.folder(run) / _WORKERS_FILE, {"starts": starts})
 
     def seconds_spent(self) -> float:
-        """For how long drivers have been running trials, in all."""
+        """Return for how long drivers have been running trials, in all."""
         path = self.path / _CLOCK_FILE
         return (
             read_if_whole(_CLOCK, path, lambda content: content["seconds"] + 0.0, "The time budget starts anew.") or 0.0
@@ -268,29 +296,10 @@ class Sweep:
     def write_seconds_spent(self, seconds: float) -> None:
         _CLOCK.write_json(self.path / _CLOCK_FILE, {"seconds": seconds})
 
-    def ranked(self, trials: list[Trial]) -> list[Trial]:
-        """Best first. A score counts only against those of trials that got as far."""
-
-        def standing(trial: Trial) -> tuple[int, int, float]:
-            group = ("complete", "running", "pruned", "failed").index(trial.state)
-            return group, -trial.scores[-1].epoch if trial.scores else 1, -trial.metrics.get(self.spec.metric, 0)
-
-        return sorted(trials, key=standing)
-
-    def best(self, trials: list[Trial]) -> Trial | None:
-        return next((trial for trial in self.ranked(trials) if trial.state == "complete"), None)
-
-    def new_baseline(self, best: Trial) -> Trial:
-        return Trial(number=None, params=space.network(best.params), started=time.time())
-
-    def baseline(self, best: Trial | None) -> Trial | None:
-        """The probe of an untrained encoder with the network and augmentation of `best`, once it has been started."""
-        return self.stored(self.new_baseline(best)) if best else None
-
-    def stored(self, planned: Trial) -> Trial | None:
-        """The record of a run that follows the search, once it has been started. Damage makes it unfinished again."""
+    def stored(self, planned: Kind) -> Kind | None:
+        """Read the record of a run that follows the search, if it has been started. Damage makes it unfinished."""
         if planned.key in self._finished:
-            return self._finished[planned.key]
+            return cast(Kind, self._finished[planned.key])
         path = self.folder(planned) / _TRIAL_FILE
         try:
             run = self.read(planned.key)
@@ -304,17 +313,17 @@ class Sweep:
             report_damage(path, _RECOVERED)
             self._finished.pop(planned.key, None)
             return recovery.with_its_scores(self, planned)
-        return run
+        return cast(Kind, run)
 
     def finalist_numbers(self) -> set[int]:
         return {int(folder.name) for folder in entries(self.path / "finalists") if folder.name.isdecimal()}
 
-    def shape_scores(self, trial: Trial) -> dict[str, list[float]]:
-        """For a run of the finals: each shape's score, by split."""
-        return _SHAPES.read_json(self.folder(trial) / _SHAPES_FILE)
+    def shape_scores(self, run: Run) -> dict[str, list[float]]:
+        """Read each shape's score in a run of the finals, by split."""
+        return _SHAPES.read_json(self.folder(run) / _SHAPES_FILE)
 
-    def write_shape_scores(self, trial: Trial, scores: dict[str, list[float]]) -> None:
-        _SHAPES.write_json(self.folder(trial) / _SHAPES_FILE, scores)
+    def write_shape_scores(self, run: Run, scores: dict[str, list[float]]) -> None:
+        _SHAPES.write_json(self.folder(run) / _SHAPES_FILE, scores)
 
     def registration(self) -> Registration | None:
         path = self.path / _REGISTRATION_FILE
@@ -325,7 +334,7 @@ class Sweep:
 
 
 def sweeps_in(storage: Location) -> list[Location]:
-    """The sweeps' folders, in the order in which they were last run."""
+    """List the sweeps' folders, in the order in which they were last run."""
     last_run = {}
     for folder in entries(storage):
         with suppress(FileNotFoundError, NotADirectoryError, PermissionError):  # such as lost+found

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from graphter.data.dataset import Dataset
+from graphter.config.tree import as_probed
 from graphter.errors import InputError
 from graphter.evaluation.rankme import rankme
 from graphter.evaluation.scoring import answers
@@ -21,6 +21,7 @@ from graphter.runtime.reporter import Reporter
 from sweeps.config import space
 from sweeps.config.sections import MAX_TRIALS
 from sweeps.records import Sweep, Trial
+from sweeps.trial.data import data_of
 
 MIN_SETTINGS = 8
 _AUDIT, _AUDIT_FILE = Format("graphter.audit", 1), "audit.json"
@@ -28,6 +29,8 @@ _AUDIT, _AUDIT_FILE = Format("graphter.audit", 1), "audit.json"
 
 @dataclass(frozen=True)
 class Recorded:
+    """One trial of the grid, with what it cost and how it does on test."""
+
     trial: Trial
     epoch_seconds: float
     probe_seconds: float
@@ -39,7 +42,7 @@ class Recorded:
 
 
 def finished_grid(sweep: Sweep) -> list[Trial]:
-    """Raises InputError unless every setting has been run to its end."""
+    """Return the trials. Raises InputError unless every setting has been run to its end."""
     spec = sweep.spec
     if not spec.probes or spec.repeats > 1 or len(sweep.probe_epochs) < 2 or space.size(spec.space) > MAX_TRIALS:
         raise InputError(
@@ -56,25 +59,25 @@ def finished_grid(sweep: Sweep) -> list[Trial]:
     return complete
 
 
-def recorded(sweep: Sweep, trials: list[Trial], data: Dataset, reporter: Reporter) -> list[Recorded]:
-    """Times are medians over the trials with the same network, so that a pause or a busy hour does not count."""
+def recorded(sweep: Sweep, trials: list[Trial], reporter: Reporter) -> list[Recorded]:
+    """Score the trials on test. Their times are medians over those that cost the same, so a busy hour is ignored."""
     alike = defaultdict(list)
     for trial in trials:
         alike[_network(trial)].append(trial)
     seconds, found = {network: _typical_seconds(sweep, own) for network, own in alike.items()}, []
     for trial in trials:
-        audit = _audit(sweep, trial, data)
+        audit = _audit(sweep, trial)
         found.append(Recorded(trial, *seconds[_network(trial)], np.array(audit["test"]), audit["rankme"]))
         reporter.progress("scoring each trial on test", len(found), len(trials))
     return found
 
 
 def _network(trial: Trial) -> str:
-    return space.setting(space.network(trial.params))
+    return space.setting(space.affecting_cost(trial.params))
 
 
 def _typical_seconds(sweep: Sweep, trials: list[Trial]) -> tuple[float, float]:
-    """Of an epoch, and of a probe."""
+    """Return the median seconds of an epoch, and of a probe."""
     epochs, probes = [], []
     for trial in trials:
         history = read_history(sweep.folder(trial))
@@ -83,11 +86,12 @@ def _typical_seconds(sweep: Sweep, trials: list[Trial]) -> tuple[float, float]:
     return statistics.median(epochs), statistics.median(probes)
 
 
-def _audit(sweep: Sweep, trial: Trial, data: Dataset) -> dict[str, Any]:
-    """Kept apart from the trial's record, where a test score could tempt someone to choose by it."""
+def _audit(sweep: Sweep, trial: Trial) -> dict[str, Any]:
+    """Score a trial on test, and keep that apart from its record, where it could tempt someone to choose by it."""
     path = sweep.folder(trial) / _AUDIT_FILE
     if path.is_file():
         return _AUDIT.read_json(path)
+    data = data_of(sweep, as_probed(sweep.spec.config(trial.params)))
     model = load_model(sweep.probe_folder(trial, sweep.probe_epochs[-1]) / MODEL_FILE).to(workers.pick_device("auto"))
     audit = {
         "test": answers(model, data.load("test"), "test", Reporter()).shape_scores(sweep.spec.measure),

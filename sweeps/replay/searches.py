@@ -1,7 +1,7 @@
 """Searches run again on a recorded grid, by the sampler and the pruner that real sweeps use."""
 
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,9 +15,10 @@ from sweeps.config.sections import MAX_TRIALS, Search
 from sweeps.config.spec import Spec
 from sweeps.records import Sweep, Trial
 from sweeps.replay.grid import Recorded
-from sweeps.search.pruners import probe_epochs, should_prune
+from sweeps.search.pruners import probe_epochs
 from sweeps.search.samplers import propose
-from sweeps.uncertainty import estimate
+from sweeps.search.scheduler import next_state
+from sweeps.uncertainty import Estimate, estimate
 
 SEARCHES = {"random": ("random", "none"), "random with ASHA": ("random", "asha"), "TPE with ASHA": ("tpe", "asha")}
 BUDGETS = (0.125, 0.25, 0.5)  # shares of the exhaustive search's time
@@ -25,8 +26,19 @@ CLOSE = 0.005
 FREE_KEYS = ("search.rungs", "search.grace_steps")
 
 
+@dataclass(frozen=True)
+class SearchResult:
+    """What one way of searching finds with a share of the exhaustive search's time."""
+
+    search: str
+    budget: float
+    test: Estimate
+    gap: Estimate  # to the exhaustive search's choice
+    close: float  # the share of replays that come within `CLOSE` of it
+
+
 def searching(sweep: Sweep, sampler: str, pruner: str, seed: int, changes: Tree) -> Spec:
-    """The sweep's spec, as if it had been run with another search. `changes` holds `FREE_KEYS`, for ASHA."""
+    """Return the sweep's spec as if it had been run with another search. `changes` holds `FREE_KEYS`, for ASHA."""
     if other := sorted(settings.flat(changes).keys() - set(FREE_KEYS)):
         raise InputError(f"A replay cannot change {other[0]}. It takes only {' and '.join(FREE_KEYS)}.")
     tree = sweep.spec.model_dump()
@@ -46,22 +58,22 @@ def asha_epochs(sweep: Sweep, training_shapes: int, changes: Tree) -> list[int]:
     return epochs
 
 
-def best_on_validation(candidates: list[Recorded], metric: str) -> Recorded:
-    return max(candidates, key=lambda each: each.trial.metrics[metric])
+def best_on_validation(grid: list[Recorded], metric: str) -> Recorded:
+    return max(grid, key=lambda each: each.trial.metrics[metric])
 
 
 def completions(spec: Spec, grid: list[Recorded], epochs: list[int], budget: float) -> Iterator[tuple[float, Recorded]]:
-    """Each trial that one search completes, one at a time, with the seconds spent by then."""
+    """Yield each trial that one search completes, one at a time, with the seconds spent by then."""
     known = {spec.experiment(each.trial.params): each for each in grid}
     trials: list[Trial] = []
     spent = 0.0
     while spent < budget and (params := propose(spec, trials)) is not None:
         found = known[spec.experiment(params)]
-        trial = Trial(number=len(trials), params=params, started=0)
+        trial = Trial(number=len(trials), params=params)
         for score in (score for score in found.trial.scores if score.epoch in epochs):
-            trial = trial.model_copy(update={"scores": (*trial.scores, score), "state": "complete"})
-            if score.epoch < epochs[-1] and should_prune(trial, trials, spec.metric):
-                trial = trial.model_copy(update={"state": "pruned"})
+            trial = trial.model_copy(update={"scores": (*trial.scores, score)})
+            if (state := next_state(spec, trial, epochs[-1], lambda: trials)) != "running":
+                trial = trial.model_copy(update={"state": state})
                 break
         trials.append(trial)
         spent += found.seconds(trial.scores[-1].epoch, len(trial.scores))
@@ -71,21 +83,16 @@ def completions(spec: Spec, grid: list[Recorded], epochs: list[int], budget: flo
 
 def compare_searches(
     sweep: Sweep, grid: list[Recorded], asha: list[int], changes: Tree, times: int, reporter: Reporter
-) -> list[dict[str, Any]]:
-    """For each search and budget: the test score of its choice, and the gap to the exhaustive search's choice."""
+) -> list[SearchResult]:
+    """Replay each way of searching `times` times, and return a row for each budget."""
     spec, last = sweep.spec, sweep.probe_epochs[-1]
     total, exhaustive = sum(each.seconds(last, 1) for each in grid), best_on_validation(grid, spec.metric)
 
-    def row(name: str, budget: float, choices: list[Recorded]) -> dict[str, Any]:
+    def row(name: str, budget: float, choices: list[Recorded]) -> SearchResult:
         table = np.array([choice.test for choice in choices])
         gaps = table - exhaustive.test
-        return {
-            "search": name,
-            "budget": budget,
-            "test": estimate(table)._asdict(),
-            "gap": estimate(gaps)._asdict() if gaps.any() else {"mean": 0.0, "interval": 0.0},
-            "close": float(np.mean(gaps.mean(1) >= -CLOSE)),
-        }
+        gap = estimate(gaps) if gaps.any() else Estimate(0.0, 0.0)
+        return SearchResult(name, budget, estimate(table), gap, float(np.mean(gaps.mean(1) >= -CLOSE)))
 
     rows = [row("exhaustive", 1.0, [exhaustive])]
     if paper := _papers_setting(spec, grid):
@@ -107,7 +114,7 @@ def compare_searches(
 
 
 def _papers_setting(spec: Spec, grid: list[Recorded]) -> Recorded | None:
-    """The trial with the paper's transformation, if there is exactly one."""
+    """Return the trial with the paper's transformation, if there is exactly one."""
     moves = settings.read_file(PRESETS / "paper-classification.yaml")["transform"]
     paper = resolved_config({"transform": moves}, {"transform.standardise": spec.config().transform.standardise})
     found = [each for each in grid if spec.config(each.trial.params).transform == paper.transform]

@@ -1,0 +1,1 @@
+"""A sweep's result for people: in the terminal, and as a page with plots."""

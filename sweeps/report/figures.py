@@ -1,10 +1,9 @@
 """The report's plots. Each appears once there are enough trials for it."""
 
 import statistics
-import warnings
-from typing import Any, NamedTuple
+from dataclasses import astuple
+from typing import NamedTuple
 
-import optuna
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -12,10 +11,11 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from graphter.config.settings import spelled
 from graphter.io.history import read_history
+from sweeps.analysis.results import SweepResult
+from sweeps.analysis.study import at_common_epoch, importances
 from sweeps.config.space import Dimension, Params, Value
 from sweeps.config.spec import RANKME
 from sweeps.records import Sweep, Trial
-from sweeps.search.samplers import distributions_of
 
 _BEST, _COMPLETE, _PRUNED, _OTHER = "#d55e00", "#0072b2", "#8a8f98", "#009e73"
 _MIN_FOR_IMPORTANCES = 8
@@ -28,27 +28,17 @@ class Plot(NamedTuple):
     drawing: Figure
 
 
-def figures_of(sweep: Sweep, summary: dict[str, Any]) -> list[Plot]:
-    trials = sweep.trials()
+def figures_of(sweep: Sweep, result: SweepResult) -> list[Plot]:
+    trials = result.records
     epoch, scored = at_common_epoch(trials, sweep.spec.metric)
     plots = [
         _effects(sweep, epoch, scored) if len(scored) > 1 else None,
         _importances(sweep, epoch, scored) if len(scored) >= _MIN_FOR_IMPORTANCES else None,
-        _curves(sweep, trials, summary["best"] and summary["best"]["number"]) if not sweep.spec.encoder else None,
-        _finalists(summary),
-        _winners_curve(summary),
+        _curves(sweep, trials, result.best.number if result.best else None) if not sweep.spec.encoder else None,
+        _finalists(result),
+        _winners_curve(result),
     ]
     return [plot for plot in plots if plot]
-
-
-def at_common_epoch(trials: list[Trial], metric: str) -> tuple[int, list[tuple[Params, float]]]:
-    """The scores at the latest epoch that most trials were scored at. Later ones would be only those of survivors."""
-    by_epoch: dict[int, list[tuple[Params, float]]] = {}
-    for trial in trials:
-        for score in trial.scores:
-            by_epoch.setdefault(score.epoch, []).append((trial.params, score.metrics[metric]))
-    epoch = max(by_epoch, key=lambda epoch: (len(by_epoch[epoch]), epoch), default=0)
-    return epoch, by_epoch.get(epoch, [])
 
 
 def _effects(sweep: Sweep, epoch: int, scored: list[tuple[Params, float]]) -> Plot:
@@ -58,7 +48,7 @@ def _effects(sweep: Sweep, epoch: int, scored: list[tuple[Params, float]]) -> Pl
     figure = Figure(figsize=(3.2 * columns, 2.6 * rows), layout="constrained")
     grid = figure.subplots(rows, columns, sharey=True, squeeze=False)
     for axes, (key, dimension) in zip(grid.flat, space.items(), strict=False):
-        _draw_effect(axes, dimension, [(params[key], score) for params, score in scored])
+        _draw_effect(axes, dimension, [(params[key], score) for params, score in scored if key in params])
         axes.set_xlabel(key)
     for axes in grid.flat[len(space) :]:
         axes.set_visible(False)
@@ -91,13 +81,8 @@ def _draw_effect(axes: Axes, dimension: Dimension, dots: list[tuple[Value, float
 def _importances(sweep: Sweep, epoch: int, scored: list[tuple[Params, float]]) -> Plot | None:
     if len(sweep.spec.space) < 2 or len({score for _, score in scored}) < 2:
         return None
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
-    study, distributions = optuna.create_study(direction="maximize"), distributions_of(sweep.spec)
-    study.add_trials(
-        optuna.trial.create_trial(params=params, distributions=distributions, value=score) for params, score in scored
-    )
-    with warnings.catch_warnings(action="ignore"):
-        shares = optuna.importance.get_param_importances(study)
+    if not (shares := importances(sweep.spec, scored)):
+        return None
     figure = Figure(figsize=(7, 0.8 + 0.35 * len(shares)), layout="constrained")
     axes = figure.subplots()
     axes.bar_label(axes.barh(list(shares)[::-1], list(shares.values())[::-1], color=_COMPLETE), fmt="{:.0%}", padding=3)
@@ -119,39 +104,39 @@ def _curves(sweep: Sweep, trials: list[Trial], best: int | None) -> Plot | None:
         colour = _BEST if trial.number == best else {"complete": _COMPLETE, "pruned": _PRUNED}.get(trial.state, _OTHER)
         legend[label] = Line2D([], [], color=colour, marker="x" if label == "pruned" else "o", markersize=5)
         for axes, points in (
-            (losses, [(row["epoch"], row["loss"] / row["guess_loss"]) for row in rows]),
+            (losses, [(row["epoch"], row["loss"] / row.get("guess_loss", 1)) for row in rows]),
             (scores, [(score.epoch, score.metrics[sweep.spec.metric]) for score in trial.scores]),
         ):
             if points:
                 style = {"marker": legend[label].get_marker(), "markersize": 5, "markevery": [-1]}
                 axes.plot(*zip(*points, strict=True), color=colour, linewidth=2 if colour == _BEST else 1, **style)
-    losses.axhline(1, color="black", linewidth=0.6, linestyle=":")
-    losses.set(yscale="log", ylabel="loss ÷ a constant guess's")
+    caption = "A cross marks where a trial was pruned."
+    if all("guess_loss" in rows[0] for _, rows in histories):
+        losses.axhline(1, color="black", linewidth=0.6, linestyle=":")
+        losses.set(yscale="log", ylabel="loss ÷ a constant guess's")
+        caption += " Below the dotted line, the pretext task is being learnt."
+    else:  # a plug-in's objective need not know that, and its loss may be negative
+        losses.set_ylabel("loss (÷ a constant guess's, if known)")
     _score_axis(scores, sweep.spec.metric)
     for axes in (losses, scores):
         axes.set_xlabel("epoch")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.spines[["top", "right"]].set_visible(False)
     figure.legend(legend.values(), legend, loc="outside lower center", ncols=len(legend), frameon=False)
-    return Plot(
-        "curves",
-        "Learning curves",
-        "A cross marks where a trial was pruned. Below the dotted line, the pretext task is being learnt.",
-        figure,
-    )
+    return Plot("curves", "Learning curves", caption, figure)
 
 
-def _finalists(summary: dict[str, Any]) -> Plot | None:
-    metric, baseline = summary["metric"], summary["baseline"] or {}
-    shown = {f"trial {each['number']}": each for each in summary["finalists"] if each["state"] == "complete"}
+def _finalists(result: SweepResult) -> Plot | None:
+    metric, baseline = result.metric, result.baseline
+    shown = {f"trial {each.number}": each for each in result.finalists if each.state == "complete"}
     if not shown:
         return None
-    shown |= {"untrained": baseline} if metric in baseline.get("intervals", {}) else {}
+    shown |= {"untrained": baseline} if baseline and metric in baseline.intervals else {}
     figure = Figure(figsize=(7, 0.9 + 0.4 * len(shown)), layout="constrained")
     axes = figure.subplots()
     for place, (label, each) in enumerate(shown.items()):
         colour = _PRUNED if label == "untrained" else _COMPLETE if place else _BEST
-        axes.errorbar(each["metrics"][metric], place, xerr=each["intervals"][metric], fmt="o", color=colour, capsize=4)
+        axes.errorbar(each.metrics[metric], place, xerr=each.intervals[metric], fmt="o", color=colour, capsize=4)
     axes.set_yticks(range(len(shown)), shown)
     axes.set(xlabel=metric, ylim=(len(shown) - 0.5, -0.5))
     axes.xaxis.set_major_formatter(PercentFormatter(1))
@@ -163,17 +148,17 @@ def _finalists(summary: dict[str, Any]) -> Plot | None:
     return Plot("finalists", "The finalists on validation", caption, figure)
 
 
-def _winners_curve(summary: dict[str, Any]) -> Plot | None:
-    if not summary["curve"]:
+def _winners_curve(result: SweepResult) -> Plot | None:
+    if not result.curve:
         return None
-    epochs, means, intervals = ([point[key] for point in summary["curve"]] for key in ("epoch", "mean", "interval"))
+    epochs, means, intervals = zip(*map(astuple, result.curve), strict=True)
     figure = Figure(figsize=(7, 3), layout="constrained")
     axes = figure.subplots()
     axes.errorbar(epochs, means, intervals, fmt="o-", color=_BEST, capsize=4)
     axes.set_xlabel("epochs of pretraining")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.spines[["top", "right"]].set_visible(False)
-    _score_axis(axes, summary["metric"])
+    _score_axis(axes, result.metric)
     caption = "Means with 95% intervals over seeds, along one schedule. Epoch 0 is the untrained encoder."
     return Plot("winner", "The winner's score as it learns", caption, figure)
 

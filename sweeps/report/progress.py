@@ -13,8 +13,8 @@ from graphter.io.history import read_history
 from sweeps.analysis.findings import as_text
 from sweeps.background import repeating
 from sweeps.config.space import setting
-from sweeps.records import Sweep, Trial
-from sweeps.search.scheduler import afterwards
+from sweeps.records import Run, Sweep
+from sweeps.search.scheduler import started_runs
 
 _LOOK_SECONDS, _LOOK_SECONDS_IN_S3 = 1.0, 5.0
 _SIGN_OF_LIFE_SECONDS = 300.0  # in a log, which has no bars
@@ -31,10 +31,10 @@ def following(sweep: Sweep, output: Console) -> Iterator[None]:
 
     quiet_since = time.monotonic()
 
-    def epochs_in_all(trial: Trial) -> int:
+    def epochs_in_all(trial: Run) -> int:
         return sweep.probe_epochs[-1] * len(sweep.repeat_folders(trial))
 
-    def epochs_done(trial: Trial) -> int:
+    def epochs_done(trial: Run) -> int:
         return sum(len(read_history(folder)) for folder in sweep.repeat_folders(trial))
 
     def look() -> None:
@@ -70,14 +70,14 @@ def following(sweep: Sweep, output: Console) -> Iterator[None]:
     look()
 
 
-def _started(sweep: Sweep) -> list[Trial]:
+def _started(sweep: Sweep) -> list[Run]:
     trials = sweep.trials()
     searching = any(trial.state == "running" for trial in trials)
-    return trials if searching else [*trials, *filter(None, map(sweep.stored, afterwards(sweep, trials)))]
+    return list(trials) if searching else started_runs(sweep, trials)
 
 
-def _news(before: Trial | None, trial: Trial, metric: str) -> Iterator[str]:
-    metric = metric.replace("val/", "test/") if trial.role in ("test", "comparison") else metric
+def _news(before: Run | None, trial: Run, metric: str) -> Iterator[str]:
+    metric = metric.replace("val/", f"{trial.split}/")
     for score in trial.scores[len(before.scores) if before else 0 :]:
         ending = f", {trial.state}" if score is trial.scores[-1] and trial.state in ("complete", "pruned") else ""
         yield (

@@ -1,39 +1,45 @@
-"""Asynchronous successive halving (ASHA; Li et al., MLSys 2020), decided from the sweep's records.
-
-A trial makes the decision itself, so its workers stop together and a continued sweep has nothing to restore.
-"""
+"""Pruners, which decide at each rung whether a trial goes on. To add one, see docs/architecture.md."""
 
 import math
 import statistics
+from collections.abc import Callable
 
 from sweeps.config.spec import Spec
-from sweeps.records import Trial
+from sweeps.records import State, Trial
 
 MIN_SCORES = 4
 DEFAULT_RUNGS = (0.125, 0.25, 0.5)
 
+# Given a trial with its newest score, the other trials and the metric, a pruner returns the trial's next state.
+Pruner = Callable[[Trial, list[Trial], str], State]
+
+
+def asha(trial: Trial, others: list[Trial], metric: str) -> State:
+    """Prune a trial that is below the median at its rung, once that has enough scores (Li et al., MLSys 2020)."""
+    newest = trial.scores[-1]
+    scores = [
+        score.metrics[metric] for each in [trial, *others] for score in each.scores if score.epoch == newest.epoch
+    ]
+    return "pruned" if len(scores) >= MIN_SCORES and newest.metrics[metric] < statistics.median(scores) else "running"
+
+
+PRUNERS: dict[str, Pruner] = {"asha": asha, "none": lambda trial, others, metric: "running"}
+
 
 def probe_epochs(spec: Spec, training_shapes: int) -> list[int]:
-    """The rungs, then the last epoch. Rungs that prune do not come before `search.grace_steps`."""
+    """Return the rungs, then the last epoch. Rungs that prune do not come before any trial's `search.grace_steps`."""
     if spec.encoder:
         return [0]
-    schedule = spec.config().pretrain
+    epochs = spec.fixed["pretrain.epochs"]
     if spec.search is None:
-        return [schedule.epochs]
+        return [epochs]
     shares = spec.search.rungs if spec.search.rungs is not None else DEFAULT_RUNGS if spec.prunes else ()
     grace = spec.search.grace_steps if spec.prunes else 0
-    earliest = math.ceil(grace / math.ceil(training_shapes / schedule.batch_size))
-    rungs = {max(earliest, epoch_at(share, schedule.epochs)) for share in shares}
-    return [*sorted(rung for rung in rungs if rung < schedule.epochs), schedule.epochs]
+    largest_batch = max(map(int, spec.values_of("pretrain.batch_size")))
+    earliest = math.ceil(grace / math.ceil(training_shapes / largest_batch))
+    rungs = {max(earliest, epoch_at(share, epochs)) for share in shares}
+    return [*sorted(rung for rung in rungs if rung < epochs), epochs]
 
 
 def epoch_at(share: float, epochs: int) -> int:
     return max(1, math.ceil(round(share * epochs, 9)))  # 0.7 · 10 is a little more than 7
-
-
-def should_prune(trial: Trial, trials: list[Trial], metric: str) -> bool:
-    """Whether `trial`'s newest score is below the median at its rung, once that has enough scores to go by."""
-    newest = trial.scores[-1]
-    others = [score for other in trials if other.number != trial.number for score in other.scores]
-    scores = [score.metrics[metric] for score in [newest, *others] if score.epoch == newest.epoch]
-    return len(scores) >= MIN_SCORES and newest.metrics[metric] < statistics.median(scores)

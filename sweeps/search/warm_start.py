@@ -1,4 +1,6 @@
-"""`search.start_from` with an earlier sweep: its finished trials, where they are trials of this one too."""
+"""Warm starts: copying those finished trials of an earlier sweep that are trials of this one too."""
+
+from typing import NamedTuple
 
 from graphter.config import settings
 from graphter.config.tree import PLACES
@@ -7,34 +9,40 @@ from graphter.io.storage import Location, entries, locate, write_atomically
 from sweeps.config import space
 from sweeps.config.spec import Spec
 from sweeps.records import Sweep, Trial
-from sweeps.trial.preflight import Findings
 
 _MAY_DIFFER = ("device", "probe.folds", *PLACES)
 
-Heirloom = tuple[Sweep, Trial, space.Params]  # an earlier sweep, its trial, and that trial's setting in this space
+
+class EarlierTrial(NamedTuple):
+    sweep: Sweep
+    trial: Trial
+    params: space.Params  # its setting in the new sweep's space
 
 
-def find(spec: Spec, findings: Findings, storage: Location) -> list[Heirloom]:
-    """Raises InputError for a sweep that has nothing to give. One that is gone matters only at the first start."""
+def find(spec: Spec, inputs: dict[str, str], folds: int, storage: Location) -> list[EarlierTrial]:
+    """List the trials to copy from the sweeps in `search.start_from`.
+
+    Raises:
+        InputError: If one has no trial that compares, or is missing when the new sweep first starts.
+    """
     found, own = [], storage / spec.name
-    spec = Sweep.settled(own, spec, findings.data)
-    folds = Sweep.open(own).folds if Sweep.is_at(own) else findings.folds
+    folds = Sweep.open(own).folds if Sweep.is_at(own) else folds
     for source in spec.search.start_from if spec.search else []:
         if isinstance(source, str):
             folder = locate(source, "search.start_from") if "/" in source else storage / source
             if Sweep.is_at(folder):
-                found += _comparable(spec, findings.inputs, folds, Sweep.open(folder))
+                found += _comparable(spec, inputs, folds, Sweep.open(folder))
             elif not Sweep.is_at(own):
                 raise InputError(f"search.start_from: {folder} is not a sweep. Give a sweep's name or folder.")
     return found
 
 
-def take_over(sweep: Sweep, heirlooms: list[Heirloom]) -> None:
-    """Copy them in, without their checkpoints. A setting that the sweep has already is left out."""
+def copy_in(sweep: Sweep, earlier_trials: list[EarlierTrial]) -> None:
+    """Copy trials into a sweep, without their checkpoints. A setting that the sweep has already is left out."""
     trials = sweep.trials()
     tried = {sweep.spec.experiment(trial.params) for trial in trials}
     number = sweep.next_number()
-    for earlier, trial, params in heirlooms:
+    for earlier, trial, params in earlier_trials:
         if sweep.spec.experiment(params) not in tried:
             tried.add(sweep.spec.experiment(params))
             origin = f"{earlier.spec.name}/{trial.key}"
@@ -44,25 +52,26 @@ def take_over(sweep: Sweep, heirlooms: list[Heirloom]) -> None:
             number += 1
 
 
-def _comparable(spec: Spec, inputs: dict[str, str], folds: int, earlier: Sweep) -> list[Heirloom]:
-    def judged(one: Spec, folds: int) -> dict[str, object]:
+def _comparable(spec: Spec, inputs: dict[str, str], folds: int, earlier: Sweep) -> list[EarlierTrial]:
+    def measure(one: Spec, folds: int) -> dict[str, object]:
         return {"search.metric": one.metric, "search.repeats": one.repeats, "probe.folds": folds}
 
-    obstacle = settings.changed_inputs(earlier.inputs, inputs) or settings.differences(
-        judged(earlier.spec, earlier.folds), judged(spec, folds)
+    obstacle = earlier.changed_inputs(inputs) or settings.differences(
+        measure(earlier.spec, earlier.folds), measure(spec, folds)
     )
     found, reason = [], obstacle or "it has no finished trial"
     for trial in earlier.trials():
         if obstacle or trial.state not in ("complete", "pruned"):
             continue
         theirs = earlier.spec.flat_config(trial.params)
-        params = {key: theirs[key] for key in spec.space}
+        params = spec.params_in(theirs)
+        unused = ["transform.bounded"] * (theirs["transform.kind"] != "lowpass")
         if outside := space.outside(spec.space, params):
             reason = f"{outside} is outside search.space"
-        elif differences := settings.differences(theirs, spec.flat_config(params), _MAY_DIFFER):
+        elif differences := settings.differences(theirs, spec.flat_config(params), (*_MAY_DIFFER, *unused)):
             reason = differences
         else:
-            found.append((earlier, trial, params))
+            found.append(EarlierTrial(earlier, trial, params))
     if not found:
         raise InputError(f"search.start_from: no trial of {earlier.path} compares with this sweep's: {reason}.")
     return found

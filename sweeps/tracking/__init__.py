@@ -1,0 +1,1 @@
+"""Copying sweeps and models into MLflow. Only this package imports it."""

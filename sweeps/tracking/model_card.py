@@ -3,13 +3,13 @@
 import textwrap
 
 from graphter.clouds.preprocessing import Preprocessing
-from sweeps.tracking.model_entry import Candidate
+from sweeps.tracking.model_entry import ModelEntry
 
 _MAX_CLASS_CHARACTERS = 1500  # MLflow keeps 5,000 in all
 
 
-def model_card(candidate: Candidate, kind: str, preprocessing: Preprocessing | None) -> str:
-    settings = candidate.settings
+def model_card(entry: ModelEntry, kind: str, preprocessing: Preprocessing | None) -> str:
+    settings = entry.settings
     if kind == "encoder":
         use = "`predict(clouds)` maps clouds (B, N, 3) to embeddings (B, 2C)."
     elif settings["task"] == "segmentation":
@@ -19,11 +19,11 @@ def model_card(candidate: Candidate, kind: str, preprocessing: Preprocessing | N
         if preprocessing and preprocessing.treatment > 1:
             use += " Where `familiar` is false, the cloud is unlike the training shapes: do not trust its label."
     facts = {
-        "From": candidate.title,
-        **candidate.findings,
-        "Probe": settings["probe.kind"] if candidate.model else "none",
-        "Data": f"{settings['data.source'][-500:]} (fingerprint {candidate.data}), {settings['data.points']} points",
-        "Classes": textwrap.shorten(", ".join(candidate.classes), _MAX_CLASS_CHARACTERS) or "not recorded",
+        "From": entry.title,
+        **entry.findings,
+        "Probe": settings["probe.kind"] if entry.model else "none",
+        "Data": f"{settings['data.source'][-500:]} (fingerprint {entry.data}), {settings['data.points']} points",
+        "Classes": textwrap.shorten(", ".join(entry.classes), _MAX_CLASS_CHARACTERS) or "not recorded",
     }
     needs = f"A cloud needs at least {settings['model.k']} points, centred and scaled like the training data."
     if preprocessing:
@@ -34,7 +34,7 @@ def model_card(candidate: Candidate, kind: str, preprocessing: Preprocessing | N
 
 
 def labelled_block(facts: dict[str, str]) -> str:
-    """A code block, in which names and paths stay plain text."""
+    """Format facts as a code block, in which names and paths stay plain text."""
     lines = (
         textwrap.fill(text, 110, initial_indent=f"{label + ':':<12}", subsequent_indent=" " * 12)
         for label, text in facts.items()

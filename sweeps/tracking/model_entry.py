@@ -7,11 +7,14 @@ from typing import Any
 
 from graphter.config.settings import flat
 from graphter.config.tree import as_probed
+from graphter.errors import MissingPluginError
 from graphter.io.storage import Location
 from sweeps.analysis.finals import finals_of
-from sweeps.analysis.findings import as_text, how_scored, outcome_of, sentences, with_interval
+from sweeps.analysis.findings import as_text, how_scored, on_the_winner, with_interval
+from sweeps.analysis.ranking import baseline_of, best_trial
+from sweeps.analysis.summary import summarise
 from sweeps.config.space import setting
-from sweeps.records import Sweep, Trial
+from sweeps.records import Run, Sweep, Trial
 
 _MEASURE_KEYS = (
     *(f"data.{key}" for key in ("points", "limit", "val_fraction")),
@@ -20,7 +23,9 @@ _MEASURE_KEYS = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class Candidate:
+class ModelEntry:
+    """An encoder to register, with its probe, its score and the sentences for its card."""
+
     owner: str  # the id of its sweep, or the fingerprint of a local run
     key: str  # of its MLflow run
     title: str
@@ -44,26 +49,34 @@ class Candidate:
         return {"origin": self.origin, **scored, **self.extra_tags}
 
 
-def best_of(sweep: Sweep) -> tuple[Trial, Candidate] | None:
-    """The winner of the finals, or until there is one, the best trial."""
+def best_of(sweep: Sweep) -> tuple[Run, ModelEntry] | None:
+    """Return the winner of the finals, or until there is one, the best trial."""
     trials = sweep.trials()
     winner = finals_of(sweep, trials).winner
-    best = winner.runs[0] if winner else sweep.best(trials)
+    best = winner.runs[0] if winner else best_trial(trials, sweep.spec.metric)
     return (best, from_trial(sweep, best)) if best else None
 
 
-def from_trial(sweep: Sweep, trial: Trial) -> Candidate:
+def from_trial(sweep: Sweep, trial: Run) -> ModelEntry:
+    """Describe a run's model. Raises MissingPluginError if a loaded plug-in is not the one that it was trained with."""
+    if changes := sweep.changed_inputs(
+        sweep.inputs | {name: each.digest for name, each in sweep.spec.plugins().items()}
+    ):
+        raise MissingPluginError(f"Since sweep {sweep.spec.name} ran, {changes}. Give --plugin the file as it was.")
     spec, finals = sweep.spec, finals_of(sweep, sweep.trials())
     title, config = f"{trial.title} of sweep {spec.name}", spec.config(trial.params, trial.seed)
     if finals.winner and spec.finalists and trial == finals.winner.runs[0]:
-        findings, score = sentences(outcome_of(sweep, finals), spec.metric), finals.winner.mean(spec.metric)
+        findings, score = on_the_winner(summarise(sweep)), finals.winner.mean(spec.metric)
         # A winner compares with the single trials of its own search, whatever its probe.
         tags, measured = {"finals": digest(spec.finalists.probe)}, spec.config()
     else:
         title = f"{title}  {setting(trial.params)}".strip()
         findings, score, tags, measured = _findings_of_one_run(sweep, trial), trial.metrics[spec.metric], {}, config
     model = sweep.probe_folder(trial, trial.scores[-1].epoch) / "model.pt"
-    return Candidate(
+    # The search chose among these values, so they belong to the model and not to how it was measured.
+    chosen = dict.fromkeys([*spec.space, *["data.points"] * ("probe.points" in spec.space)], "searched")
+    measure = flat(as_probed(measured).model_dump()) | chosen
+    return ModelEntry(
         owner=sweep.id,
         key=trial.key,
         title=title,
@@ -74,25 +87,23 @@ def from_trial(sweep: Sweep, trial: Trial) -> Candidate:
         classes=sweep.data.get("classes", []),
         findings=findings,
         score=score,
-        measure=measure_of(
-            spec.metric, flat(as_probed(measured).model_dump()), sweep.inputs["data"], sweep.search_folds
-        ),
+        measure=measure_of(spec.metric, measure, sweep.inputs["data"], sweep.search_folds),
         extra_tags=tags,
     )
 
 
-def _findings_of_one_run(sweep: Sweep, trial: Trial) -> dict[str, str]:
-    spec, scored = sweep.spec, {"metrics": trial.metrics, "intervals": trial.intervals}
+def _findings_of_one_run(sweep: Sweep, trial: Run) -> dict[str, str]:
+    spec = sweep.spec
     findings = {
-        "Validation": f"{with_interval(scored, spec.metric)} ({spec.measure}); optimistic if it was picked for it"
+        "Validation": f"{with_interval(trial, spec.metric)} ({spec.measure}); optimistic if it was picked for it"
     }
-    if (baseline := sweep.stored(sweep.new_baseline(trial))) and baseline.metrics and not trial.role:
+    if isinstance(trial, Trial) and (baseline := baseline_of(sweep, trial)) and baseline.metrics:
         findings["Untrained"] = f"{as_text(spec.metric, baseline.metrics[spec.metric])} on validation"
     return findings | how_scored(sweep)
 
 
 def measure_of(metric: str, settings: Mapping[str, Any], data: str, folds: int) -> str:
-    """Registered models hold it, so it must stay the same for the same measure."""
+    """Return a text that is equal for scores that compare. Registered models hold it, so it must never change."""
     shared = {key: settings[key] for key in _MEASURE_KEYS} | ({"probe.folds": folds} if folds > 1 else {})
     shared |= {"probe.balance": True} if settings.get("probe.balance") is True else {}
     return digest((metric, sorted({**shared, "data.source": data}.items())))

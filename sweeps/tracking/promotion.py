@@ -1,8 +1,7 @@
 """`graphter-sweep promote`: registering a trial or a local run that no sweep chose."""
 
-from typing import Any
-
 from graphter.config import settings
+from graphter.config.members import plugin_digests
 from graphter.config.tree import WHERE_UNRECORDED
 from graphter.errors import InputError
 from graphter.io.history import METRICS_FILE, read_history
@@ -10,16 +9,16 @@ from graphter.io.storage import Location
 from graphter.models.files import ENCODER_FILE, MODEL_FILE, fingerprint, load_encoder, load_model
 from graphter.runs.run_folder import inputs_of
 from sweeps.config.spec import METRICS
-from sweeps.records import Sweep, Trial
+from sweeps.records import Run, Sweep
 from sweeps.tracking import syncing
 from sweeps.tracking.client.registry import register
 from sweeps.tracking.client.runs import Runs
-from sweeps.tracking.model_entry import Candidate, digest, from_trial, measure_of
+from sweeps.tracking.model_entry import ModelEntry, digest, from_trial, measure_of
 from sweeps.tracking.store import Store
 from sweeps.tracking.views import PARENT, RunContent, RunView, curves
 
 
-def promote_trial(sweep: Sweep, trial: Trial, name: str, store: Store) -> dict[str, Any]:
+def promote_trial(sweep: Sweep, trial: Run, name: str, store: Store) -> syncing.Promotion:
     if not trial.pretrains or trial.state not in ("complete", "pruned"):
         raise InputError(f"{sweep.folder(trial)} is not a finished trial. Give the folder of a complete or pruned one.")
     syncing.sync(sweep, store)
@@ -29,35 +28,35 @@ def promote_trial(sweep: Sweep, trial: Trial, name: str, store: Store) -> dict[s
         return _register(runs, name, from_trial(sweep, trial), store)
 
 
-def promote_run(folder: Location, name: str, store: Store) -> dict[str, Any]:
-    candidate, history = _from_run(folder), read_history(folder)
+def promote_run(folder: Location, name: str, store: Store) -> syncing.Promotion:
+    entry, history = _from_run(folder), read_history(folder)
     content = RunContent(
         name=f"promoted: {folder.name}",
         started=history[0]["time"],
         ended=history[-1]["time"],
-        params=dict(candidate.settings),
+        params=dict(entry.settings),
         points=curves(folder),
-        tags={"state": "complete", "folder": str(folder), "data": candidate.data},
+        tags={"state": "complete", "folder": str(folder), "data": entry.data},
     )
     with syncing.plain_errors(store):
-        runs = Runs(store, name, candidate.owner)
+        runs = Runs(store, name, entry.owner)
         runs.sync([RunView(PARENT, content, lambda: content)])
-        return _register(runs, name, candidate, store)
+        return _register(runs, name, entry, store)
 
 
-def _register(runs: Runs, name: str, candidate: Candidate, store: Store) -> dict[str, Any]:
+def _register(runs: Runs, name: str, entry: ModelEntry, store: Store) -> syncing.Promotion:
     with store.writing():
-        model_uri, predictor_uri = register(runs, name, candidate)
-    return {"name": name, "model_uri": model_uri, "predictor_uri": predictor_uri, "tracking_uri": store.public_uri}
+        model_uri, predictor_uri = register(runs, name, entry)
+    return syncing.Promotion(name, model_uri, predictor_uri, store.public_uri)
 
 
 def _as_first_recorded(flat: settings.Tree) -> settings.Tree:
-    """Without the keys that an older run's record lacks, so that promoting it again finds its version."""
+    """Drop the keys that an older run's record lacks, so that promoting it again finds its version."""
     later = WHERE_UNRECORDED | dict.fromkeys(f"data.{role}_column" for role in ("file", "label", "split"))
     return {key: value for key, value in flat.items() if (key, value) not in later.items()}
 
 
-def _from_run(folder: Location) -> Candidate:
+def _from_run(folder: Location) -> ModelEntry:
     inputs, history = inputs_of(folder), read_history(folder)
     model = load_model(folder) if (folder / MODEL_FILE).is_file() else None
     encoder = model.encoder if model else load_encoder(folder)
@@ -65,10 +64,12 @@ def _from_run(folder: Location) -> Candidate:
         settings.flat(encoder.config.model_dump()),
         METRICS[encoder.config.task][bool(model and model.balanced)],
     )
+    if changed := [name for name, now in plugin_digests(encoder.config).items() if inputs.get(name, now) != now]:
+        raise InputError(f"The {changed[0]} has changed since {folder} was made. Give --plugin the file as it was.")
     if not history:
         raise InputError(f"{folder} has lost its {METRICS_FILE}. Repeat the command that made it, which restores that.")
     score = history[-1].get(metric)
-    return Candidate(
+    return ModelEntry(
         owner=digest((fingerprint(model or encoder), _as_first_recorded(flat))),
         key=PARENT,
         title=f"the run {folder.name}",

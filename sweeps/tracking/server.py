@@ -31,7 +31,7 @@ def check_port(port: int) -> None:
 
 @contextmanager
 def serving(store: Store, port: int, log: Path) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
-    """Yields the server's address once it answers, and its process. Leaving stops it and its children."""
+    """Start the server, and yield its address and its process once it answers. Leaving stops it and its children."""
     command = [sys.executable, "-m", "mlflow", "server", "--host", _HOST, "--port", str(port), "--workers", "1"]
     environment = {
         **MLFLOW_ENVIRONMENT,

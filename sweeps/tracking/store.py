@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 import socket
 import sqlite3
 import tempfile
@@ -15,6 +14,7 @@ from urllib.parse import quote
 from filelock import FileLock
 
 from graphter.io.storage import Location, cache_folder
+from sweeps.credentials import without_credentials
 
 MLFLOW_ENVIRONMENT = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -36,13 +36,15 @@ _PATH_COLUMNS = {
 
 @dataclass(frozen=True)
 class Store:
+    """An MLflow tracking store, with the place of its artifacts."""
+
     uri: str
     folder: Path | None  # for the lock, unless a server looks after the database
     artifacts: Location | None  # likewise
 
     @classmethod
     def of(cls, storage: Location, local: bool) -> "Store":
-        """MLFLOW_TRACKING_URI if it is set, else SQLite: in a `local` folder, or else in this user's cache.
+        """Choose MLFLOW_TRACKING_URI if it is set, else SQLite: in a `local` folder, or else in this user's cache.
 
         A cluster's storage is a network file system, where SQLite is not safe.
         """
@@ -67,7 +69,7 @@ class Store:
 
     @property
     def identity(self) -> str:
-        """Equal on any two machines only if they mean the same store."""
+        """A text that is equal on two machines only if they mean the same store."""
         return f"{socket.gethostname()} {self.uri}" if self.uri.startswith("sqlite:") else self.public_uri.rstrip("/")
 
     def artifact_uri(self, experiment: str) -> str | None:
@@ -108,7 +110,3 @@ class Store:
 
 def _sqlite_uri(folder: Path) -> str:
     return f"sqlite:///{quote(str(folder / _DATABASE))}"
-
-
-def without_credentials(text: str) -> str:
-    return re.sub(r"(?i)(?<=://)[^/\s]\S*@|(?<=[?&])(password|token)=[^&\s]*", "", text)

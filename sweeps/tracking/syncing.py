@@ -2,21 +2,47 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 
-from graphter.errors import InputError, RunError
+from graphter.errors import InputError, MissingPluginError, RunError
+from graphter.io.results import optional
+from sweeps.credentials import without_credentials
 from sweeps.records import Sweep
 from sweeps.records.claim import live_claim
-from sweeps.tracking.store import Store, without_credentials
+from sweeps.tracking.store import Store
 
 if TYPE_CHECKING:
     from sweeps.tracking.client.tracker import Tracker
 
 
-class Mirror:
-    """A driver's copy. Its failures are reported, and never end or hold up the trials."""
+@dataclass(frozen=True)
+class SyncResult:
+    """Where MLflow has a sweep."""
+
+    name: str
+    experiment_id: str
+    active: bool  # whether a driver is working on the sweep
+    left_to_driver: bool  # whether that driver writes to this store, so that nothing was done
+    model_uri: str | None
+    tracking_uri: str
+    missing_plugin: str | None = optional()  # why the runs were copied, but the best model was not registered
+
+
+@dataclass(frozen=True)
+class Promotion:
+    """Where MLflow has a model that was promoted."""
+
+    name: str
+    model_uri: str
+    predictor_uri: str | None
+    tracking_uri: str
+
+
+class LiveSync:
+    """Keeps MLflow up to date from within a driver. Its failures are reported, and never end or hold up the trials."""
 
     def __init__(self, sweep: Sweep, store: Store, output: Console) -> None:
         self._sweep, self._store, self._output = sweep, store, output
@@ -27,7 +53,7 @@ class Mirror:
         self._copy(active=True, register=False)
 
     def close(self, register: bool) -> bool:
-        """Whether it worked."""
+        """Copy the sweep once more, perhaps register its best model, and tell whether that worked."""
         self._copy(active=False, register=register)
         return not self._failing
 
@@ -52,28 +78,33 @@ class Mirror:
             self._failing = False
 
 
-def sync(sweep: Sweep, store: Store) -> dict[str, Any]:
+def sync(sweep: Sweep, store: Store) -> SyncResult:
     """Fill in `store` from outside the driver. A live driver that writes to the same store is left to do it."""
     from sweeps.tracking.client.tracker import Tracker
 
-    claim, registration = live_claim(sweep.path), None
+    claim, registration, missing = live_claim(sweep.path), None, None
     left_to_driver = claim is not None and claim.tracking == store.identity
     with plain_errors(store):
         tracker = Tracker(sweep, store)
         if not left_to_driver:
             tracker.sync(active=claim is not None)
-            registration = tracker.register_best()
-    return {
-        "name": sweep.spec.name,
-        "experiment_id": tracker.runs.experiment_id,
-        "active": claim is not None,
-        "left_to_driver": left_to_driver,
-        "model_uri": registration and registration.model_uri,
-    }
+            try:
+                registration = tracker.register_best()
+            except MissingPluginError as error:
+                missing = str(error)
+    return SyncResult(
+        name=sweep.spec.name,
+        experiment_id=tracker.runs.experiment_id,
+        active=claim is not None,
+        left_to_driver=left_to_driver,
+        model_uri=registration.model_uri if registration else None,
+        tracking_uri=store.public_uri,
+        missing_plugin=missing,
+    )
 
 
 def trials_known(sweep: Sweep, store: Store) -> int:
-    """One more than the highest trial number in MLflow's copy, or 0 if that cannot be had."""
+    """Return one more than the highest trial number in MLflow's copy, or 0 if that cannot be had."""
     from sweeps.tracking.client.tracker import Tracker
 
     with suppress(RunError), plain_errors(store):

@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 from graphter.config import settings
 from graphter.io.history import read_history
 from graphter.io.storage import Location
-from sweeps.analysis.finals import Finalist, Finals, finals_of
-from sweeps.analysis.findings import as_text, how_scored, outcome_of, sentences
+from sweeps.analysis.finals import Finalist, finals_of
+from sweeps.analysis.findings import as_text, on_the_winner
+from sweeps.analysis.ranking import best_trial, ranked
+from sweeps.analysis.summary import summarise
 from sweeps.config.space import short_setting
-from sweeps.records import PICTURE_FILE, REPORT_FILES, Sweep, Trial
-from sweeps.search.scheduler import afterwards
+from sweeps.records import PICTURE_FILE, REPORT_FILES, Run, Sweep, Trial
+from sweeps.search.scheduler import after_the_search
 from sweeps.tracking.model_card import labelled_block
 
 HEADLINE, OWNER_TAG, PARENT = "score", "graphter.sweep", ""
@@ -24,6 +26,8 @@ Point = tuple[str, float, float, int]  # a metric's name, its value, the time an
 
 @dataclass(frozen=True, kw_only=True)
 class RunContent:
+    """All that one MLflow run should hold."""
+
     name: str
     started: float
     ended: float | None
@@ -34,6 +38,8 @@ class RunContent:
 
 
 class RunView(NamedTuple):
+    """A run's content, which is read only if its version has changed."""
+
     key: str
     version: object  # changes whenever the content does, and is cheap to know for a finished run
     content: Callable[[], RunContent]
@@ -41,16 +47,16 @@ class RunView(NamedTuple):
 
 
 def views_of(sweep: Sweep, active: bool) -> Iterator[RunView]:
-    """`active` tells whether a driver is working on the sweep. Ranks wait until none is, since they keep changing."""
+    """Yield the parent and its children. They get ranks only while no driver is `active`, since those keep changing."""
     trials = sweep.trials()
     finals = finals_of(sweep, trials)
-    parent = _parent(sweep, trials, finals, active)
+    parent = _parent(sweep, trials, active)
     yield RunView(PARENT, (parent, [file.stat().st_mtime for file in parent.files]), lambda: parent)
     # Finalists come first, so that the ranks follow `score`.
-    ranked = [*(finalist.runs[0] for finalist in finals.finalists), *sweep.ranked(trials)]
-    ranks = {} if active else {trial.key: place for place, trial in enumerate(ranked, 1)}
+    in_order = [*(finalist.runs[0] for finalist in finals.finalists), *ranked(trials, sweep.spec.metric)]
+    ranks = {} if active else {trial.key: place for place, trial in enumerate(in_order, 1)}
 
-    def view(trial: Trial, headline: list[Point]) -> RunView:
+    def view(trial: Run, headline: list[Point]) -> RunView:
         state = "interrupted" if trial.state == "running" and not active else trial.state
         progress = None if trial.ended else (len(sweep.starts(trial)), len(read_history(sweep.folder(trial))))
         version = str(sweep.path), state, trial.ended, len(trial.scores), progress, headline
@@ -64,7 +70,7 @@ def views_of(sweep: Sweep, active: bool) -> Iterator[RunView]:
 
 
 def table_layout(owner: str, metric: str, searched: Iterable[str]) -> str:
-    """A view state of MLflow's UI: this sweep's runs, unfolded and sorted by the headline metric."""
+    """Return a view state of MLflow's UI: this sweep's runs, unfolded and sorted by the headline metric."""
     columns = [f"metrics.`{HEADLINE}`", f"metrics.`{metric}`", "tags.`state`", "attributes.`Models`"]
     columns += [f"params.`{key}`" for key in searched]
     return json.dumps(
@@ -87,7 +93,7 @@ def curves(folder: Location) -> list[Point]:
 
 
 def _headline_of_trial(sweep: Sweep, trial: Trial) -> list[Point]:
-    """Only complete trials have one, so it is safe to sort by."""
+    """Return the metric `score`. Only complete trials have it, so it is safe to sort by."""
     if trial.state != "complete":
         return []
     last, metric = trial.scores[-1], sweep.spec.metric
@@ -96,14 +102,14 @@ def _headline_of_trial(sweep: Sweep, trial: Trial) -> list[Point]:
 
 
 def _headline_of_finalist(sweep: Sweep, finalist: Finalist) -> list[Point]:
-    """The mean over its seeds. Their number is the step, so that a mean over more seeds is the later one."""
+    """Return the mean over its seeds. Their number is the step, so that a mean over more seeds is the later one."""
     if finalist.state != "complete":
         return []
     ended = max(run.ended or 0 for run in finalist.runs)
     return [(HEADLINE, finalist.mean(sweep.spec.metric), ended, len(finalist.runs))]
 
 
-def _child(sweep: Sweep, trial: Trial, state: str, headline: list[Point]) -> RunContent:
+def _child(sweep: Sweep, trial: Run, state: str, headline: list[Point]) -> RunContent:
     folder, params = sweep.folder(trial), sweep.spec.flat_config(trial.params, trial.seed)
     scores = [
         (name, value, score.time, score.epoch)
@@ -127,13 +133,13 @@ def _child(sweep: Sweep, trial: Trial, state: str, headline: list[Point]) -> Run
         points=[*([] if sweep.spec.encoder else curves(folder)), *scores, *headline],
         tags=tags
         | {key: text for key, text in (("error", trial.error), ("imported_from", trial.imported_from)) if text},
-        files=[picture] if trial.role and (picture := folder / PICTURE_FILE).is_file() else [],
+        files=[picture] if (picture := folder / PICTURE_FILE).is_file() else [],
     )
 
 
-def _parent(sweep: Sweep, trials: list[Trial], finals: Finals, active: bool) -> RunContent:
-    spec, best = sweep.spec, sweep.best(trials)
-    everything = [*trials, *afterwards(sweep, trials)]
+def _parent(sweep: Sweep, trials: list[Trial], active: bool) -> RunContent:
+    spec, best = sweep.spec, best_trial(trials, sweep.spec.metric)
+    everything = [*trials, *after_the_search(sweep, trials)]
     ended = max((trial.ended or 0 for trial in everything), default=0) or None
     if active or not trials or any(trial.state == "running" for trial in everything):
         state = "running" if active else "interrupted"
@@ -141,19 +147,21 @@ def _parent(sweep: Sweep, trials: list[Trial], finals: Finals, active: bool) -> 
         state = "complete" if best else "failed"
     tags, figures = {"state": state, "folder": str(sweep.path), "data": sweep.inputs["data"]}, {}
     if best and not active:
-        outcome, baseline = outcome_of(sweep, finals), sweep.baseline(best)
-        winner = outcome["winner"] or {"number": best.number, "metrics": best.metrics}
-        untrained = outcome["untrained"] or {"metrics": baseline.metrics if baseline else {}}
-        figures = {"best": winner["metrics"], "baseline": untrained["metrics"]}
+        result = summarise(sweep)
+        winner = result.best or best
+        figures = {"best": winner.metrics, "baseline": result.baseline.metrics if result.baseline else {}}
         single = f"trial {best.number}, with {spec.metric} {as_text(spec.metric, best.metrics[spec.metric])}"
         undecided = {"Best": single, "Verdicts": "none: that takes finished `finalists`, and one run may be lucky"}
         undecided = undecided if spec.probes else {"Best": single}
-        tags |= {"best_trial": str(winner["number"])}
-        tags |= {
-            "mlflow.note.content": labelled_block((sentences(outcome, spec.metric) or undecided) | how_scored(sweep))
-        }
-    search = spec.search.model_dump(exclude={"space", "trials", "time_budget", "start_from"}) if spec.search else {}
+        tags |= {"best_trial": str(winner.number)}
+        tags |= {"mlflow.note.content": labelled_block((on_the_winner(result) or undecided) | result.notes)}
+    search = (
+        spec.search.model_dump(exclude={"space", "conditions", "trials", "time_budget", "start_from"})
+        if spec.search
+        else {}
+    )
     space = spec.model_dump(exclude_none=True).get("search", {}).get("space", {})
+    space |= {f"{key}.when": condition for key, condition in spec.conditions.items()}
     return RunContent(
         name=spec.name,
         started=sweep.created,

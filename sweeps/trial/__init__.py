@@ -1,0 +1,1 @@
+"""What one run does on its workers: train, probe and score. Nothing here knows Ray."""

@@ -9,15 +9,17 @@ from graphter.errors import InputError, UnreachableError
 from sweeps.records import Sweep
 
 
-def data_of(sweep: Sweep, config: Config, with_unlabelled: bool = True) -> Dataset:
-    """Checked against what the sweep began with. Checking `data.unlabelled` means reading it."""
-    shared = config.data.model_copy(update={"augment": "none"})  # it may be searched, and changes no stored cloud
+def data_of(sweep: Sweep, config: Config) -> Dataset:
+    """Open a run's data, and check that it is what the sweep began with."""
+    # The augmentation may be searched, and changes no stored cloud.
+    shared, inspected = (each.data.model_copy(update={"augment": "none"}) for each in (config, sweep.spec.config()))
+    with_unlabelled = shared == inspected  # the fingerprint of `data.unlabelled` is that of its clouds at one size
     return _checked(shared, sweep.inputs["data"], sweep.inputs.get("unlabelled data") if with_unlabelled else None)
 
 
 @lru_cache(maxsize=2)  # pretraining's clouds, and a probe's if they are larger
 def _checked(config: DataConfig, fingerprint: str, unlabelled: str | None) -> Dataset:
-    """The driver has read it too, so a fault here is this node's."""
+    """Open the data. The driver has read it too, so a fault here is this node's."""
     try:
         data = Dataset(config)
         if data.fingerprint != fingerprint:

@@ -1,4 +1,4 @@
-"""What can be found wrong with a spec's data before Ray starts."""
+"""Reading a spec's data before Ray starts, to find what is wrong with it and to settle what all trials share."""
 
 from functools import cache
 from typing import Any, NamedTuple
@@ -7,8 +7,10 @@ from graphter.config.tree import Config, as_probed
 from graphter.data.dataset import Dataset
 from graphter.data.folders.listing import note_passed_over
 from graphter.data.info import describe
+from graphter.errors import InputError
 from graphter.evaluation.caveats import notes_on_probe
 from graphter.models.files import fingerprint, load_encoder
+from graphter.models.predictor import is_fitted_at_once
 from graphter.probes.fitting import folds_for
 from graphter.runs import pretraining, probing
 from graphter.runs.held_out import note_exposure
@@ -17,14 +19,16 @@ from sweeps.config.spec import Spec
 from sweeps.search.pruners import probe_epochs
 
 
-class Findings(NamedTuple):
+class Inspection(NamedTuple):
+    """What a sweep records about its inputs when it begins."""
+
     inputs: dict[str, str]  # fingerprints
     data: dict[str, Any]  # a description
     probe_epochs: list[int]
     folds: int  # of the linear probes' cross-validation; 1 without it
 
 
-def inspect(spec: Spec, reporter: Reporter | None = None) -> Findings:
+def inspect(spec: Spec, reporter: Reporter | None = None) -> Inspection:
     config = spec.config()
     encoder = load_encoder(spec.encoder, config.model.k) if spec.encoder else None
     data = Dataset(config.data, reporter)
@@ -34,6 +38,17 @@ def inspect(spec: Spec, reporter: Reporter | None = None) -> Findings:
         inputs, encoder = pretraining.inputs_of_pretraining(config, data)
         shapes = len(data.pretraining_clouds)
     folds, data_with = folds_for(config, data, encoder), cache(data.with_points)
+    # Each way of probing that the search may choose is checked, with the other keys at one of their values.
+    variants = [config]
+    for key in spec.space.keys() & {"probe.kind", "probe.points"}:
+        variants += [spec.config({key: value}) for value in spec.values_of(key)]
+    fitted_at_once = set(map(is_fitted_at_once, variants))
+    if len(fitted_at_once) > 1 and folds > 1:  # the two sorts would be scored on different shapes
+        if config.probe.folds:
+            raise InputError(
+                "A probe that is trained by SGD cannot be cross-validated beside others. Use probe.folds=1."
+            )
+        folds = 1
 
     def check_probe(wanted: Config, test: bool) -> None:
         probed = as_probed(wanted)
@@ -41,11 +56,14 @@ def inspect(spec: Spec, reporter: Reporter | None = None) -> Findings:
         folds_for(probed, own, encoder)
         probing.check_data(encoder, probed, own, probed.probe.folds or folds, test)
 
-    check_probe(config, test=bool(spec.paper or spec.finalists))
+    for variant in variants:
+        check_probe(variant, test=bool(spec.paper or spec.finalists))
     for probe in [{}, *spec.finalists.compare] if spec.finalists else []:
         check_probe(spec.config(final_seed=config.seed, probe=probe), test=True)
     note_passed_over(data.passed_over(with_unlabelled=not spec.encoder))
     note_exposure(encoder, data)
     *_, notes = notes_on_probe(config, data, folds, test=bool(spec.paper or spec.finalists))
     facts = {"imbalanced": config.task == "classification" and data.is_imbalanced, "notes": notes}
-    return Findings(inputs, describe(data.source) | facts, probe_epochs(spec, shapes), folds)
+    facts["cross_validates"] = all(fitted_at_once)
+    inputs |= {name: plugin.digest for name, plugin in spec.plugins().items()}
+    return Inspection(inputs, describe(data.source) | facts, probe_epochs(spec, shapes), folds)

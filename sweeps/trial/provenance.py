@@ -20,7 +20,7 @@ def versions() -> dict[str, str]:
 
 
 def commit() -> str | None:
-    """That of this checkout, or the one that pip installed from. A job's upload has neither."""
+    """Return the commit of this checkout, or the one that pip installed from. A job's upload has neither."""
     if (_ROOT / ".git").exists() and shutil.which("git"):
         describe = ["git", "-C", str(_ROOT), "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
         return subprocess.run(describe, capture_output=True, text=True, check=False).stdout.strip() or None

@@ -1,4 +1,4 @@
-"""One trial, as each of its workers runs it: pretrain to a rung, probe, and go on unless pruned."""
+"""One run, as each of its workers does it: measure up to a rung, record the score, and go on if allowed."""
 
 import gc
 import os
@@ -13,41 +13,42 @@ import torch
 from graphter.errors import GpuMemoryError
 from graphter.runtime import workers
 from graphter.training.checkpoints import drop_previous_state
-from sweeps.records import Score, Sweep, Trial, mean_score
-from sweeps.search.pruners import should_prune
-from sweeps.trial.procedures import Judge
+from sweeps.records import Run, Score, Sweep, mean_score
+from sweeps.search.scheduler import next_state
+from sweeps.trial.procedures import measure
+from sweeps.trial.scoring import Scorer
 
 _CUDA_CONTEXT_BYTES = 1 << 30  # what a process takes beside its tensors
 
 
 def run_trial(sweep: Sweep, key: str, cpus: float, gpus: float, seat: Mapping[str, Any] | None = None) -> None:
-    """Take the trial from wherever it stands to its end. Only the leader writes its record.
+    """Take the run of that key from wherever it stands to its end. Only the leader writes its record.
 
     `cpus` and `gpus` are this worker's share, and `seat` says where it runs.
     """
     torch.set_num_threads(max(1, int(cpus)))
-    trial = workers.from_leader(lambda: sweep.read(key))
-    config = sweep.spec.config(trial.params, trial.seed, trial.probe)
+    run = workers.from_leader(lambda: sweep.read(key))
+    config = sweep.spec.config(run.params, run.seed, run.probe)
     if not gpus:  # it may see GPUs that Ray gave to others
         config = config.model_copy(update={"device": "cpu"})
     device = workers.pick_device(config.device)
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else f"cpu ({platform.machine()})"
     seats = workers.from_each({**(seat or {}), "pid": os.getpid(), "threads": torch.get_num_threads(), "device": name})
-    workers.from_leader(lambda: sweep.record_start(trial, seats))
+    workers.from_leader(lambda: sweep.record_start(run, seats))
 
     with _share_of_gpu(device, gpus):
-        while trial.state == "running":
-            epoch = sweep.scored_epochs(trial)[len(trial.scores)]
+        while run.state == "running":
+            epoch = sweep.scored_epochs(run)[len(run.scores)]
             repeats = [
-                Judge(sweep, trial, config.model_copy(update={"seed": seed}), folder).measure(epoch)
-                for seed, folder in enumerate(sweep.repeat_folders(trial), config.seed)
+                measure(run, Scorer(sweep, config.model_copy(update={"seed": seed}), folder), epoch)
+                for seed, folder in enumerate(sweep.repeat_folders(run), config.seed)
             ]
-            trial = workers.from_leader(partial(_record, sweep, trial, mean_score(epoch, repeats)))
+            run = workers.from_leader(partial(_record, sweep, run, mean_score(epoch, repeats)))
 
 
 @contextmanager
 def _share_of_gpu(device: torch.device, share: float) -> Iterator[None]:
-    """Ray only counts shares. Holding a trial to its own keeps it from making its neighbours fail."""
+    """Hold a run to its share of the GPU, so that it cannot make its neighbours fail. Ray only counts shares."""
     if device.type == "cuda":
         gc.collect()  # a failed trial's tensors may live on in its traceback
         torch.cuda.empty_cache()
@@ -61,15 +62,12 @@ def _share_of_gpu(device: torch.device, share: float) -> Iterator[None]:
         raise GpuMemoryError(f"{error} Or raise {more}, and add --retry-failed.") from error
 
 
-def _record(sweep: Sweep, trial: Trial, newest: Score) -> Trial:
-    """The score and the decision go in one write, so that a resumed trial never skips a decision."""
-    if (stored := sweep.read(trial.key)) != trial:  # this worker was cut off, and its successor got here first
+def _record(sweep: Sweep, run: Run, newest: Score) -> Run:
+    """Store a score and the scheduler's decision in one write, so that a resumed run never skips a decision."""
+    if (stored := sweep.read(run.key)) != run:  # this worker was cut off, and its successor got here first
         return stored
-    trial = trial.model_copy(update={"scores": (*trial.scores, newest)})
-    if sweep.is_last(trial, newest.epoch):
-        trial = trial.finished("complete")
-    elif sweep.spec.prunes and should_prune(trial, sweep.trials(), sweep.spec.metric):
-        trial = trial.finished("pruned")
-        for folder in sweep.repeat_folders(trial):
-            drop_previous_state(folder)
-    return sweep.write(trial)
+    run = run.model_copy(update={"scores": (*run.scores, newest)})
+    state = next_state(sweep.spec, run, sweep.scored_epochs(run)[-1], sweep.trials)
+    for folder in sweep.repeat_folders(run) if state == "pruned" else []:
+        drop_previous_state(folder)
+    return sweep.write(run if state == "running" else run.finished(state))

@@ -4,7 +4,7 @@ from collections import Counter
 import mlflow
 
 from graphter.io.history import read_history
-from tests.sweeps.helpers import title
+from tests.support.sweeps import title
 
 
 def assert_mirrored(sweep, uri):

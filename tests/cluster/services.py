@@ -15,7 +15,7 @@ import psutil
 import pytest
 from pyarrow import fs
 
-from tests.helpers import free_port, wait_until
+from tests.support.helpers import free_port, wait_until
 
 ROOT = Path(__file__).parents[2]
 ACCESS_KEY, SECRET = "tester", "a-secret-that-must-not-leak"

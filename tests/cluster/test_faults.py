@@ -15,12 +15,13 @@ import pytest
 import graphter
 from graphter.io.history import read_history
 from graphter.io.tensor_files import read_tensors
+from sweeps.analysis.ranking import baseline_of, best_trial
 from sweeps.config.loading import load_spec
 from sweeps.records import Sweep
 from tests.cluster.checks import assert_mirrored, assert_nothing_left, seats
 from tests.cluster.services import private_disk
-from tests.helpers import assert_same_weights, finish, run_json, start, wait_until
-from tests.sweeps.helpers import assert_gone, family, run_here, title, write_spec
+from tests.support.helpers import assert_same_weights, finish, run_json, start, wait_until
+from tests.support.sweeps import assert_gone, family, run_here, title, write_spec
 
 pytestmark = pytest.mark.slow
 exhaustive = pytest.mark.exhaustive
@@ -37,7 +38,9 @@ def write_grid(folder, workers):
 def results(sweep):
     trials = sweep.trials()
     curves = [[row["loss"] for row in read_history(sweep.folder(trial))] for trial in trials]
-    return [(trial.state, trial.metrics) for trial in [*trials, sweep.baseline(sweep.best(trials))]], curves
+    return [
+        (trial.state, trial.metrics) for trial in [*trials, baseline_of(sweep, best_trial(trials, sweep.spec.metric))]
+    ], curves
 
 
 @pytest.fixture(scope="module")
@@ -217,7 +220,10 @@ def test_on_a_cluster(cluster, bucket, tracking, tmp_path, undisturbed, fault, w
         assert len(sweep.starts(sweep.read("trials/0001"))) > 1
     assert not list(sweep.path.rglob("state.previous.pt"))
     client = assert_mirrored(sweep, tracking.uri)
-    winner, synced = sweep.best(sweep.trials()).key, {first.key} if fault is truncate_the_newest_checkpoint else set()
+    winner, synced = (
+        best_trial(sweep.trials(), sweep.spec.metric).key,
+        {first.key} if fault is truncate_the_newest_checkpoint else set(),
+    )
     origins = [version.tags["origin"] for version in client.search_model_versions(f"name = '{scene.name}'")]
     assert sorted(origins) == [f"{sweep.id}/{key}" for key in sorted({winner, *synced})]  # `sync` registers the leader
     assert client.get_model_version_by_alias(scene.name, "best").tags["origin"] == f"{sweep.id}/{winner}"

@@ -15,11 +15,10 @@ import graphter
 from graphter.io.history import read_history
 from sweeps.config.loading import load_spec
 from sweeps.records import Sweep
-from sweeps.report.terminal import summarise
 from tests.cluster.checks import assert_mirrored, assert_nothing_left, seats
 from tests.cluster.services import ROOT, SECRET, LocalCluster, private_disk
-from tests.helpers import finish, free_port, run_json, start, wait_until
-from tests.sweeps.helpers import listening, run_here, write_spec
+from tests.support.helpers import finish, free_port, run_json, start, wait_until
+from tests.support.sweeps import listening, run_here, summary_of, write_spec
 
 pytestmark = pytest.mark.slow
 
@@ -111,7 +110,7 @@ def test_finals_on_two_workers_in_s3_resume_and_agree_with_one_process(cluster, 
     driver.terminate()
     finish(driver, 130)
     shared = run_json("sweeps", *words, env=cluster.environment)
-    alone = summarise(run_here(load_spec(str(words[1]), {}), tmp_path / "alone"))
+    alone = summary_of(run_here(load_spec(str(words[1]), {}), tmp_path / "alone"))
     assert shared["verdicts"] == alone["verdicts"] and shared["verdicts"]["untrained"]
     assert shared["comparisons"] == alone["comparisons"] and shared["comparisons"][0]["state"] == "complete"
     assert shared["best"]["metrics"] == pytest.approx(alone["best"]["metrics"])

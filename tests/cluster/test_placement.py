@@ -14,9 +14,9 @@ from sweeps.records import Sweep
 from sweeps.trial import preflight
 from tests.cluster.checks import assert_nothing_left, seats
 from tests.cluster.services import LocalCluster, Server
-from tests.helpers import finish, free_port, start
-from tests.sweeps.helpers import trial as scored
-from tests.sweeps.helpers import write_spec
+from tests.support.helpers import finish, free_port, start
+from tests.support.sweeps import trial as scored
+from tests.support.sweeps import write_spec
 
 pytestmark = [pytest.mark.slow, pytest.mark.exhaustive]
 

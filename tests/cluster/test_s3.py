@@ -15,9 +15,9 @@ from graphter.io.storage import entries
 from sweeps.records import claim
 from sweeps.records.claim import claimed, live_claim
 from tests.cluster.services import SECRET
-from tests.graphter.test_cli import invoke
-from tests.helpers import TINY, finish, free_port, start, write_hdf5_set
-from tests.shapes import write_meshes
+from tests.support.helpers import TINY, finish, free_port, start, write_hdf5_set
+from tests.support.shapes import write_meshes
+from tests.unit.graphter.test_cli import invoke
 
 pytestmark = pytest.mark.slow
 

@@ -6,8 +6,8 @@ import pytest
 from graphter.io.storage import entries
 from sweeps.records import Sweep
 from tests.cluster.checks import assert_mirrored
-from tests.helpers import finish, start, wait_until
-from tests.sweeps.helpers import FIVE_DIMENSIONS, write_spec
+from tests.support.helpers import finish, start, wait_until
+from tests.support.sweeps import FIVE_DIMENSIONS, write_spec
 
 
 @pytest.mark.slow

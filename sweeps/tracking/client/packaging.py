@@ -1,5 +1,9 @@
 """An encoder or model file as an MLflow model that needs nothing but its own requirements."""
 
+import ast
+import json
+import shutil
+import sys
 from importlib import metadata
 from pathlib import Path
 
@@ -9,10 +13,14 @@ from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema, TensorSpec
 
 from graphter import serving
+from graphter.config.members import OF_A_PROBE, plugins_in
 from graphter.models.files import MODEL_FILE, load_encoder, load_model
+from graphter.plugins.loading import Plugin
+from graphter.plugins.registry import ENCODERS
 
 
 def save_pyfunc(file: Path, folder: Path) -> None:
+    """Save a model file as an MLflow model in `folder`, with our code and that of the plug-ins which it runs."""
     encoder = load_encoder(file)
     example = np.random.default_rng(0).uniform(-0.5, 0.5, (1, max(16, encoder.config.model.k), 3)).round(3)
     # A float signature refuses the other float type. `object` is MLflow's way to accept any array.
@@ -29,13 +37,48 @@ def save_pyfunc(file: Path, folder: Path) -> None:
             example,
             {"category": next(name for name, own in zip(model.classes, model.parts, strict=True) if own)},
         )  # type: ignore[assignment]
+    plugins = list(
+        dict.fromkeys(plugins_in(encoder.config, OF_A_PROBE if file.name == MODEL_FILE else [ENCODERS]).values())
+    )
+    packages = {plugin.name.partition(".")[0] for plugin in plugins if not plugin.is_file} | {"graphter"}
+    requirements = dict.fromkeys([*serving.REQUIREMENTS, *_distributions_imported_by(plugins, packages)])
     mlflow.pyfunc.save_model(
         str(folder),
         loader_module=serving.__name__,
-        data_path=str(file),
-        code_paths=[str(Path(serving.__file__).parent)],  # graphter is not on PyPI
+        data_path=str(_with_plugins(file, plugins) if plugins else file),
+        code_paths=[_code_of(package) for package in sorted(packages)],  # they need not be on PyPI
         signature=ModelSignature(clouds, answers, params),  # type: ignore[arg-type]
         input_example=example,
         # Without local labels such as +cpu, which no package index has.
-        pip_requirements=[f"{name}=={metadata.version(name).partition('+')[0]}" for name in serving.REQUIREMENTS],
+        pip_requirements=[f"{name}=={metadata.version(name).partition('+')[0]}" for name in requirements],
     )
+
+
+def _with_plugins(file: Path, plugins: list[Plugin]) -> Path:
+    """Make the folder that `serving` loads: the model file, the plug-ins' files, and the list of what to import."""
+    folder, names = file.with_name("with_plugins"), []
+    folder.mkdir()
+    shutil.copy(file, folder)
+    for plugin in plugins:
+        names.append(f"{plugin.digest}/{plugin.title}" if plugin.is_file else plugin.name)
+        if plugin.is_file:
+            (folder / plugin.digest).mkdir(exist_ok=True)
+            (folder / names[-1]).write_bytes(plugin.source)
+    (folder / serving.PLUGINS_FILE).write_text(json.dumps(names))
+    return folder
+
+
+def _code_of(package: str) -> str:
+    module = sys.modules[package]
+    return str(next(iter(getattr(module, "__path__", [module.__file__]))))
+
+
+def _distributions_imported_by(plugins: list[Plugin], bundled: set[str]) -> list[str]:
+    imported = set()
+    for node in (node for plugin in plugins for node in ast.walk(ast.parse(plugin.source))):
+        if isinstance(node, ast.Import):
+            imported |= {alias.name.partition(".")[0] for alias in node.names}
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            imported.add(str(node.module).partition(".")[0])
+    owners = metadata.packages_distributions() if imported else {}
+    return sorted({name.lower() for module in imported - bundled for name in owners.get(module, [])})

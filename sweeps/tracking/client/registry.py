@@ -9,31 +9,31 @@ from mlflow.entities import LoggedModelOutput, LoggedModelStatus
 from mlflow.entities.model_registry import ModelVersion
 
 from graphter.io.storage import Location
-from graphter.models.files import load_encoder
+from graphter.models.files import load_preprocessing
 from sweeps.tracking.client.packaging import save_pyfunc
 from sweeps.tracking.client.runs import Runs
 from sweeps.tracking.model_card import model_card
-from sweeps.tracking.model_entry import Candidate, digest
+from sweeps.tracking.model_entry import ModelEntry, digest
 
 _ALIAS, _OUR_CHOICE_TAG = "best", "graphter.best"
 
 
-def register(runs: Runs, name: str, candidate: Candidate) -> tuple[str, str | None]:
-    """The addresses of the encoder and of the predictor. A model that is there already is not added again."""
-    encoder = _register(runs, name, candidate, candidate.encoder, "encoder")
-    predictor = candidate.model and _register(runs, f"{name}-predictor", candidate, candidate.model, "predictor")
+def register(runs: Runs, name: str, entry: ModelEntry) -> tuple[str, str | None]:
+    """Register an encoder and its predictor, and return their addresses. Nothing is added twice."""
+    encoder = _register(runs, name, entry, entry.encoder, "encoder")
+    predictor = entry.model and _register(runs, f"{name}-predictor", entry, entry.model, "predictor")
     return encoder, predictor or None
 
 
-def _register(runs: Runs, name: str, candidate: Candidate, file: Location, kind: str) -> str:
+def _register(runs: Runs, name: str, entry: ModelEntry, file: Location, kind: str) -> str:
     client = runs.client
-    if not client.search_registered_models(f"name = '{name}'"):
-        client.create_registered_model(name)
-    known = client.search_model_versions(f"name = '{name}' AND tags.origin = '{candidate.origin}'")
-    card = model_card(candidate, kind, load_encoder(file).preprocessing)
-    tags = candidate.tags | {"card": digest(card)}
+    card = model_card(entry, kind, load_preprocessing(file))
+    known = client.search_model_versions(f"name = '{name}' AND tags.origin = '{entry.origin}'")
+    tags = entry.tags | {"card": digest(card)}
     if not known:
-        model_id, run_id = _log_model(runs, candidate, file, kind), runs.run_id(candidate.key)
+        model_id, run_id = _log_model(runs, entry, file, kind), runs.run_id(entry.key)
+        if not client.search_registered_models(f"name = '{name}'"):
+            client.create_registered_model(name)
         version = client.create_model_version(
             name, f"models:/{model_id}", run_id, tags, description=card, model_id=model_id
         )
@@ -48,21 +48,16 @@ def _register(runs: Runs, name: str, candidate: Candidate, file: Location, kind:
     return f"models:/{name}" + (f"@{_ALIAS}" if _take_alias(client, version) else f"/{version.version}")
 
 
-def _log_model(runs: Runs, candidate: Candidate, file: Location, kind: str) -> str:
-    client, run_id = runs.client, runs.run_id(candidate.key)
+def _log_model(runs: Runs, entry: ModelEntry, file: Location, kind: str) -> str:
+    client, run_id = runs.client, runs.run_id(entry.key)
     # An upload that was cut off is finished, not begun again.
-    earlier = client.search_logged_models(
-        [runs.experiment_id], f"name = '{kind}' AND tags.origin = '{candidate.origin}'"
-    )
-    model = (
-        earlier[0]
-        if earlier
-        else client.create_logged_model(runs.experiment_id, kind, run_id, {"origin": candidate.origin})
-    )
+    earlier = client.search_logged_models([runs.experiment_id], f"name = '{kind}' AND tags.origin = '{entry.origin}'")
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "encoder.pt" if kind == "encoder" else "model.pt")
         copy.write_bytes(file.read_bytes())
         save_pyfunc(copy, Path(folder, "model"))
+        origin = {"origin": entry.origin}
+        model = earlier[0] if earlier else client.create_logged_model(runs.experiment_id, kind, run_id, origin)
         client.log_model_artifacts(model.model_id, str(Path(folder, "model")))
     client.finalize_logged_model(model.model_id, LoggedModelStatus.READY)
     outputs = client.get_run(run_id).outputs if run_id else None

@@ -49,7 +49,7 @@ class Runs:
         return None if key in self._deleted else self._ids.get(key)
 
     def sync(self, views: Iterable[RunView]) -> None:
-        """A parent comes before its children."""
+        """Bring the runs of these views up to date. A parent must come before its children."""
         with self._store.writing():
             if not self._ids:
                 self._find()
@@ -59,7 +59,7 @@ class Runs:
                     self._update_rank(view)
 
     def keys(self) -> list[str]:
-        """Those of all the owner's runs, deleted ones too."""
+        """List the keys of all the owner's runs, deleted ones too."""
         self.sync([])
         return list(self._ids)
 
@@ -79,7 +79,7 @@ class Runs:
                     self._digests[key], self._ranks[key] = _GONE, None
 
     def save_layout(self, layout: str) -> None:
-        """How `ui` first shows the sweep's runs."""
+        """Store how `ui` first shows the sweep's runs."""
         with self._store.writing():
             self.client.set_experiment_tag(self.experiment_id, f"mlflow.sharedViewState.{self._owner}", layout)
 
@@ -181,7 +181,7 @@ class Runs:
 
 
 def _metric_name(name: str) -> str:
-    """A category's name is the user's text, and MLflow allows few characters."""
+    """Replace what MLflow does not allow in a metric's name. A category's name is the user's text."""
     return re.sub(r"[^\w/ -]|/(?=/|$)", "_", name)[:250]
 
 

@@ -11,6 +11,8 @@ from sweeps.tracking.views import table_layout, views_of
 
 
 class Tracker:
+    """Copies one sweep's runs and its best model into one store."""
+
     def __init__(self, sweep: Sweep, store: Store) -> None:
         self._sweep, self._store = sweep, store
         self.runs = Runs(store, sweep.spec.name, sweep.id)
@@ -26,9 +28,9 @@ class Tracker:
         """Register the best encoder and its predictor, unless they are already. Call it after `sync`."""
         if not self._sweep.spec.probes or (found := best_of(self._sweep)) is None:
             return None
-        best, candidate = found
+        best, entry = found
         with self._store.writing():
-            model_uri, predictor_uri = register(self.runs, self._sweep.spec.model_name, candidate)
+            model_uri, predictor_uri = register(self.runs, self._sweep.spec.model_name, entry)
         registration = Registration(
             trial=best.number or 0,
             seed=best.seed,
@@ -42,7 +44,7 @@ class Tracker:
         return registration
 
     def _should_record(self, new: Registration) -> bool:
-        """The sweep's record names a server rather than one person's own copy."""
+        """Tell whether to replace the sweep's record, which should name a server rather than one person's copy."""
         old = self._sweep.registration()
         if old is None or (old.trial, old.seed) != (new.trial, new.seed):
             return True

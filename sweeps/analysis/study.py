@@ -1,0 +1,83 @@
+"""A search's trials as an Optuna study, which is built anew from the records whenever one is needed."""
+
+import warnings
+from collections.abc import Iterable
+from datetime import datetime
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.samplers import BaseSampler
+from optuna.trial import FrozenTrial, TrialState
+
+from sweeps.config.space import Dimension, Params
+from sweeps.config.spec import Spec
+from sweeps.records import Trial
+
+_STATES = {
+    "complete": TrialState.COMPLETE,
+    "pruned": TrialState.PRUNED,
+    "failed": TrialState.FAIL,
+    "running": TrialState.RUNNING,
+}
+
+
+def study_of(spec: Spec, trials: Iterable[Trial], sampler: BaseSampler | None = None) -> optuna.Study:
+    """Return a study that holds the trials. A pruned one gets no final value, so TPE ranks it below complete ones."""
+    return _study((_frozen(spec, trial) for trial in trials), spec.name, sampler)
+
+
+def distributions_of(spec: Spec, keys: Iterable[str]) -> dict[str, BaseDistribution]:
+    return {key: _distribution(spec.space[key]) for key in keys}
+
+
+def at_common_epoch(trials: list[Trial], metric: str) -> tuple[int, list[tuple[Params, float]]]:
+    """Return the latest epoch that most trials were scored at, and those scores. Later ones are only survivors'."""
+    by_epoch: dict[int, list[tuple[Params, float]]] = {}
+    for trial in trials:
+        for score in trial.scores:
+            by_epoch.setdefault(score.epoch, []).append((trial.params, score.metrics[metric]))
+    epoch = max(by_epoch, key=lambda epoch: (len(by_epoch[epoch]), epoch), default=0)
+    return epoch, by_epoch.get(epoch, [])
+
+
+def importances(spec: Spec, scored: list[tuple[Params, float]]) -> dict[str, float]:
+    """Return Optuna's estimate of each searched key's share in the differences between the scores."""
+    trials = (
+        optuna.trial.create_trial(params=params, distributions=distributions_of(spec, params), value=score)
+        for params, score in scored
+    )
+    with warnings.catch_warnings(action="ignore"):
+        return optuna.importance.get_param_importances(_study(trials, spec.name))
+
+
+def _study(trials: Iterable[FrozenTrial], name: str, sampler: BaseSampler | None = None) -> optuna.Study:
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)  # it would announce each study
+    try:
+        study = optuna.create_study(study_name=name, direction="maximize", sampler=sampler)
+    finally:
+        optuna.logging.set_verbosity(verbosity)
+    study.add_trials(trials)
+    return study
+
+
+def _frozen(spec: Spec, trial: Trial) -> FrozenTrial:
+    frozen = optuna.trial.create_trial(
+        state=_STATES[trial.state],
+        params=trial.params,
+        distributions=distributions_of(spec, trial.params),
+        value=trial.metrics[spec.metric] if trial.state == "complete" else None,
+        intermediate_values={score.epoch: score.metrics[spec.metric] for score in trial.scores},
+        user_attrs={"trial": trial.number},  # Optuna's own numbers close the gaps that deleted trials leave
+    )
+    if trial.ended:
+        frozen.datetime_start, frozen.datetime_complete = map(datetime.fromtimestamp, (trial.started, trial.ended))
+    return frozen
+
+
+def _distribution(dimension: Dimension) -> BaseDistribution:
+    if isinstance(dimension, list):
+        return CategoricalDistribution(dimension)
+    if isinstance(dimension.low, int):
+        return IntDistribution(dimension.low, int(dimension.high), log=dimension.log, step=int(dimension.step or 1))
+    return FloatDistribution(dimension.low, dimension.high, log=dimension.log, step=dimension.step)

@@ -1,0 +1,89 @@
+"""Reading a sweep's result from its records."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from graphter.io.history import read_history
+from sweeps.analysis import paper
+from sweeps.analysis.finals import finals_of, first_error, joint_state
+from sweeps.analysis.findings import how_scored
+from sweeps.analysis.ranking import baseline_of, best_trial, ranked
+from sweeps.analysis.results import Best, SweepResult, TrialResult
+from sweeps.analysis.verdicts import comparisons_of, curve_of, measured, verdicts_of
+from sweeps.records import Run, Sweep
+from sweeps.records.claim import live_claim
+
+
+def summarise(sweep: Sweep) -> SweepResult:
+    """Read all that the sweep has found so far."""
+    spec, trials = sweep.spec, sweep.trials()
+    finals, best, baseline = finals_of(sweep, trials), None, None
+    if finals.winner:
+        winner = _over_seeds(sweep, finals.winner.runs, finals.tests)
+        winner = replace(winner, error=first_error([*finals.tests, *finals.untrained]))
+        best = _as_best(sweep, finals.winner.runs[0], winner)
+        baseline = _over_seeds(sweep, finals.untrained, finals.untrained)
+    elif leader := best_trial(trials, spec.metric):
+        best = _as_best(sweep, leader, _of_one(sweep, leader))
+        baseline = _of_one(sweep, untrained) if (untrained := baseline_of(sweep, leader)) else None
+    return SweepResult(
+        name=spec.name,
+        folder=sweep.path,
+        active=live_claim(sweep.path) is not None,
+        metric=spec.metric,
+        repeats=spec.repeats,
+        folds=sweep.search_folds,
+        notes=how_scored(sweep),
+        trials=[_of_one(sweep, trial) for trial in trials],
+        ranking=[trial.number for trial in ranked(trials, spec.metric)],
+        best=best,
+        baseline=baseline,
+        finalists=[_over_seeds(sweep, finalist.runs) for finalist in finals.finalists],
+        verdicts=verdicts_of(sweep, finals),
+        curve=curve_of(sweep, finals),
+        comparisons=comparisons_of(sweep, finals),
+        paper=paper.compare(sweep, trials) if spec.paper else None,
+        spec=spec,
+        records=trials,
+    )
+
+
+def _of_one(sweep: Sweep, run: Run) -> TrialResult:
+    epochs = 0
+    if run.pretrains and not sweep.spec.encoder:
+        logged = (int(row["epoch"]) for row in read_history(sweep.folder(run)))
+        epochs = max([0, *logged, *(score.epoch for score in run.scores)])
+    return TrialResult(
+        number=run.number,
+        params=run.params,
+        state=run.state,
+        epochs=epochs,
+        metrics=run.metrics,
+        intervals=run.intervals,
+        error=run.error,
+    )
+
+
+def _over_seeds(sweep: Sweep, validated: Sequence[Run], tested: Sequence[Run] = ()) -> TrialResult:
+    metrics, intervals = measured(sweep, val=validated, test=tested)
+    return replace(
+        _of_one(sweep, validated[0]),
+        state=joint_state(validated),
+        metrics=metrics,
+        intervals=intervals,
+        error=first_error(validated),
+        seeds=[run.seed for run in validated],
+    )
+
+
+def _as_best(sweep: Sweep, run: Run, scores: TrialResult) -> Best:
+    registered = sweep.registration()
+    if registered and (registered.trial, registered.seed) != (run.number, run.seed):
+        registered = None
+    return Best(
+        **vars(scores),
+        encoder=sweep.encoder_file(run),
+        model_uri=registered.model_uri if registered else None,
+        predictor_uri=registered.predictor_uri if registered else None,
+        tracking_uri=registered.tracking_uri if registered else None,
+    )

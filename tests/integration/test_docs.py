@@ -1,0 +1,152 @@
+"""The manual's commands and examples run, at a small size, and its tables and links fit the code."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import typer.main
+import yaml
+
+from graphter.cli.main import app
+from graphter.config import settings
+from graphter.config.tree import Config
+from sweeps.cli.main import app as sweeps_app
+from sweeps.config.loading import load_spec, preset_names
+from sweeps.config.sections import SweepSections
+from tests.support.helpers import TINY, arguments, finish, start, write_hdf5_set
+from tests.support.shapes import mesh, write_meshes
+from tests.unit.graphter.test_cli import invoke
+
+ROOT = Path(__file__).parents[2]
+PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+SMALL = arguments({key: value for key, value in TINY.items() if key != "model.k"})
+ALL_POINTS = "probe.points=32"  # of the small stand-in for ModelNet40
+PROGRAMS = {"graphter": app, "graphter-sweep": sweeps_app}
+
+
+def blocks(language):
+    return [block for page in PAGES.values() for block in re.findall(rf"(?s)```{language}\n(.*?)```", page.read_text())]
+
+
+def command_lines():
+    lines = (line for block in blocks("sh") for line in block.replace("\\\n", " ").splitlines())
+    return [words for line in lines if (words := shlex.split(line, comments=True))]
+
+
+def examples(program):
+    """Without synopses, and without what needs S3 or serves until Ctrl-C, which the cluster tests cover."""
+    own = (words[1:] for words in command_lines() if words[0] == program)
+    return [words for words in own if not re.search(r"[\[…|]|s3://|^ui", " ".join(words))]
+
+
+@pytest.fixture
+def desk(tmp_path, monkeypatch):
+    """The files that the manual speaks of."""
+    monkeypatch.chdir(tmp_path)
+    write_meshes(tmp_path / "labelled", each=8)
+    write_meshes(tmp_path / "unlabelled", "{kind}_{number}.{suffix}", each=2, seed=1)
+    write_hdf5_set(tmp_path / "modelnet40")
+    mesh("cone", np.random.default_rng(2)).export(tmp_path / "new_part.stl")
+    (tmp_path / "my.yaml").write_text("seed: 1")
+
+
+def run_local_examples():
+    for words in examples("graphter"):
+        larger = [ALL_POINTS] * any(word.startswith("probe.points=") for word in words)
+        invoke(*words, *(SMALL if words[0] == "pretrain" or "random" in words else []), *larger)
+
+
+def test_local_commands_and_python_examples(desk):
+    run_local_examples()
+    runnable = [block for block in blocks("python") if "mlflow" not in block and "head=" not in block]
+    for block in runnable:
+        exec(block, {})
+    assert len(runnable) >= 2 and Path("features.npz").exists() and Path("runs/python-probe/model.pt").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.exhaustive
+def test_sweep_commands_and_the_mlflow_example(desk):
+    run_local_examples()
+    for words in examples("graphter-sweep"):
+        trials = [] if "study-search" in words else ["search.trials=5"]  # its replay needs the whole grid
+        finals = [f"finalists.{ALL_POINTS}"] * ("modelnet40-cpu" in words)
+        sized = [*SMALL, "model.width=0.25", *trials, *finals] if words[0] in ("run", "plan") else []
+        finish(start("sweeps", *words, *sized, *["--times=2"] * (words[0] == "replay")))
+    (example,) = (block for block in blocks("python") if "mlflow" in block)
+    subprocess.run([sys.executable, "-c", f"{example}\nassert embeddings.shape == (8, 512)"], check=True)
+    (torchrun,) = (words for words in command_lines() if words[0] == "torchrun")
+    local = [
+        word.replace("FOLDER", "modelnet40").replace("--standalone", "--master-addr=127.0.0.1") for word in torchrun
+    ]
+    finish(start("torch.distributed.run", *local[1:], *SMALL, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}))
+
+
+def test_every_command_is_in_the_manual_and_every_option_there_exists():
+    def commands(group, above):
+        for name, command in group.commands.items():
+            yield from (
+                commands(command, (*above, name)) if hasattr(command, "commands") else [((*above, name), command)]
+            )
+
+    known = {
+        names: command
+        for program, own in PROGRAMS.items()
+        for names, command in commands(typer.main.get_command(own), (program,))
+    }
+    quoted = [line.split() for page in PAGES.values() for line in re.findall(r"`(graphter[^`]*)`", page.read_text())]
+    mentioned = set()
+    for words in [*command_lines(), *quoted]:
+        for names, command in known.items():
+            if len(words) >= len(names) and all(
+                name in word.split("|") for name, word in zip(names, words, strict=False)
+            ):
+                mentioned.add(names)
+                options = {option for parameter in command.params for option in parameter.opts}
+                assert set(re.findall(r"--[a-z-]+", " ".join(words))) <= options, words
+    assert mentioned == known.keys()
+
+
+def key_rows(*pages):
+    """Each row's key, with its last cell."""
+    tables = (table for page in pages for table in re.findall(r"(?s)\| key \| meaning.*?\n\n", PAGES[page].read_text()))
+    return {
+        key: last.strip()
+        for table in tables
+        for key, last in re.findall(r"(?m)^\| `([a-z_.]+)` \|.*\|([^|]*)\|$", table)
+    }
+
+
+def test_the_configuration_page_has_every_key_with_its_default():
+    rows, defaults = key_rows("configuration.md"), settings.flat(Config().model_dump())
+    assert list(rows) == list(defaults)
+    for key, default in defaults.items():
+        stated = rows[key].partition(";")[0].strip("`")
+        assert default is None or (
+            float(stated) == default if type(default) in (int, float) else stated == settings.spelled(default)
+        ), key
+
+
+def test_the_sweep_pages_have_every_key_and_preset(tmp_path):
+    assert key_rows("sweeps.md", "choosing.md").keys() == set(settings.keys(SweepSections)) - {"paper"}
+    manual = "".join(page.read_text() for page in PAGES.values())
+    assert all(f"`{name}`" in manual for name in preset_names())
+    spec, *fragments = sorted(blocks("yaml"), key=lambda block: not block.startswith("name:"))
+    for fragment in ["{}", *fragments]:
+        tree = settings.merged(yaml.safe_load(spec), yaml.safe_load(fragment))
+        (tmp_path / "spec.yaml").write_text(yaml.safe_dump(tree))
+        assert load_spec(str(tmp_path / "spec.yaml"), {}).trial_limit == 64
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_links_lead_somewhere(name):
+    for file, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", PAGES[name].read_text()):
+        target = PAGES[name].parent / file if file else PAGES[name]
+        assert target.exists(), file
+        headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings], file
