@@ -3,13 +3,16 @@ PYTHON ?= python3
 VENV ?= .venv
 TORCH ?= torch>=2.11
 
-.PHONY: quickstart test test-all test-oldest gpu-check lint install
+.PHONY: quickstart test test-unit test-all test-oldest gpu-check lint install
 
 quickstart: install
 	$(VENV)/bin/graphter-sweep run quickstart
 
 test: install
 	OMP_WAIT_POLICY=passive $(VENV)/bin/pytest --numprocesses 2 --dist loadgroup $(ARGS)
+
+test-unit: install
+	OMP_WAIT_POLICY=passive $(VENV)/bin/pytest --numprocesses 2 --dist loadgroup -m 'not slow' tests/unit $(ARGS)
 
 test-all: install
 	$(VENV)/bin/pytest --all $(ARGS)

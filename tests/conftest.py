@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from graphter.plugins.registry import REGISTRIES
 from tests.support.helpers import write_hdf5_set
 
 HAS_GPU = torch.cuda.is_available()
@@ -33,6 +34,18 @@ def sandbox(tmp_path_factory):
 def no_tracking_uri_left_behind():
     yield
     os.environ.pop("MLFLOW_TRACKING_URI", None)  # mlflow.set_tracking_uri exports it
+
+
+@pytest.fixture(autouse=True)
+def forget_plugins():
+    """Every test starts without plug-ins. One may also call this, to go on as a new process would."""
+
+    def forget():
+        for registry in REGISTRIES:
+            registry._members = {name: member for name, member in registry._members.items() if not member.plugin}
+
+    yield forget
+    forget()
 
 
 @pytest.fixture(params=["torch", "numba", "triton", pytest.param("torch on cuda", marks=pytest.mark.gpu)])

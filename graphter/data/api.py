@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from graphter.config.tree import ConfigLike, DataConfig, resolved_config
 from graphter.data.info import describe, describe_fully

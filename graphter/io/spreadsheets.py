@@ -5,8 +5,6 @@ import io
 from collections.abc import Iterable
 from typing import Any
 
-from graphter.config.settings import spelled
-
 
 def as_csv(rows: Iterable[Iterable[Any]]) -> str:
     text = io.StringIO()
@@ -15,6 +13,14 @@ def as_csv(rows: Iterable[Iterable[Any]]) -> str:
 
 
 def _cell(value: Any) -> str:
-    """A spreadsheet would run text that starts like a formula."""
+    """Spell a value, and quote text that a spreadsheet would run as a formula."""
     is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{value}" if is_formula else spelled(value)
+    return (
+        f"'{value}"
+        if is_formula
+        else ""
+        if value is None
+        else str(value).lower()
+        if isinstance(value, bool)
+        else str(value)
+    )

@@ -186,6 +186,9 @@ def freeze_the_tracking_server_for_a_while(scene):
     ("fault", "workers"),
     [
         (truncate_the_newest_checkpoint, 1),
+        (kill_a_worker, 2),
+        (kill_a_node, 2),
+        (kill_the_driver, 2),
         *(
             pytest.param(*case, marks=exhaustive)
             for case in [
@@ -194,10 +197,7 @@ def freeze_the_tracking_server_for_a_while(scene):
                 (stop_the_job, 1),
                 (take_the_tracking_server_down_and_back, 1),
                 (freeze_the_tracking_server_for_a_while, 2),
-                (kill_a_worker, 2),
                 (kill_the_launcher, 2),
-                (kill_a_node, 2),
-                (kill_the_driver, 2),
             ]
         ),
     ],

@@ -18,6 +18,7 @@ from sweeps.records import Sweep
 from tests.cluster.checks import assert_mirrored, assert_nothing_left, seats
 from tests.cluster.services import ROOT, SECRET, LocalCluster, private_disk
 from tests.support.helpers import finish, free_port, run_json, start, wait_until
+from tests.support.plugins import write_examples
 from tests.support.sweeps import listening, run_here, summary_of, write_spec
 
 pytestmark = pytest.mark.slow
@@ -45,6 +46,8 @@ def test_a_job_from_a_clone_trains_across_both_nodes(cluster, bucket, tracking, 
         shutil.copytree(ROOT / package, clone / package, ignore=shutil.ignore_patterns("__pycache__"))
     changes = {"data.source": str(bucket / "shapes"), "device": "auto", "resources.workers": 2, "pretrain.epochs": 6}
     changes["resources.cpus_per_worker"] = 1
+    # The plug-ins lie outside the job's folder, so only the driver can bring them to the workers.
+    changes |= {"plugins": write_examples(tmp_path), "transform.kind": "bulge", "pretrain.objective.denoise": 1}
     write_spec(clone, None, changes)
     public_uri = f"http://127.0.0.1:{tracking.port}"
     (tmp_path / "env.yaml").write_text(json.dumps({"env_vars": {"MLFLOW_TRACKING_URI": tracking.uri}}))

@@ -69,7 +69,7 @@ def test_replayed_resumed_and_plain_steps_give_the_same_bits(tmp_path, monkeypat
 @pytest.mark.parametrize("task", ["classification", "segmentation"])
 def test_a_step_never_waits_for_the_gpu(task):
     config = graphter.load_config(SMALL, {"task": task})
-    network = PretextNetwork(config, 6).cuda()
+    network = PretextNetwork(config).cuda()
     schedule = pretraining.pretext_schedule(config, 8)
     step = Step(network, pretraining.pretext_losses(network, torch.rand(8, 96, 3).cuda()), schedule, on_device=True)
     batch = torch.arange(8).cuda()

@@ -19,6 +19,7 @@ from sweeps.cli.main import app as sweeps_app
 from sweeps.config.loading import load_spec, preset_names
 from sweeps.config.sections import SweepSections
 from tests.support.helpers import TINY, arguments, finish, start, write_hdf5_set
+from tests.support.plugins import SPEC, write_examples
 from tests.support.shapes import mesh, write_meshes
 from tests.unit.graphter.test_cli import invoke
 
@@ -52,6 +53,7 @@ def desk(tmp_path, monkeypatch):
     write_meshes(tmp_path / "unlabelled", "{kind}_{number}.{suffix}", each=2, seed=1)
     write_hdf5_set(tmp_path / "modelnet40")
     mesh("cone", np.random.default_rng(2)).export(tmp_path / "new_part.stl")
+    write_examples(tmp_path)
     (tmp_path / "my.yaml").write_text("seed: 1")
 
 
@@ -63,7 +65,7 @@ def run_local_examples():
 
 def test_local_commands_and_python_examples(desk):
     run_local_examples()
-    runnable = [block for block in blocks("python") if "mlflow" not in block and "head=" not in block]
+    runnable = [block for block in blocks("python") if not re.search("mlflow|head=|import sweeps|register_", block)]
     for block in runnable:
         exec(block, {})
     assert len(runnable) >= 2 and Path("features.npz").exists() and Path("runs/python-probe/model.pt").exists()
@@ -80,6 +82,8 @@ def test_sweep_commands_and_the_mlflow_example(desk):
         finish(start("sweeps", *words, *sized, *["--times=2"] * (words[0] == "replay")))
     (example,) = (block for block in blocks("python") if "mlflow" in block)
     subprocess.run([sys.executable, "-c", f"{example}\nassert embeddings.shape == (8, 512)"], check=True)
+    (example,) = (block for block in blocks("python") if "import sweeps" in block)
+    subprocess.run([sys.executable, "-c", f"{example}\nassert len(result.trials) == 2"], check=True)
     (torchrun,) = (words for words in command_lines() if words[0] == "torchrun")
     local = [
         word.replace("FOLDER", "modelnet40").replace("--standalone", "--master-addr=127.0.0.1") for word in torchrun
@@ -124,7 +128,7 @@ def key_rows(*pages):
 
 def test_the_configuration_page_has_every_key_with_its_default():
     rows, defaults = key_rows("configuration.md"), settings.flat(Config().model_dump())
-    assert list(rows) == list(defaults)
+    assert list(rows) == [*defaults, "plugins", "options"]
     for key, default in defaults.items():
         stated = rows[key].partition(";")[0].strip("`")
         assert default is None or (
@@ -133,10 +137,13 @@ def test_the_configuration_page_has_every_key_with_its_default():
 
 
 def test_the_sweep_pages_have_every_key_and_preset(tmp_path):
-    assert key_rows("sweeps.md", "choosing.md").keys() == set(settings.keys(SweepSections)) - {"paper"}
+    assert key_rows("sweeps.md", "choosing.md").keys() == set(settings.keys(SweepSections)) - {
+        "paper",
+        "search.conditions",
+    }
     manual = "".join(page.read_text() for page in PAGES.values())
     assert all(f"`{name}`" in manual for name in preset_names())
-    spec, *fragments = sorted(blocks("yaml"), key=lambda block: not block.startswith("name:"))
+    spec, *fragments = sorted(set(blocks("yaml")) - {SPEC}, key=lambda block: not block.startswith("name:"))
     for fragment in ["{}", *fragments]:
         tree = settings.merged(yaml.safe_load(spec), yaml.safe_load(fragment))
         (tmp_path / "spec.yaml").write_text(yaml.safe_dump(tree))

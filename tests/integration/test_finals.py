@@ -179,7 +179,7 @@ def test_who_wins(tmp_path):
     ("change", "message"),
     [
         ("finalists.seeds=1", "finalists.seeds=1 is not allowed"),
-        ("finalists.probe=dear", "finalists.probe.kind=dear is not allowed"),
+        ("finalists.probe=dear", "probe.kind=dear is not allowed"),
         ("finalists.compare=[head, {label_fraction: 10}]", "finalists.compare.label_fraction=10 is not allowed"),
         ("finalists.probe.epoch=3", "Did you mean finalists.probe.epochs"),
         *((f"registry.name={name}", "registry.name=.* is not allowed") for name in ("<b>x</b>", "it's", "=1+1")),

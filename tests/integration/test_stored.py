@@ -73,7 +73,7 @@ def test_a_prepared_file_its_model_and_its_features():
     assert are_among(signature(read_geometry(folder / "cone.off"), 1)[None], signatures).all()
     (shape,), *_ = open_inputs([str(folder / "cone.off")], model.encoder, None, False, graphter.Reporter())
     (match,) = Gallery(folder / "features.npz", model.encoder).most_like(shape, 1)
-    assert match == {"name": "cone/cone_0.off", "similarity": pytest.approx(1, abs=1e-4)}
+    assert match == ("cone/cone_0.off", pytest.approx(1, abs=1e-4))
 
 
 def test_a_prepared_file_and_a_calibrated_model_of_version_2(tmp_path):

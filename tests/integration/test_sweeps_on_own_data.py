@@ -10,13 +10,14 @@ from graphter import InputError
 from graphter.data.dataset import Dataset
 from graphter.io.history import read_history
 from sweeps.analysis.findings import findings
+from sweeps.analysis.summary import summarise
 from sweeps.config.loading import load_spec
 from sweeps.records import Sweep
 from sweeps.tracking.model_entry import measure_of
 from sweeps.trial import preflight
 from tests.support.helpers import TINY, run_json
 from tests.support.shapes import CLASSES, mesh, write_meshes
-from tests.support.sweeps import make_spec, run_here, summary_of, write_spec
+from tests.support.sweeps import make_spec, run_here, write_spec
 
 
 @pytest.mark.slow
@@ -56,9 +57,9 @@ def test_where_one_class_dominates_trials_are_ranked_by_the_mean_over_classes(tm
     np.savez(tmp_path / "set.npz", points=clouds, labels=labels)
     settings = [f"data.source={tmp_path / 'set.npz'}", "data.limit=null", "probe.folds=1"]
     run_here(make_spec(tmp_path, {"model.k": [3, 4]}, settings, metric=metric), tmp_path / "tiny")
-    summary = summary_of(Sweep.open(tmp_path / "tiny"))
+    summary = summarise(Sweep.open(tmp_path / "tiny"))
     said = findings(summary)
-    assert summary["metric"] == expected and ("Metric" in said) == (metric is None)
+    assert summary.metric == expected and ("Metric" in said) == (metric is None)
     assert "same weight" in said["Weights"] and "no val shape is of bus" in said["Unscored"]
     assert graphter.load_model(tmp_path / "tiny/trials/0000/probe-2").balanced
 

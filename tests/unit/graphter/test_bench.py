@@ -17,7 +17,7 @@ def test_the_floor_holds_the_products_that_a_step_runs(monkeypatch):
     monkeypatch.setenv("GRAPHTER_BACKEND", "torch")
     network, clouds = new_network(load_config(TINY), CPU), torch.rand(3, 24, 3)
     with FlopCounterMode(display=False) as counter:
-        network(clouds, clouds).sum().backward()
+        network(clouds).sum().backward()
     products = products_of(network, 3, 24)
     assert sum(product.operations * count for product, count in products.items()) == counter.get_total_flops()
 
@@ -26,8 +26,8 @@ def test_the_floor_holds_the_products_that_a_step_runs(monkeypatch):
 def test_the_peer_computes_the_same(task):
     peer = pytest.importorskip("graphter.bench.peer")
     network = new_network(load_config(TINY, {"task": task, "precision": "float64"}), CPU)
-    original, moved = torch.rand(2, 3, 24, 3, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
-    assert_relative(peer.peer_copy(network)(original, moved), network(original, moved))
+    clouds = torch.rand(3, 24, 3, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    assert_relative(peer.peer_copy(network)(clouds), network(clouds))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs glibc")

@@ -50,7 +50,7 @@ def test_a_config_survives_another_load():
         ("transform.rate=0", "transform.rate=0 is not allowed: it must be greater than 0"),
         ("transform.rate=nan", "transform.rate=nan is not allowed"),
         ("transform.rate=0,5", "valid number"),
-        ("transform.kind=twist", "'translation', 'rotation'"),
+        ("transform.kind=twist", "translation, rotation"),
         ("model.k=2000", "Lower model.k or raise data.points"),
         ("model.k=2.5", "valid integer"),
         ("model.k=", "model.k=null is not allowed"),

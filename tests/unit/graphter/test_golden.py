@@ -6,9 +6,10 @@ import torch
 
 import graphter
 from graphter.models import authors
-from graphter.objectives.network import PretextNetwork, cloud_losses
+from graphter.objectives.graphter import cloud_losses
+from graphter.objectives.network import PretextNetwork
 from graphter.ops import edge_layer
-from graphter.transforms.moving import shear
+from graphter.transforms.shear import shear
 from tests.support.helpers import assert_relative
 
 pytestmark = pytest.mark.usefixtures("backend", "edges_at_once")
@@ -44,7 +45,7 @@ def test_features_and_head(reference, task, golden):
 
 
 def test_a_training_step(reference, task, golden):
-    network = PretextNetwork(graphter.load_config({"task": task}), 6)
+    network = PretextNetwork(graphter.load_config({"task": task}))
     checkpoint = torch.load(reference / "golden" / f"{task}_backbone.pt", weights_only=True)
     network.load_state_dict(authors.backbone_weights(checkpoint))
     network.double().train()
@@ -52,7 +53,7 @@ def test_a_training_step(reference, task, golden):
     index, entries = golden["moved_index"], golden["shear"][:, None]
     chosen, moved = (golden[name].take_along_dim(index[..., None], 1) for name in ("points", "moved_points"))
     assert_relative(shear(chosen, entries), moved)
-    prediction = network(golden["points"], golden["moved_points"])
+    prediction = network.objectives[0].predict(network.encoder, golden["points"], golden["moved_points"])
     loss = cloud_losses(prediction, index, entries).mean()
     loss.backward()
     assert_relative(prediction, golden["train/prediction"])

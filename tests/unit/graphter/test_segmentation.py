@@ -11,7 +11,7 @@ from graphter.config.tree import DataConfig
 from graphter.data.dataset import Dataset
 from graphter.data.info import describe
 from graphter.evaluation.metrics import segmentation_metrics
-from graphter.probes import fitting
+from graphter.probes import fitting, linear
 from tests.support.helpers import TINY
 
 NAMES, PARTS = ["cup", "unused", "desk"], [[0, 1], [], [4, 5, 6]]
@@ -106,9 +106,9 @@ def test_each_probe_learns_parts(two_categories, tmp_path, kind):
 
 
 def test_the_linear_probe_fits_a_bounded_sample(two_categories, tmp_path, monkeypatch):
-    fit, rows = fitting.fit_linear, []
+    fit, rows = linear.fit_linear, []
     monkeypatch.setattr(fitting, "POINT_SAMPLE", 100)
-    monkeypatch.setattr(fitting, "fit_linear", lambda inputs, *rest: rows.append(len(inputs)) or fit(inputs, *rest))
+    monkeypatch.setattr(linear, "fit_linear", lambda inputs, *rest: rows.append(len(inputs)) or fit(inputs, *rest))
     config = {**TINY, "task": "segmentation", "data.source": two_categories, "probe.folds": 1}
     graphter.probe("random", config, tmp_path / "probe")
     assert rows == [90]

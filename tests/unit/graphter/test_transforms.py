@@ -59,10 +59,10 @@ def test_the_order_of_the_shear_entries():
     ("kind", "expected"), [("translation", 0.0133), ("rotation", 0.00254), ("shear", 0.0133), ("lowpass", 0.0833)]
 )
 def test_the_loss_of_a_constant_guess(kind, expected):
-    assert guess_loss(moves(kind=kind, magnitude=1, standardise=False)) == pytest.approx(expected, rel=0.01)
+    assert guess_loss(moves(kind=kind, magnitude=1, standardise=False).transform) == pytest.approx(expected, rel=0.01)
     config = moves(kind=kind, isotropic=False, rate=1, magnitude=2, standardise=False, bounded=False)
     parameters = transform(clouds(50, 200), config, noise(50)).targets
-    assert parameters.var() == pytest.approx(guess_loss(config), rel=0.02)
+    assert parameters.var() == pytest.approx(guess_loss(config.transform), rel=0.02)
     assert parameters.mean() == pytest.approx(float(kind == "lowpass"), abs=0.02)
 
 
@@ -71,7 +71,9 @@ def test_the_loss_of_a_constant_guess(kind, expected):
 def test_targets_have_one_scale_whatever_the_transformation(kind, magnitude):
     config = moves(kind=kind, isotropic=False, rate=1, magnitude=magnitude)
     moved = transform(clouds(50, 200), config, noise(50))
-    assert (moved.targets.mean(), moved.targets.var(), guess_loss(config)) == pytest.approx((0, 1, 1), abs=0.03)
+    assert (moved.targets.mean(), moved.targets.var(), guess_loss(config.transform)) == pytest.approx(
+        (0, 1, 1), abs=0.03
+    )
     assert torch.corrcoef(torch.stack([moved.targets.flatten(), moved.parameters.flatten()]))[0, 1] > 0.9999
     raw = transform(
         clouds(50, 200), moves(kind=kind, isotropic=False, rate=1, magnitude=magnitude, standardise=False), noise(50)
