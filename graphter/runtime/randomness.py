@@ -1,12 +1,15 @@
 """Random numbers that depend on the seed and the step, but not on the workers or on interruptions."""
 
 import hashlib
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+
+_global_generator = threading.RLock()  # two runs in two threads must not draw from each other's seed
 
 
 def derive_seed(*key: int | str) -> int:
@@ -21,7 +24,7 @@ def generator(device: torch.device | str, *key: int | str) -> torch.Generator:
 @contextmanager
 def seeded(*key: int | str) -> Iterator[None]:
     """Seed torch's global CPU generator, which initialises layers, and restore the caller's afterwards."""
-    with torch.random.fork_rng(devices=[]):
+    with _global_generator, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(derive_seed(*key))
         yield
 

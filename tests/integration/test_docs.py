@@ -42,7 +42,7 @@ def command_lines():
 def examples(program):
     """Without synopses, and without what needs S3 or serves until Ctrl-C, which the cluster tests cover."""
     own = (words[1:] for words in command_lines() if words[0] == program)
-    return [words for words in own if not re.search(r"[\[…|]|s3://|^ui", " ".join(words))]
+    return [words for words in own if not re.search(r"(?<!=)\[|[…|]|s3://|^ui", " ".join(words))]
 
 
 @pytest.fixture

@@ -75,7 +75,7 @@ def test_objectives_add_up_by_their_weights():
 @pytest.mark.parametrize("name", [*PROBES.names(), "centroids"])
 def test_a_probe_scores_from_its_file_what_it_reported(tmp_path, name, task):
     probed = graphter.probe("random", {**TINY, "probe.kind": name, "task": task}, tmp_path / "probe", test=True)
-    again = graphter.evaluate(probed.model, "synthetic")
+    again = graphter.evaluate(probed.model, "synthetic", {"data.limit": TINY["data.limit"]})
     assert again.metrics and again.metrics.items() <= probed.metrics.items()
 
 

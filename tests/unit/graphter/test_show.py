@@ -16,7 +16,7 @@ def segmenter(tmp_path_factory):
 
 
 def test_every_variant_marks_its_moved_points():
-    figure = pictures.transformations(graphter.load_config(TINY), 3, None)
+    figure = pictures.show_transforms(graphter.load_config(TINY), 3, None)
     marked = [(axes.collections[0].get_facecolors() == colors.to_rgba("#d62728")).all(1).sum() for axes in figure.axes]
     assert marked == [0, 6, 6, 6, 6] * 4
 
