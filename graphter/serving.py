@@ -26,32 +26,38 @@ Params = dict[str, Any] | None
 
 
 class Embedder:
+    """The MLflow model of an encoder."""
+
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder
 
     def predict(self, clouds: Iterable[Any], params: Params = None) -> NDArray[np.float32]:
-        """Clouds (B, N, 3) of any number type → float32 embeddings (B, 2C)."""
+        """Map clouds (B, N, 3) of any number type to float32 embeddings (B, 2C)."""
         rows = (answers.embedding(self._encoder, each.cloud) for _, each in _prepared(self._encoder, clouds))
         return np.fromiter(rows, (np.float32, 2 * self._encoder.channels))  # a list of them would fragment the heap
 
 
 class Classifier:
+    """The MLflow model that names a cloud's class."""
+
     def __init__(self, model: Predictor) -> None:
         self._model = model
 
     def predict(self, clouds: Iterable[Any], params: Params = None) -> Any:
-        """A table with each cloud's `label`, its `probability`, and whether it is `familiar`, if the model can tell."""
+        """Return a table with each cloud's `label`, its `probability`, and if known, whether it is `familiar`."""
         rows = [answers.likeliest_class(self._model, each) for _, each in _prepared(self._model.encoder, clouds)]
         table = pandas.DataFrame(rows, columns=["label", "probability", "familiar"])
         return table if self._model.familiarity else table.drop(columns="familiar")
 
 
 class Segmenter:
+    """The MLflow model that names each point's part."""
+
     def __init__(self, model: Predictor) -> None:
         self._model = model
 
     def predict(self, clouds: Iterable[Any], params: Params = None) -> Any:
-        """Each point's part id (B, N), or −1 for one with NaN; a list of rows if the clouds differ in size."""
+        """Return each point's part id (B, N), or −1 for one with NaN; a list of rows if the clouds differ in size."""
         model, rows = self._model, []
         category = answers.category_of(model, (params or {}).get("category"), [], "Give params={'category': NAME}")
         for points, prepared in _prepared(model.encoder, clouds):

@@ -35,6 +35,8 @@ _SECONDS_TO_TIME = 0.5
 
 
 class ProbeCost(NamedTuple):
+    """The time and the memory that one probe takes."""
+
     seconds: float  # from an encoder to its validation score
     per_shape: float  # for scoring one more
     kept_bytes: int  # of features, which are not among the memory that was measured
@@ -43,7 +45,7 @@ class ProbeCost(NamedTuple):
 @memory_advice("pretrain.batch_size")
 @reusing_memory()
 def epoch_seconds(config: Config, data: Dataset, shares: int) -> float:
-    """For one of `shares` workers, without the time that they spend talking."""
+    """Time an epoch on one of `shares` workers, without the time that they spend talking."""
     device, clouds = workers.pick_device(config.device), data.pretraining_clouds
     network, on_gpu = new_network(config, device), device.type == "cuda"
     size = math.ceil(min(config.pretrain.batch_size, len(clouds)) / shares)
@@ -62,7 +64,7 @@ def epoch_seconds(config: Config, data: Dataset, shares: int) -> float:
 @memory_advice("probe.batch_size")
 @reusing_memory()
 def probe_cost(config: Config, data: Dataset, shares: int, folds: int) -> ProbeCost:
-    """For one of `shares` workers."""
+    """Measure what the probe costs on one of `shares` workers."""
     config = as_probed(config)
     data = data.with_points(config.data.points)
     device, train, probe = workers.pick_device(config.device), data.load("train"), config.probe
@@ -104,7 +106,7 @@ def peak_bytes(device: torch.device) -> dict[str, int]:
 
 
 def _fit_seconds(model: Predictor, few: Split, shapes: int) -> float:
-    """On random features of the real size."""
+    """Time the fit of a head on random features of the real size."""
     features = model.encoder(few.points[:1].to(model.device))
     size = head_inputs(features, model.one_hot(few.labels[:1], features)).shape[-1]
     rows = shapes if model.parts is None else min(shapes * features.shape[1], max(shapes, POINT_SAMPLE))
@@ -115,7 +117,7 @@ def _fit_seconds(model: Predictor, few: Split, shapes: int) -> float:
 
 
 def _head_step_seconds(model: Predictor, train: Split) -> float:
-    """For each shape. A frozen encoder's features are there already."""
+    """Time a head's step, for each shape. A frozen encoder's features are there already."""
     batch = torch.arange(min(model.config.probe.batch_size, len(train.points)))
     shapes = train.subset(batch)
     kept = None if model.finetunes else model.encoder(shapes.points[:].to(model.device)).__getitem__

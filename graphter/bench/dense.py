@@ -41,7 +41,7 @@ _DENSE_FORMS: dict[type, type[nn.Module]] = {
 
 
 def dense_copy(network: Network, other_forms: Mapping[type, type[nn.Module]] | None = None) -> Network:
-    """The same network and weights, computed with edge tensors and torch's own BatchNorm."""
+    """Copy the network, to be computed with edge tensors and torch's own BatchNorm."""
     network, forms = copy.deepcopy(network), {**_DENSE_FORMS, **(other_forms or {})}
     for module in network.modules():
         module.__class__ = forms.get(type(module), type(module))

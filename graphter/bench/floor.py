@@ -28,7 +28,7 @@ class Product(NamedTuple):
 
 
 def products_of(network: PretextNetwork, clouds: int, points: int) -> Counter[Product]:
-    """Each kNN's whole Gram matrices, and each linear map with its two gradients, for both branches."""
+    """List a step's matrix products: each kNN's Gram matrices, and each linear map with its two gradients."""
     products: Counter[Product] = Counter()
 
     def linear(rows: int, inputs: int, outputs: int, input_has_gradient: bool) -> None:
@@ -56,7 +56,7 @@ def products_of(network: PretextNetwork, clouds: int, points: int) -> Counter[Pr
 
 
 def ways_to_compute(product: Product, like: Tensor) -> list[Callable[[], object]]:
-    """With torch into memory that is there already, and with the back end's own product if it has one."""
+    """List the ways to compute a product: with torch into existing memory, and the back end's own if it has one."""
 
     def factor(rows: int, columns: int, flipped: bool) -> Tensor:
         shape = (product.batch, columns, rows) if flipped else (product.batch, rows, columns)

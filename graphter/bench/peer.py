@@ -22,7 +22,7 @@ class _Messages:
         return torch_geometric.nn.EdgeConv(self._on_edges, aggr="max")
 
     def _on_edges(self, edges: Tensor) -> Tensor:
-        """From [x_i | x_j − x_i], the opposite of our order."""
+        """Make a layer that acts on edges [x_i | x_j − x_i], which is the opposite of our order."""
         raise NotImplementedError
 
     def forward(self, features: Tensor) -> Tensor:

@@ -36,6 +36,8 @@ Figures = dict[str, float]
 
 
 class Case(NamedTuple):
+    """One measurement of the benchmark."""
+
     form: str
     config: Config
     threads: int
@@ -45,7 +47,7 @@ class Case(NamedTuple):
 
 
 def measure(case: Case) -> Figures:
-    """`seconds`, and for a network `extra_bytes` and its `loss` (for embeddings, their mean square)."""
+    """Measure a case's `seconds`, and for a network `extra_bytes` and `loss` (for embeddings, their mean square)."""
     try:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             return process.submit(_measure, case).result()
@@ -121,7 +123,7 @@ def _measure_network(network: PretextNetwork, case: Case, device: torch.device) 
 
 
 def _measure_floor(network: PretextNetwork, repeats: int) -> Figures:
-    """Each product at its best, by whichever way is fastest for it."""
+    """Time each product by whichever way is fastest for it."""
     config, like = network.encoder.config, next(network.parameters()).detach()
     like = like.bfloat16() if config.precision == "bf16" else like
     seconds = operations = 0.0
@@ -133,7 +135,7 @@ def _measure_floor(network: PretextNetwork, repeats: int) -> Figures:
 
 
 def _measure_data(config: Config, device: torch.device) -> Figures:
-    """A step's share of reading the training split, and of an epoch's batching and transforming."""
+    """Time a step's share of reading the training split, and of an epoch's batching and transforming."""
     batches: list[Tensor] = []
 
     def transform(clouds: Tensor) -> None:

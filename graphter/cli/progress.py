@@ -53,7 +53,7 @@ class _TerminalReporter(Reporter):
         return self._stopping
 
     def on_signal(self, *_: object) -> None:
-        """The first signal during training asks for a save after this step. Any other ends the run at once."""
+        """Ask for a save after this step, at the first signal during training. Any other ends the run at once."""
         if self._stopping or not any(stage in self._tasks for stage in _TRAINING_STAGES):
             raise Interrupted
         self._stopping = True

@@ -30,7 +30,7 @@ def transforms(
     plugins: Plugins = None,
     as_json: AsJson = False,
 ) -> None:
-    """A cloud under each sampling and transformation, with the moved points marked."""
+    """Draw a cloud under each sampling and transformation, with the moved points marked."""
     with exit_codes(as_json):
         _check_format(out)
         config = configured(given(arguments, plugins))
@@ -49,7 +49,7 @@ def parts(
     plugins: Plugins = None,
     as_json: AsJson = False,
 ) -> None:
-    """True and predicted parts, side by side."""
+    """Draw true and predicted parts, side by side."""
     with exit_codes(as_json):
         _check_format(out)
         changes = given(arguments, plugins)
@@ -65,7 +65,7 @@ def embeddings(
     plugins: Plugins = None,
     as_json: AsJson = False,
 ) -> None:
-    """A 2-D map of the shapes' embeddings, coloured by class."""
+    """Draw a 2-D map of the shapes' embeddings, coloured by class."""
     with exit_codes(as_json):
         _check_format(out)
         changes = given(arguments, plugins)

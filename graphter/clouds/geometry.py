@@ -18,11 +18,11 @@ Indices = NDArray[np.int64]
 
 
 class MalformedError(ValueError):
-    """What is wrong with a shape, and the fix. Whoever knows the shape's name adds it."""
+    """Says what is wrong with a shape, and the fix. Whoever knows the shape's name adds it."""
 
 
 class NoPointsError(MalformedError):
-    """The file is no damaged shape, but none at all."""
+    """A file holds no shape at all, as opposed to a damaged one."""
 
 
 @contextmanager
@@ -34,6 +34,8 @@ def naming(shape: object) -> Iterator[None]:
 
 
 class Geometry(NamedTuple):
+    """One shape as its file has it: a cloud, or a mesh."""
+
     vertices: Points  # (n, 3), all finite
     triangles: Indices | None = None  # (m, 3)
     parts: NDArray[np.int16] | None = None  # (n,)
@@ -49,7 +51,7 @@ class Geometry(NamedTuple):
 
 
 def is_channels_first(rows: int, columns: int) -> bool:
-    """Whether an array holds a point in each column, as torch's convolutions want it."""
+    """Tell whether an array holds a point in each column, as torch's convolutions want it."""
     if rows == 3 and columns > 12:
         return True
     if 3 <= rows < columns <= MAX_CHANNELS:
@@ -81,7 +83,7 @@ def cloud_of(values: ArrayLike, parts: NDArray[Any] | None = None) -> Geometry:
 
 
 def mesh_of(vertices: ArrayLike, triangles: Indices) -> Geometry:
-    """With only the vertices that its faces use. Without faces, it is a cloud."""
+    """Make a mesh with only the vertices that its faces use. Without faces, it is a cloud."""
     if not len(triangles):
         return cloud_of(vertices)
     used, corners = np.unique(triangles, return_inverse=True)
@@ -94,7 +96,7 @@ def mesh_of(vertices: ArrayLike, triangles: Indices) -> Geometry:
 
 
 def axes_among(fields: Iterable[str]) -> list[str]:
-    """The names of the fields x, y and z, in any letter case."""
+    """Return the names of the fields x, y and z, in any letter case."""
     names = {name.lower(): name for name in reversed(list(fields))}
     if not names.keys() >= set("xyz"):
         raise MalformedError(f"it has no fields x, y and z, only {', '.join(reversed(names.values()))}")
@@ -102,7 +104,7 @@ def axes_among(fields: Iterable[str]) -> list[str]:
 
 
 def check_claim(count: int, found: int | None = None, what: str = "points") -> None:
-    """`found` is how many the file has, or has room for."""
+    """Refuse a header that claims more items than `found`, the number that the file has or has room for."""
     if found is not None and not 0 <= count <= found:
         raise MalformedError(f"it is truncated: its header claims {count:,} {what}, but it holds at most {found:,}")
     if count > MAX_POINTS:

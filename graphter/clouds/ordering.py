@@ -10,7 +10,7 @@ _DIRECTION = (1.0, 0.7548776662466927, 0.5698402909980532)
 
 
 def ordered(geometry: Geometry) -> Geometry:
-    """The same shape with each point and each triangle once, in an order that depends only on its coordinates."""
+    """Return the shape with each point and each triangle once, in an order that depends only on its coordinates."""
     vertices, triangles, parts = geometry
     order, is_first = _sorted(vertices)
     if triangles is not None:
@@ -25,7 +25,7 @@ def ordered(geometry: Geometry) -> Geometry:
 
 
 def _sorted(points: Points) -> tuple[Indices, NDArray[np.bool_]]:
-    """The points' order, and in that order, which of them differ from the one before."""
+    """Return the points' order, and in that order, which of them differ from the one before."""
     # Measured from the median, so that neither survey coordinates nor a far stray use up the digits.
     middle = len(points) // 2
     along = sum(

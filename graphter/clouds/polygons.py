@@ -28,7 +28,7 @@ def triangulated(vertices: Points, faces: Iterable[Sequence[int]] | Indices) -> 
 
 
 def triangulated_strips(vertices: Points, strips: Iterable[Sequence[int]]) -> Indices:
-    """In a strip, each vertex makes a triangle with the two before it, and −1 starts a new strip."""
+    """Turn strips into triangles. Each vertex makes one with the two before it, and −1 starts a new strip."""
     joined = np.concatenate([np.append(strip, -1) for strip in strips]).astype(np.int64)
     triangles = np.column_stack([joined[:-2], joined[1:-1], joined[2:]])
     is_real = (triangles != -1).all(1) & (triangles != np.roll(triangles, 1, 1)).all(1)

@@ -18,6 +18,8 @@ _ENOUGH_POINTS = 1 << 18  # a larger scan is thinned first. This is four times t
 
 
 class Prepared(NamedTuple):
+    """A shape as the network sees it, with what is needed to map answers back."""
+
     cloud: NDArray[np.floating]  # (points, 3)
     frame: NDArray[np.float64]  # the centre's coordinates, then the radius
     parts: NDArray[np.int16] | None
@@ -47,12 +49,12 @@ class Preprocessing(NamedTuple):
         return self.finish(self.cleaned(self.tidied(geometry)))
 
     def tidied(self, geometry: Geometry) -> Geometry:
-        """The whole shape, upright and in an order of its own."""
+        """Turn the whole shape upright, and put it in an order that depends only on its coordinates."""
         geometry = geometry._replace(vertices=self.upright(geometry.vertices))
         return geometry if self.treatment == 1 else ordered(without_no_returns(geometry))
 
     def cleaned(self, tidy: Geometry) -> Geometry:
-        """What is to be sampled of a tidied shape."""
+        """Remove from a tidied shape all that is not to be sampled."""
         if self.treatment == 1:
             return tidy
         if len(tidy.vertices) == 1:
@@ -84,7 +86,7 @@ class Preprocessing(NamedTuple):
         return _turned(points, self.up) if self.turns else points
 
     def as_given(self, points: Points) -> Points:
-        """The inverse of `upright`."""
+        """Turn points back into the axes that they were given in, which undoes `upright`."""
         return _turned(points, self.given_up) if self.turns else points
 
 
@@ -93,7 +95,7 @@ def _turned(points: Points, up: Up | None) -> Points:
 
 
 def frame_of(geometry: Geometry) -> NDArray[np.float64]:
-    """The mean of all points, or of the whole surface, and the farthest point's distance from it."""
+    """Return a shape's centre (the mean of its points or surface), and the farthest point's distance from it."""
     origin = geometry.vertices[0]
     offsets = geometry.vertices - origin
     if geometry.triangles is None:
@@ -115,12 +117,12 @@ def out_of_frame(cloud: NDArray[np.floating], frame: NDArray[np.float64]) -> Poi
 
 
 def is_unit(points: NDArray[np.floating]) -> bool:
-    """Whether they are centred and scaled, as far as a sample of such a shape would be."""
+    """Tell whether clouds are centred and scaled, as far as a sample of such a shape would be."""
     return bool(np.linalg.norm(points.mean(0)) < 0.1 and 0.95 < np.linalg.norm(points, axis=1).max() < 1.01)
 
 
 def nearest_of(cloud: NDArray[np.floating], points: Points) -> NDArray[np.int64]:
-    """For each of `points`, the index of the nearest in `cloud`."""
+    """Return, for each of `points`, the index of the nearest in `cloud`."""
     from scipy.spatial import KDTree
 
     return KDTree(cloud).query(points)[1].astype(np.int64)

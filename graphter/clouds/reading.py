@@ -31,7 +31,7 @@ FORMATS = ", ".join(suffix[1:].upper() for suffix in READERS)
 
 
 def read_cloud(path: str | PathLike[str], points: int | None = None) -> Points:
-    """float64 (N, 3), in the file's own coordinates: all its points or vertices, or else a sample of `points`.
+    """Read a file's points as float64 (N, 3), in its own coordinates: all of them, or else a sample of `points`.
 
     A sample is the one that training takes: a mesh's lies on its surface, a cloud's has no strays, and the same
     geometry gives the same sample in any order.
@@ -47,7 +47,7 @@ def read_cloud(path: str | PathLike[str], points: int | None = None) -> Points:
 
 
 def read_geometry(path: Path, with_parts: bool = False) -> Geometry:
-    """Raises MalformedError. `with_parts`: it is a table whose last column holds part ids."""
+    """Read a shape's file, or raise MalformedError. `with_parts` says that a table's last column holds part ids."""
     suffix = path.suffix.lower()
     if not path.is_file():
         raise MalformedError("it is not a file" if path.exists() else "there is no such file")

@@ -13,7 +13,7 @@ _STEPS = np.array([0.6180339887498949, 0.7548776662466927, 0.5698402909980532])
 
 
 def sample(geometry: Geometry, count: int, farthest: bool = False) -> tuple[Points, Indices | None]:
-    """The points, and unless they lie on a mesh, which of the vertices they are. Too few vertices are repeated."""
+    """Sample points, and unless they lie on a mesh, say which vertices they are. Too few vertices are repeated."""
     wanted = max(_CANDIDATES, 4 * count) if farthest else count
     if geometry.triangles is None:
         chosen = shuffled(len(geometry.vertices))[:wanted]
@@ -24,12 +24,12 @@ def sample(geometry: Geometry, count: int, farthest: bool = False) -> tuple[Poin
 
 
 def shuffled(count: int) -> Indices:
-    """The same permutation in every release."""
+    """Return a permutation that is the same in every release."""
     return np.random.RandomState(_SEED).permutation(count)
 
 
 def filled(cloud: Geometry, count: int) -> Geometry:
-    """A cloud's points, then new ones between neighbours until it has `count`. The widest holes are filled first.
+    """Add points between neighbours until a cloud has `count`. The widest holes are filled first.
 
     Repeated points would crowd a point's real neighbours out of its neighbourhood.
     """
@@ -60,7 +60,7 @@ def _on_surface(mesh: Geometry, count: int) -> Points:
 
 
 def _farthest(points: Points, count: int) -> Indices:
-    """Each next point is the one farthest from all before it."""
+    """Pick points one by one, each the farthest from all before it."""
     axes = np.ascontiguousarray((points - points[0]).T)
     chosen, distances = np.zeros(min(count, len(points)), np.int64), np.full(len(points), np.inf)
     for at in range(1, len(chosen)):

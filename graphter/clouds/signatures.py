@@ -22,12 +22,12 @@ Signatures = NDArray[np.float64]
 
 
 def signature(shape: Geometry, treatment: int) -> Signatures:
-    """The signature of a shape's points or vertices. Under treatment 2, none of them may be repeated."""
+    """Return the signature of a shape's points or vertices. Under treatment 2, none of them may be repeated."""
     return _upright_signature(shape.vertices) if treatment == 1 else _invariants(shape)
 
 
 def _invariants(shape: Geometry) -> Signatures:
-    """The singular values of the second, third and fourth moments, and a few waves of the distance from the centre."""
+    """Return the singular values of the second to fourth moments, and a few waves of the distance from the centre."""
     points = shape.vertices - shape.vertices[0]
     points -= points.mean(0)
     points /= np.sqrt(np.square(points).sum() / len(points)) or 1
@@ -46,7 +46,7 @@ def _invariants(shape: Geometry) -> Signatures:
 
 
 def _upright_signature(points: Points) -> Signatures:
-    """The means of a few fixed waves over the distinct points, once centred and scaled. A turn changes them."""
+    """Return the means of a few fixed waves over the distinct points, once centred and scaled. A turn changes them."""
     points = points - points[0]
     points = points[np.unique(sum(points[:, axis] * _WAVES[axis, 0] for axis in range(3)), return_index=True)[1]]
     points -= points.mean(0)
@@ -56,7 +56,7 @@ def _upright_signature(points: Points) -> Signatures:
 
 
 def originals(signatures: Signatures) -> Indices:
-    """For each shape, the index of the first that it is a copy of, or else its own."""
+    """Return, for each shape, the index of the first that it is a copy of, or else its own."""
     from scipy.spatial import KDTree
 
     first = np.arange(len(signatures))
@@ -78,7 +78,7 @@ def originals(signatures: Signatures) -> Indices:
 def are_among(
     signatures: Signatures, others: Signatures, labels: Indices | None = None, their_labels: Indices | None = None
 ) -> NDArray[np.bool_]:
-    """Which shapes are copies of `others`. Given labels, a twin with another label is none."""
+    """Tell which shapes are copies of `others`. Given labels, a twin with another label is none."""
     groups = originals(np.concatenate([others, signatures]))
     if labels is not None and their_labels is not None:
         groups += len(groups) * np.concatenate([their_labels, labels])

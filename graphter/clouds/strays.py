@@ -17,7 +17,7 @@ Mask = NDArray[np.bool_]
 
 
 def returned(points: Points) -> Mask:
-    """Which points are not the repeated 0 0 0 that scanners write for a lost beam, and that arrays are padded with."""
+    """Mark all points but the repeated 0 0 0 that scanners write for a lost beam, and that arrays are padded with."""
     is_point = np.ones(len(points), bool)
     on_plane = np.flatnonzero(points[:, 0] == 0)
     zeros = on_plane[~points[on_plane].any(1)]
@@ -26,14 +26,14 @@ def returned(points: Points) -> Mask:
 
 
 def without_no_returns(geometry: Geometry) -> Geometry:
-    """A cloud with only the points that were measured. A mesh keeps every vertex."""
+    """Keep only the points of a cloud that were measured. A mesh keeps every vertex."""
     if geometry.triangles is not None or (is_point := returned(geometry.vertices)).all():
         return geometry
     return geometry.at(is_point)
 
 
 def without_strays(geometry: Geometry) -> Geometry:
-    """A shape without the points, small clumps and small pieces of surface that a wide gap parts from the rest.
+    """Drop the points, small clumps and small pieces of surface that a wide gap parts from the rest of a shape.
 
     A thin or sparse part stays as long as a chain of its points leads to the object.
     """
@@ -60,7 +60,7 @@ def _attached(points: Points) -> Mask:
 
 
 def _body(points: Points) -> tuple[Mask, float]:
-    """Which points are linked into more than a clump, and the widest gap that a link may cross."""
+    """Find the points that are linked into more than a clump, and the widest gap that a link may cross."""
     from scipy.spatial import KDTree
 
     clump = max(int(_CLUMP_SHARE * len(points)), min(_CLUMP_POINTS, len(points) // 16))
@@ -99,7 +99,7 @@ def _without_far_pieces(mesh: Geometry) -> Geometry:
 
 
 def _groups(starts: Indices, ends: Indices, count: int) -> Indices:
-    """The connected component of each of `count` points, given the links between them."""
+    """Return the connected component of each of `count` points, given the links between them."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 

@@ -12,13 +12,15 @@ _RUN = Format("graphter.run", 2)
 
 
 class RunRecord(NamedTuple):
+    """What run.json holds: how a run was started, and on which inputs."""
+
     command: str
     inputs: dict[str, str]  # fingerprints
     config: Tree  # under dotted keys, once it has been read
 
 
 def read_record(folder: Location) -> RunRecord | None:
-    """The record of the run in `folder`, if there is one."""
+    """Return the record of the run in `folder`, if there is one."""
     if not (path := folder / RUN_FILE).is_file():
         return None
     stored = _RUN.read_json(path)
@@ -33,7 +35,7 @@ def write_record(folder: Location, record: RunRecord) -> None:
 
 
 def stored_settings(folder: Location, command: str, given: Tree, probe_points: int | None = None) -> Tree:
-    """The settings of the run in `folder`, which stand in for all that are not `given`. Empty for a new run.
+    """Return the settings of the run in `folder`, which stand in for all that are not `given`. Empty for a new run.
 
     So the same command continues a run whatever has become of the defaults.
     """

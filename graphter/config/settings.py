@@ -117,7 +117,7 @@ def read_overrides(arguments: Iterable[str]) -> Tree:
 
 
 def split_arguments(arguments: list[str] | None) -> tuple[str | None, Tree]:
-    """`[FILE] [key=value …]` → the file's name, and the tree of the rest."""
+    """Split `[FILE] [key=value …]` into the file's name and the tree of the rest."""
     arguments = arguments or []
     if arguments and ("=" not in arguments[0] or Path(arguments[0]).is_file()):
         return arguments[0], read_overrides(arguments[1:])
@@ -149,7 +149,7 @@ def _graft(tree: Tree, branch: Tree, above: str) -> None:
 
 
 def flat(tree: Mapping[str, Any]) -> Tree:
-    """The leaves of `tree` under dotted keys."""
+    """Return the leaves of `tree` under dotted keys."""
     result: Tree = {}
     for key, value in tree.items():
         if isinstance(value, Mapping):
@@ -168,7 +168,7 @@ def merged(base: Mapping[str, Any], later: Mapping[str, Any]) -> Tree:
 
 
 def differences(saved: Mapping[str, Any], given: Mapping[str, Any], ignore: tuple[str, ...] = ()) -> str:
-    """What changed between two trees, as a phrase; empty if nothing did. `ignore` holds keys and sections."""
+    """Say what changed between two trees, or nothing if they are equal. `ignore` holds keys and sections."""
     before, after = flat(saved), flat(given)
     return "; ".join(
         f"{key} was {spelled(before.get(key))}, now {spelled(after.get(key))}"
@@ -178,12 +178,12 @@ def differences(saved: Mapping[str, Any], given: Mapping[str, Any], ignore: tupl
 
 
 def changed_inputs(saved: Mapping[str, str], given: Mapping[str, str]) -> str:
-    """Like `differences`, for fingerprints."""
+    """Say which of two sets of fingerprints differ, as `differences` does for settings."""
     return "; ".join(f"the {name} is not the same" for name in {**saved, **given} if saved.get(name) != given.get(name))
 
 
 def spelled(value: Any) -> str:
-    """A value as a user would type it."""
+    """Spell a value as a user would type it."""
     if isinstance(value, list):
         return f"[{', '.join(map(spelled, value))}]"
     return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
@@ -218,7 +218,7 @@ def unknown_key(key: str, known: list[str]) -> str:
 
 
 def keys(model: type[BaseModel]) -> list[str]:
-    """The dotted names of every value in a typed tree."""
+    """Return the dotted names of every value in a typed tree."""
     found = []
     for name, field in model.model_fields.items():
         kinds = (field.annotation, *get_args(field.annotation))

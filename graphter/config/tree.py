@@ -46,6 +46,8 @@ def _absolute(place: Any, key: str) -> Any:
 
 
 class DataConfig(Section):
+    """The settings `data.*`: which shapes to use, and how they become clouds."""
+
     source: str = SYNTHETIC
     labels: str | None = None
     file_column: str | None = None
@@ -65,7 +67,7 @@ class DataConfig(Section):
     @field_validator("source", "unlabelled", mode="before")
     @classmethod
     def _name_or_place(cls, given: Any, field: ValidationInfo) -> Any:
-        """A folder here that is called like a public set is taken to be that set."""
+        """Read a source as a public set's name or as a place. A folder here of such a name is taken to be that set."""
         name = str(given).lower()
         if name == SYNTHETIC or (name in NAMED_SETS and not Path(given).exists()):
             return name
@@ -73,6 +75,8 @@ class DataConfig(Section):
 
 
 class TransformConfig(Section):
+    """The settings `transform.*`: how GraphTER moves points."""
+
     kind: MemberName = "shear"
     sampling: Annotated[Literal["global", "local"], AnyCase] = "global"
     isotropic: bool = True
@@ -83,12 +87,16 @@ class TransformConfig(Section):
 
 
 class ModelConfig(Section):
+    """The settings `model.*`: which encoder to build."""
+
     encoder: MemberName = "dgcnn"
     k: Count = 20
     width: Annotated[float, Field(gt=0, le=16)] = 1.0
 
 
 class PretrainConfig(Section):
+    """The settings `pretrain.*`: the losses and the optimiser."""
+
     objective: dict[str, Annotated[float, Field(ge=0)]] = Field(default={"graphter": 1.0})
     epochs: Count = 512
     batch_size: Count = 32
@@ -116,6 +124,8 @@ class PretrainConfig(Section):
 
 
 class ProbeConfig(Section):
+    """The settings `probe.*`: the head that measures an encoder."""
+
     kind: MemberName = "linear"
     points: PointCount | None = None
     c: Positive = 0.03
@@ -133,6 +143,8 @@ class ProbeConfig(Section):
 
 
 class Config(Section):
+    """All settings of a run. Make one with `graphter.load_config`."""
+
     task: Annotated[Literal["classification", "segmentation"], AnyCase] = "classification"
     data: DataConfig = DataConfig()
     transform: TransformConfig = TransformConfig()
@@ -181,7 +193,7 @@ _KEYS = frozenset(settings.keys(Config))
 
 
 def moved_count(rate: float, points: int) -> int:
-    """How many of a cloud's points `transform.rate` moves."""
+    """Count the points of a cloud that `transform.rate` moves."""
     return max(1, round(rate * points))
 
 
@@ -189,7 +201,7 @@ ConfigLike = Config | Mapping[str, Any] | str | PathLike[str] | None
 
 
 def given_settings(config: ConfigLike) -> Tree:
-    """What a caller set, in a Config, a nested or dotted mapping, or a YAML file."""
+    """Return what a caller set, in a Config, a nested or dotted mapping, or a YAML file."""
     if isinstance(config, Config):
         return config.model_dump(exclude_unset=True) | ({"plugins": config.plugins} if config.plugins else {})
     if isinstance(config, str | PathLike):
@@ -252,7 +264,7 @@ def resolved_config(*layers: ConfigLike) -> Config:
 
 
 def recorded_settings(stored: Mapping[str, Any]) -> Tree:
-    """A record's settings under dotted keys: with those that it lacks, and without any from a later release."""
+    """Return a record's settings under dotted keys: with those that it lacks, and without any from a later release."""
     return {key: value for key, value in (WHERE_UNRECORDED | settings.flat(stored)).items() if is_a_key(key)}
 
 
@@ -262,7 +274,7 @@ def is_a_key(key: str) -> bool:
 
 
 def settings_to_continue(recorded: Tree, given: Tree, probe_points: int | None = None) -> Tree:
-    """What a stored run's `recorded` settings add to those that are `given`: all but the device.
+    """Return what a stored run's `recorded` settings add to those that are `given`: all but the device.
 
     A probe's record has the sizes that `probe.points` led to. They must follow anew from any that are given.
     """
@@ -273,7 +285,7 @@ def settings_to_continue(recorded: Tree, given: Tree, probe_points: int | None =
 
 
 def as_probed(config: Config) -> Config:
-    """With `probe.points` in place. k keeps its share of the points, so that a neighbourhood keeps its size."""
+    """Put `probe.points` in place. k keeps its share of the points, so that a neighbourhood keeps its size."""
     if config.probe.points is None:
         return config
     k = max(1, round(config.model.k * config.probe.points / config.data.points))
@@ -283,7 +295,7 @@ def as_probed(config: Config) -> Config:
 
 
 def changed_config(saved: Config, changes: ConfigLike) -> Config:
-    """A stored network's settings with `changes`, perhaps on another machine. Another source has other labels."""
+    """Apply `changes` to a stored network's settings, perhaps on another machine. Another source has other labels."""
     config = resolved_config(saved.model_dump(), {"device": "auto"}, changes)
     if config.data.source == saved.data.source:
         return config

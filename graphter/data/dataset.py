@@ -27,6 +27,8 @@ ALL = "all"  # every shape of the source, as it is stored
 
 
 class Split(NamedTuple):
+    """The clouds and labels of one split."""
+
     points: Clouds  # float32 (shapes, N, 3)
     labels: Tensor  # int64 (shapes,)
     parts: Tensor | None  # int16 (shapes, N)
@@ -62,7 +64,7 @@ class _Selection(NamedTuple):
 
 
 class Dataset:
-    """A split's clouds are read when first asked for. They are then kept, or streamed if they do not fit in memory.
+    """The splits of a source. Each is read when first asked for, then kept, or streamed if it is too large.
 
     `wanted` is the treatment of a finished model that the shapes are meant for.
     """
@@ -94,7 +96,7 @@ class Dataset:
         self._signatures: dict[str, Signatures] = {}
 
     def with_points(self, points: int) -> "Dataset":
-        """The same source, as clouds of another size."""
+        """Open the same source as clouds of another size."""
         if points == self.config.points:
             return self
         return Dataset(self.config.model_copy(update={"points": points}), self._reporter)
@@ -113,7 +115,7 @@ class Dataset:
         return self.config.up or self.source.up
 
     def passed_over(self, with_unlabelled: bool = False) -> list[str]:
-        """The files that might be shapes, and were not taken for any."""
+        """Return the files that might be shapes, and were not taken for any."""
         extra = self._extra if with_unlabelled and self.config.unlabelled != self.config.source else None
         return [*self.source.passed_over, *(extra.passed_over if extra else ())]
 
@@ -147,7 +149,7 @@ class Dataset:
         return {"data": self.fingerprint, "unlabelled data": digest.hexdigest()[:16]}
 
     def digests(self, split: str, with_unlabelled: bool = False) -> set[int]:
-        """Of the split's shapes that were treated."""
+        """Return the digests of those shapes of the split that were treated."""
         selections = [*self._selected(split), *(self._unlabelled if with_unlabelled else [])]
         return {key for each in selections if each.source.details for key in each.details["key"].tolist()}
 
@@ -157,17 +159,17 @@ class Dataset:
         return self._signatures[split]
 
     def fewest_points(self, split: str) -> int:
-        """How many of its own points the sparsest cloud of the split has."""
+        """Count the measured points of the split's sparsest cloud."""
         points, treated = self.config.points, (each for each in self._selected(split) if each.source.details)
         return min((int(measured_points(each.details, points).min(initial=points)) for each in treated), default=points)
 
     def labelled(self, fraction: float, seed: int, split: str = "train") -> Tensor:
-        """The indices of the split's shapes whose labels a probe may use."""
+        """Return the indices of the split's shapes whose labels a probe may use."""
         labels = self.labels(split).numpy()
         return torch.from_numpy(share_of_each_class(labels, fraction, derive_seed(seed, "labelled")))
 
     def originals(self, split: str) -> Indices:
-        """For each shape, the index of the first that it is a copy of, or else its own."""
+        """Return, for each shape, the index of the first that it is a copy of, or else its own."""
         firsts = originals(self.signatures(split))
         if self.source.treatment > 1:
             return firsts
@@ -259,7 +261,7 @@ class Dataset:
         return _within(new, kept)
 
     def _comparable_with(self, extra: Source) -> list[_Selection]:
-        """The labelled shapes, with signatures of the kind that `extra` has."""
+        """Return the labelled shapes, with signatures of the kind that `extra` has."""
         if extra.treatment == self.source.treatment:
             return [*self._held_out, self._splits["train"]]
         source = open_source(self.config.model_copy(update={"treatment": extra.treatment}), self._reporter)
@@ -290,7 +292,7 @@ def _drop_stated_copies(whole: dict[str, _Selection]) -> dict[str, int]:
 
 
 def _within(selections: list[_Selection], rows: Indices) -> list[_Selection]:
-    """The rising `rows` of all selections laid end to end."""
+    """Select the rising `rows` of all selections laid end to end."""
     starts = np.cumsum([0, *(len(each.indices) for each in selections)])
     pieces = np.split(rows, np.searchsorted(rows, starts[1:-1]))
     return [each.at(own - start) for each, own, start in zip(selections, pieces, starts, strict=False) if len(own)]

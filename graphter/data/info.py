@@ -10,7 +10,7 @@ from graphter.data.source import Source
 
 
 def describe(source: Source) -> dict[str, Any]:
-    """With the classes and parts that occur in it."""
+    """Describe a source: its splits, its points, and the classes and parts that occur in it."""
     labels = np.unique(np.concatenate(list(source.labels.values())))
     return {
         "splits": {split: len(labels) for split, labels in source.labels.items()},
@@ -21,7 +21,7 @@ def describe(source: Source) -> dict[str, Any]:
 
 
 def describe_fully(source: Source) -> dict[str, Any]:
-    """This reads every cloud of a set that did not come from files."""
+    """Describe a source as `graphter data info` does. This reads every cloud of a set that did not come from files."""
     found = describe(source)
     by_split = {split: np.bincount(labels, minlength=len(source.classes)) for split, labels in source.labels.items()}
     class_counts = {
@@ -42,7 +42,7 @@ def describe_fully(source: Source) -> dict[str, Any]:
 
 
 def _point_counts(source: Source) -> dict[str, int | None] | None:
-    """In the shapes' own files."""
+    """Sum up how many points the shapes' own files have."""
     if not source.details:
         return None
     counts = np.concatenate([details["count"] for details in source.details.values()])
@@ -53,7 +53,7 @@ def _point_counts(source: Source) -> dict[str, int | None] | None:
 
 
 def _in_two_splits(source: Source) -> list[dict[str, list[str]]]:
-    """For each such shape, the names of its copies by split."""
+    """List the shapes that are in two splits, each with the names of its copies by split."""
     shapes = [(split, name) for split in source.labels for name in source.names(split)]
     signatures = [source.signatures(split, np.arange(len(labels))) for split, labels in source.labels.items()]
     copies: dict[int, dict[str, list[str]]] = defaultdict(dict)

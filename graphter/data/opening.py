@@ -27,7 +27,7 @@ from graphter.runtime.reporter import Reporter
 def open_source(
     config: DataConfig, reporter: Reporter | None = None, wanted: Preprocessing | None = None, *, skip_bad: bool = False
 ) -> Source:
-    """The source that `config` names. Shapes that need the treatment get it first, unless the cache has them.
+    """Open the source that `config` names. Shapes that need the treatment get it first, unless the cache has them.
 
     `wanted` is the treatment of a finished model, for which the shapes are meant. Otherwise they are for training.
     """
@@ -68,7 +68,7 @@ def open_unlabelled(config: DataConfig, reporter: Reporter) -> Source:
 
 
 def path_of(name: str, setting: str, reporter: Reporter) -> Path | None:
-    """The folder or file on this machine. None for generated shapes."""
+    """Return the folder or file on this machine. None for generated shapes."""
     if name == SYNTHETIC:
         return None
     place = named.folder_of(name, reporter) if name in NAMED_SETS else locate(name, setting)
@@ -79,7 +79,7 @@ def path_of(name: str, setting: str, reporter: Reporter) -> Path | None:
 
 
 def stored_set(path: Path | None, treatment: int) -> Source | None:
-    """The source, if it stores clouds of one size rather than shapes in files."""
+    """Return the source, if it stores clouds of one size rather than shapes in files."""
     if path is None:
         from graphter.data.sources.synthetic import SyntheticSource  # it would make `data prepare` wait for torch
 
@@ -90,13 +90,13 @@ def stored_set(path: Path | None, treatment: int) -> Source | None:
 
 
 def needs_treatment(stored: Source, wanted: Preprocessing) -> bool:
-    """Whether a stored set's clouds must be treated like any shapes. Treatment 1 takes every such set as it is."""
+    """Tell whether a stored set's clouds must be treated like any shapes. Treatment 1 takes every such set as it is."""
     is_treated = isinstance(stored, PreparedSource) and stored.treatment >= wanted.treatment
     return wanted.turns or not (wanted.treatment == 1 or is_treated or stored.standard)
 
 
 def catalogue_of_set(stored: Source, path: Path | None, wanted: Preprocessing) -> Catalogue:
-    """A stored set's clouds, as shapes that are still to be treated."""
+    """Return a stored set's clouds, as shapes that are still to be treated."""
 
     def entries(split: str) -> list[Entry]:
         if isinstance(stored, hdf5.Hdf5Source):
@@ -151,7 +151,7 @@ def match_scaling(source: Source, name: str, wanted: Preprocessing) -> None:
 
 
 def _unwrapped(path: Path) -> Path:
-    """The standard set that an archive has put into a folder of its own, if there is one."""
+    """Return the standard set that an archive has put into a folder of its own, if there is one."""
     inner = path
     for _ in range(3):
         if not inner.is_dir():
@@ -169,7 +169,7 @@ def _preprocessing(config: DataConfig) -> Preprocessing:
 
 
 def _labelled(path: Path, config: DataConfig) -> Catalogue:
-    """The shapes of a folder or file, with the classes and splits that its folders, its lists and the table state."""
+    """List the shapes of a folder or file, with the classes and splits that its folders, lists and table state."""
     others: dict[str, Path] = {}
     if (path / shapenet_text.CATEGORIES_FILE).is_file():
         catalogue = shapenet_text.catalogue_of(path)

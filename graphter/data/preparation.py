@@ -45,7 +45,7 @@ class _Done(NamedTuple):
 
 
 class ShapeCache:
-    """That of the folder or file `home`. Without one, it lasts only as long as this object."""
+    """The treated shapes of the folder or file `home`. Without one, they last only as long as this object."""
 
     def __init__(self, home: Path | None, preprocessing: Preprocessing) -> None:
         self._preprocessing, self._path = preprocessing, None
@@ -62,7 +62,7 @@ class ShapeCache:
             self._database.close()
 
     def prepare(self, entries: Sequence[Entry], reporter: Reporter) -> tuple[Details, dict[int, str]]:
-        """Each entry's details, and for the position of each bad one a line that says what is wrong."""
+        """Treat the entries. Return each one's details, and by position a line on what is wrong with each bad one."""
         details, faults, missing = np.zeros(len(entries), DETAILS[self._preprocessing.treatment]), {}, []
         with FileLock(f"{self._path}.lock") if self._path else nullcontext(), self._plain_errors():
             self._database.executescript(_TABLES)
@@ -143,7 +143,7 @@ def _prepared(entries: list[Entry], preprocessing: Preprocessing) -> Iterator[_D
 
 
 def _leave_with(parent: int) -> None:
-    """A worker would wait for ever for a parent that was killed."""
+    """End this worker with its parent. It would otherwise wait for ever for one that was killed."""
 
     def watch() -> None:
         while os.getppid() == parent:
@@ -172,7 +172,7 @@ def _prepare(entry: Entry, preprocessing: Preprocessing) -> _Done | str:
 
 
 def _to_sign(tidy: Geometry, clean: Geometry, frame: NDArray[np.float64]) -> Geometry:
-    """The points for a signature. Near strays count, since a turn may change which they are. Far ones do not."""
+    """Return the points for a signature. Near strays count, since a turn may change which they are. Far ones do not."""
     if tidy.triangles is not None or len(clean.vertices) == len(tidy.vertices):
         return clean
     offsets = tidy.vertices - frame[:3]

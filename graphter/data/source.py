@@ -33,6 +33,8 @@ class Shapes(NamedTuple):
 
 
 class Source(ABC):
+    """Where a data set's clouds are read from. Each layout has a subclass."""
+
     classes: list[str]  # empty without labels, and then every label is 0
     labels: dict[str, Indices]  # the class of every shape, for each split that the source has
     points: int | None  # the points in a stored cloud; None when there are as many as asked for
@@ -49,11 +51,14 @@ class Source(ABC):
 
     @abstractmethod
     def read(self, split: str, indices: Indices, points: int) -> Shapes:
-        """The first `points` points of the shapes at the rising `indices`."""
+        """Read the first `points` points of the shapes at the rising `indices`."""
 
     @abstractmethod
     def parts(self, split: str) -> set[tuple[int, int]]:
-        """The pairs of a class and a part id that occur in the split. Empty unless every shape has part labels."""
+        """Return the pairs of a class and a part id that occur in the split.
+
+        Empty unless every shape has part labels.
+        """
 
     @abstractmethod
     def fingerprint(self) -> str:
@@ -63,13 +68,16 @@ class Source(ABC):
         return [f"{split}/{index}" for index in range(len(self.labels[split]))]
 
     def in_blocks(self, split: str, indices: Indices, points: int) -> Iterator[tuple[slice, Shapes]]:
-        """`read`, in little memory. Each slice is a range of `indices`."""
+        """Do what `read` does, block by block and in little memory. Each slice is a range of `indices`."""
         size = max(1, _POINTS_AT_ONCE // points)
         for first in range(0, len(indices), size):
             yield slice(first, first + size), self.read(split, indices[first : first + size], points)
 
     def signatures(self, split: str, indices: Indices, points: int = _POINTS_TO_COMPARE) -> signatures.Signatures:
-        """What copies of these shapes share. `points` counts only for a source that makes as many as asked for."""
+        """Return what copies of these shapes share.
+
+        `points` counts only for a source that makes as many as asked for.
+        """
         if self.details:
             return self.details[split]["signature"][indices]
         points = self.points or (_POINTS_TO_COMPARE if self.treatment == 1 else points)
@@ -82,6 +90,6 @@ class Source(ABC):
 
 
 def measured_points(details: Details, points: int) -> Indices:
-    """How many of the first `points` points of these clouds are the shapes' own."""
+    """Count how many of the first `points` points of these clouds are the shapes' own."""
     counts = details["measured" if "measured" in (details.dtype.names or ()) else "count"]
     return np.where(counts > 0, np.minimum(counts, points), points)

@@ -8,7 +8,7 @@ from graphter.data.source import Indices
 def hold_out(
     labels: Indices, fraction: float, keys: Indices | None = None, originals: Indices | None = None
 ) -> tuple[Indices, Indices]:
-    """The rising indices of the shapes to keep, and of `fraction` of each class to hold out.
+    """Return the rising indices of the shapes to keep, and of `fraction` of each class to hold out.
 
     Every class keeps a shape. A smaller fraction holds out a subset of what a larger one does. With `keys`, which
     are digests of the shapes, hardly any shape changes sides when others are added, removed or renamed. With
@@ -24,7 +24,10 @@ def hold_out(
 
 
 def _of_groups(group: Indices, labels: Indices, keys: Indices) -> tuple[Indices, Indices]:
-    """Each group's class and key. Twins with different labels form a class of their own for each set of labels."""
+    """Return each group's class and key.
+
+    Twins with different labels form a class of their own for each set of labels.
+    """
     own: list[set[int]] = [set() for _ in range(group.max() + 1)]
     for number, label in zip(group.tolist(), labels.tolist(), strict=True):
         own[number].add(label)
@@ -36,19 +39,19 @@ def _of_groups(group: Indices, labels: Indices, keys: Indices) -> tuple[Indices,
 
 
 def stratified(labels: Indices, limit: int | None) -> Indices:
-    """The rising indices of at most `limit` shapes: one of each class first, then in proportion."""
+    """Return the rising indices of at most `limit` shapes: one of each class first, then in proportion."""
     rank, size = _rank_in_class(labels)
     return np.sort(np.argsort(rank / size, kind="stable")[:limit])
 
 
 def share_of_each_class(labels: Indices, fraction: float, seed: int) -> Indices:
-    """The rising indices of `fraction` of each class, and at least one. A larger fraction only adds shapes."""
+    """Return the rising indices of `fraction` of each class, and at least one. A larger fraction only adds shapes."""
     rank, size = _rank_in_class(labels, seed)
     return np.flatnonzero(rank < np.maximum(1, np.floor(fraction * size + 0.5)))
 
 
 def assign_folds(labels: Indices, folds: int, originals: Indices, usable: Indices) -> Indices:
-    """Each shape's fold. Every class is spread evenly, and so are the shapes whose labels are `usable`.
+    """Return each shape's fold. Every class is spread evenly, and so are the shapes whose labels are `usable`.
 
     A copy joins its original.
     """
@@ -59,7 +62,7 @@ def assign_folds(labels: Indices, folds: int, originals: Indices, usable: Indice
 
 
 def _rank_in_class(labels: Indices, seed: int = 0, keys: Indices | None = None) -> tuple[Indices, Indices]:
-    """Each shape's place in a fixed shuffle of its class, and the size of that class."""
+    """Return each shape's place in a fixed shuffle of its class, and the size of that class."""
     shuffle = np.random.RandomState(seed).permutation(len(labels))  # frozen across numpy releases
     order = np.lexsort((shuffle, labels) if keys is None else (shuffle, keys, labels))
     sizes = np.bincount(labels)

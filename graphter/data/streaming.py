@@ -13,7 +13,7 @@ from graphter.data.source import Indices
 
 @dataclass(frozen=True)
 class StreamedClouds:
-    """Indexing reads them, and gives what the tensor of all of them would."""
+    """Clouds that stay on the disk. Indexing reads them, and gives what the tensor of all of them would."""
 
     read: Callable[[Indices], NDArray[np.float32]]  # for rising rows
     rows: Indices

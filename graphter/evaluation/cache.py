@@ -13,7 +13,10 @@ from graphter.runtime.reporter import Reporter
 
 
 def feature_source(encoder: Encoder, clouds: Clouds, keep: bool, reporter: Reporter) -> Callable[[Tensor], Tensor]:
-    """A function from shapes' indices to their features (B, N, C). With `keep`, it computes each once if it can."""
+    """Return a function from shapes' indices to their features (B, N, C).
+
+    With `keep`, it computes each once if it can.
+    """
     weights = next(encoder.parameters())
     shape = (*clouds.shape[:2], encoder.channels)
 

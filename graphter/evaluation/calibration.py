@@ -15,7 +15,7 @@ _RIDGE = 1e-3
 
 
 def temperature_for(logits: Tensor, labels: Tensor, balanced: bool) -> float:
-    """The divisor of held-out `logits` (shapes, classes) under which their softmax best foretells the `labels`.
+    """Return the divisor of held-out `logits` (shapes, classes) under which their softmax best foretells the `labels`.
 
     As in Platt's scaling, n right answers count as evidence for (n + 1)/(n + 2), not for certainty.
     """
@@ -37,7 +37,7 @@ def temperature_for(logits: Tensor, labels: Tensor, balanced: bool) -> float:
 
 
 def balancing_offsets(logits: Tensor, labels: Tensor) -> Tensor:
-    """What to add to each class's logit, so that held-out shapes of rare and common classes fare alike.
+    """Find what to add to each class's logit, so that held-out shapes of rare and common classes fare alike.
 
     Weights alone do too little: with more features than shapes, a head fits the few rare ones closely, and new ones
     fall outside.

@@ -12,12 +12,12 @@ from graphter.models.predictor import is_fitted_at_once
 
 
 def unscored_classes(names: Sequence[str], learnt: Iterable[int], scored: Tensor) -> list[str]:
-    """The classes that a model has `learnt`, and of which the `scored` labels hold none."""
+    """Return the classes that a model has `learnt`, and of which the `scored` labels hold none."""
     return [names[label] for label in sorted(set(learnt) - set(scored.unique().tolist()))]
 
 
 def unscored_by_split(data: Dataset, cross_validates: bool, test: bool) -> dict[str, list[str]]:
-    """The unscored classes of a probe on `data`, for each split that has any."""
+    """Return the unscored classes of a probe on `data`, for each split that has any."""
     splits = [*([] if cross_validates else ["val"]), *(["test"] if test else [])]
     learnt = data.labels(LABELLED).unique().tolist()
     return {split: names for split in splits if (names := unscored_classes(data.classes, learnt, data.labels(split)))}
@@ -44,7 +44,7 @@ def notes_on(
 def notes_on_probe(
     config: Config, data: Dataset, folds: int, test: bool
 ) -> tuple[dict[str, list[str]], dict[str, int], dict[str, str]]:
-    """A probe's unscored classes and left-out copies, by split, and the sentences that tell of them."""
+    """Return a probe's unscored classes and left-out copies, by split, and the sentences that tell of them."""
     unscored = unscored_by_split(data, folds > 1 and is_fitted_at_once(config), test)
     copies = {split: count for split, count in data.copies.items() if test or split != "test"}
     return unscored, copies, notes_on(unscored, copies, weighs_classes(config, data))

@@ -21,7 +21,7 @@ _CALIBRATION_BATCH = 32
 
 
 def batch_size(clouds: Clouds, device: torch.device) -> int:
-    """How many of these clouds to run at once, when the result does not depend on it."""
+    """Choose how many of these clouds to run at once, when the result does not depend on it."""
     return max(1, (_CPU_BATCH_POINTS if device.type == "cpu" else _GPU_BATCH_POINTS) // max(1, clouds.shape[1]))
 
 
@@ -29,7 +29,7 @@ def batch_size(clouds: Clouds, device: torch.device) -> int:
 def in_batches(
     compute: Callable[[Tensor], Tensor], clouds: Clouds, device: torch.device, reporter: Reporter, stage: str
 ) -> Tensor:
-    """What `compute` makes of the clouds' indices: a row for each, in order and exactly once, on every worker."""
+    """Call `compute` on batches of the clouds' indices, and give every worker a row for each cloud, in order."""
     own, size = torch.arange(len(clouds))[workers.share(len(clouds))], batch_size(clouds, device)
     batches, outputs = own.split(size), None
     for place, indices in enumerate(batches):
@@ -47,7 +47,7 @@ def in_batches(
 
 @torch.no_grad()
 def recalibrated(encoder: Encoder, clouds: Clouds, reporter: Reporter) -> Encoder:
-    """A frozen copy whose BatchNorm statistics are those of a fixed sample of `clouds`.
+    """Return a frozen copy whose BatchNorm statistics are those of a fixed sample of `clouds`.
 
     Pretraining leaves statistics that lag behind the weights, and that are half those of moved clouds.
     """

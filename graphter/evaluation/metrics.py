@@ -7,7 +7,7 @@ from torch import Tensor
 
 
 def classification_metrics(predicted: Tensor, labels: Tensor) -> dict[str, float]:
-    """The share of shapes that are right, and the mean of that share over the classes that occur."""
+    """Return the share of shapes that are right, and the mean of that share over the classes that occur."""
     right = (predicted == labels).double()
     by_class = [right[labels == label].mean() for label in labels.unique()]
     return {"accuracy": right.mean().item(), "class_accuracy": torch.stack(by_class).mean().item()}
@@ -21,7 +21,7 @@ def segmentation_metrics(
     names: Sequence[str],
     parts: Sequence[Sequence[int]],
 ) -> dict[str, float]:
-    """From each point's part (shapes, N): `predicted` among its category's `parts`, `unrestricted` among all.
+    """Score each point's part (shapes, N): `predicted` among its category's `parts`, and `unrestricted` among all.
 
     `miou` is PointNet's: the mean over shapes of the mean IoU of the category's parts, where a part absent from
     both truth and prediction scores 1. `class_miou` averages the categories instead. `miou_flat` is that of the
@@ -43,13 +43,13 @@ def segmentation_metrics(
 
 
 def _ious(predicted: Tensor, truth: Tensor, parts: Sequence[int]) -> Tensor:
-    """(shapes, parts); NaN where a part is absent from both."""
+    """Return the IoU of each shape and part (shapes, parts), or NaN where a part is absent from both."""
     masks = ((predicted == part, truth == part) for part in parts)
     return torch.stack([(ours & true).sum(1).double() / (ours | true).sum(1) for ours, true in masks], 1)
 
 
 def _shares(values: Tensor, weights: Tensor) -> Tensor:
-    """Each shape's share of a weighted mean: their plain mean is that mean, and their spread gives its error."""
+    """Return each shape's share of a weighted mean: their plain mean is that mean, and their spread gives its error."""
     mean = (values * weights).sum() / weights.sum()
     return mean + (values - mean) * weights / weights.mean()
 
@@ -85,7 +85,7 @@ def _weights(labels: Tensor, measure: str) -> Tensor:
 def _category_ious(
     predicted: Tensor, unrestricted: Tensor, truth: Tensor, parts: Sequence[int]
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """For shapes of one category: each one's mIoU, its IoUs from `unrestricted`, and which parts it has."""
+    """Return each shape's mIoU, its IoUs from `unrestricted`, and which parts it has, for shapes of one category."""
     own = sorted({*parts, *truth.unique().tolist()})
     present = torch.stack([(truth == part).any(1) for part in own], 1)
     return _ious(predicted, truth, own).nan_to_num(1).mean(1), _ious(unrestricted, truth, own), present

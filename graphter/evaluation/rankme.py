@@ -13,13 +13,13 @@ MAX_CLOUDS = 8192
 
 
 def effective_rank(embeddings: Tensor) -> float:
-    """The exponential of the entropy of the singular values' shares: from 1 to the smaller side of the matrix."""
+    """Return the exponential of the entropy of the singular values' shares: from 1 to the matrix's smaller side."""
     values = torch.linalg.svdvals(embeddings.double())
     return torch.special.entr(values / values.sum()).sum().exp().item() if values.any() else 1.0
 
 
 def rankme(encoder: Encoder, clouds: Clouds, reporter: Reporter) -> float:
-    """On a sample of `clouds` that is the same for every encoder and seed."""
+    """Compute RankMe on a sample of `clouds` that is the same for every encoder and seed."""
     device = next(encoder.parameters()).device
     sample = chosen(clouds, torch.randperm(len(clouds), generator=generator("cpu", "rankme"))[:MAX_CLOUDS])
     return effective_rank(

@@ -17,7 +17,9 @@ Features = Callable[[Tensor], Tensor]
 
 
 class Answers(NamedTuple):
-    """`chosen` is each shape's class, or for each of its points two parts (shapes, N, 2): the likeliest of its
+    """What a model says about some shapes.
+
+    `chosen` is each shape's class, or for each of its points two parts (shapes, N, 2): the likeliest of its
     category, and of all."""
 
     model: Predictor
@@ -44,6 +46,8 @@ class Answers(NamedTuple):
 
 
 class Outputs(NamedTuple):
+    """A model's answers, with the embeddings and logits that led to them."""
+
     answers: Answers
     embeddings: Tensor  # (shapes, 2C)
     logits: Tensor | None  # (shapes, classes); None for parts
@@ -52,7 +56,7 @@ class Outputs(NamedTuple):
 def answers(
     model: Predictor, shapes: Split, split: str, reporter: Reporter, features: Features | None = None
 ) -> Answers:
-    """What the model chooses for each shape. `features` may stand in for the encoder, given shapes' indices."""
+    """Return what the model chooses for each shape. `features` may stand in for the encoder, given shapes' indices."""
     return outputs(model, shapes, split, reporter, features, with_embeddings=False).answers
 
 
@@ -64,7 +68,7 @@ def outputs(
     features: Features | None = None,
     with_embeddings: bool = True,
 ) -> Outputs:
-    """`answers`, and what led to them."""
+    """Return the model's `answers`, with the embeddings and logits that led to them."""
     size = 2 * model.encoder.channels * with_embeddings
 
     def row(indices: Tensor) -> Tensor:

@@ -24,21 +24,24 @@ def embedding(encoder: Encoder, cloud: Cloud, per_point: bool = False) -> NDArra
 
 
 def likeliest_class(model: Predictor, prepared: Prepared) -> tuple[str, float, bool | None]:
-    """A shape's class, its probability, and whether the shape is familiar. A model from before 0.6 cannot tell that."""
+    """Return a shape's class, its probability, and whether the shape is familiar.
+
+    A model from before 0.6 cannot tell that.
+    """
     logits, familiar = _logits(model, prepared, None)
     probability, label = logits[0].softmax(0).max(0)
     return model.classes[int(label)], probability.item(), familiar
 
 
 def parts_of(model: Predictor, prepared: Prepared, points: Points, category: int) -> tuple[Indices, bool | None]:
-    """For each of the original `points`, the part of the nearest that the network saw; and whether it is familiar."""
+    """Give each original point the part of the nearest that the network saw, and say if the shape is familiar."""
     logits, familiar = _logits(model, prepared, category)
     seen = model.best_parts(logits, category)[0].cpu().numpy()
     return seen[nearest_of(prepared.cloud, into_frame(points, prepared.frame))], familiar
 
 
 def category_of(model: Predictor, stated: str | None, hints: Iterable[str], how_to_state: str) -> int:
-    """The category that is `stated`, or else the model's only one, or else the first that a hint names."""
+    """Return the category that is `stated`, or else the model's only one, or else the first that a hint names."""
     known = {name: index for index, name in enumerate(model.classes) if (model.parts or [])[index]}
     if not stated and len(known) == 1:
         return next(iter(known.values()))

@@ -26,7 +26,7 @@ _KEYS = ("labels", "file_column", "label_column", "split_column", "limit", "poin
 
 
 def settings_for(model: Predictor, source: str, changes: Tree, split: str | None) -> Config:
-    """The model's own settings for `source`, with `changes`. No shape is left out unless they say so.
+    """Return the model's own settings for `source`, with `changes`. No shape is left out unless they say so.
 
     Raises InputError for a change that would have no effect on the scores.
     """
@@ -94,7 +94,7 @@ def evaluate(model: Predictor, config: Config, split: str | None, up: Up | None,
 
 
 def _opened(model: Predictor, config: DataConfig, wanted: Preprocessing, reporter: Reporter) -> Dataset:
-    """The model's own data is found and split by the rules that it was fitted under, and any other by the newest."""
+    """Open data by the rules that the model was fitted under if it is the model's own, and else by the newest."""
     if config.treatment != (newest := DataConfig().treatment):
         with suppress(InputError):
             data = Dataset(config, reporter, wanted)
@@ -104,7 +104,7 @@ def _opened(model: Predictor, config: DataConfig, wanted: Preprocessing, reporte
 
 
 def _seen(model: Predictor, data: Dataset, split: str, labels: Tensor, is_same: bool) -> Tensor | None:
-    """Which shapes helped to fit or choose the model. None if it has no record, and its data is out of reach."""
+    """Tell which shapes helped to fit or choose the model, or None if it has no record and its data is out of reach."""
     if is_same and split != ALL and not model.fitted_shapes:
         return torch.full((len(labels),), split != "test")
     fitted, signatures = model.fitted_shapes or _fitted_shapes_of(model), data.signatures(split)
@@ -115,7 +115,7 @@ def _seen(model: Predictor, data: Dataset, split: str, labels: Tensor, is_same: 
 
 
 def _fitted_shapes_of(model: Predictor) -> FittedShapes | None:
-    """From the model's data, if that is still on this machine as it was."""
+    """Read the shapes that a model was fitted on from its data, if that is still on this machine as it was."""
     source = model.config.data.source
     if source == SYNTHETIC or (named.is_downloaded(source) if source in NAMED_SETS else Path(source).exists()):
         with suppress(InputError):

@@ -29,6 +29,8 @@ _BLOCK = 64  # shapes read together, since a compressed set is unpacked in such 
 
 
 class Shape(NamedTuple):
+    """One input of a command, which is read only when it is needed."""
+
     name: str  # for results: its path as it was given, or its name in a set
     inner_name: str  # within the folder or set that was given
     groups: Sequence[str]  # its label, or else the folders above it, nearest first
@@ -38,6 +40,8 @@ class Shape(NamedTuple):
 
 
 class Inputs(NamedTuple):
+    """The shapes that a command was given, and the files that it left out."""
+
     shapes: list[Shape]
     skipped: list[str]  # a line for each bad one
     passed_over: list[str]  # files that might be shapes, and were not taken for any

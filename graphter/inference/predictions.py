@@ -58,7 +58,7 @@ def segment(
 
 
 def _files(shapes: Sequence[Shape], out: Path) -> list[Path]:
-    """Each input's own name with .ply. Where two would meet, their folders and extensions tell them apart."""
+    """Name each input's .ply file after it. Where two would meet, their folders and extensions tell them apart."""
 
     def within_out(name: str) -> str:
         return "/".join(part for part in name.replace("\\", "/").split("/") if part not in ("", ".", "..")) or "shape"

@@ -28,12 +28,16 @@ class Embeddings(_OfInputs):
 
 @dataclass(frozen=True)
 class Match:
+    """A shape of the index, and how like the query it is."""
+
     name: str
     similarity: float  # a cosine
 
 
 @dataclass(frozen=True)
 class Query:
+    """One shape that was asked about, and its matches."""
+
     name: str
     matches: list[Match]  # the most similar first
 

@@ -15,7 +15,7 @@ def write_history(folder: Location, rows: list[Row]) -> None:
 
 
 def read_history(folder: Location) -> list[Row]:
-    """The rows that are whole, with only their numbers. A damaged line is reported and left out."""
+    """Return the rows that are whole, with only their numbers. A damaged line is reported and left out."""
     try:
         lines = [line for line in (folder / METRICS_FILE).read_bytes().splitlines() if line.strip()]
     except FileNotFoundError:

@@ -22,11 +22,13 @@ class Stat(NamedTuple):
 
 @dataclass(frozen=True, order=True)
 class S3Path:
+    """A file or folder in S3, with the methods of `pathlib.Path` that we need."""
+
     key: str  # bucket/folder/name
 
     @classmethod
     def parse(cls, uri: str, setting: str) -> "S3Path":
-        """No message repeats `uri`, which may hold a password."""
+        """Read an s3:// address. No message repeats `uri`, which may hold a password."""
         scheme, _, key = uri.partition("://")
         parts = [part for part in key.split("/") if part]
         if scheme.lower() != "s3" or not parts or {".", ".."} & set(parts):
@@ -79,7 +81,7 @@ class S3Path:
         return {S3Path(info.path): Stat(info.size, info.mtime_ns / 1e9) for info in listed}
 
     def mkdir(self, parents: bool = False, exist_ok: bool = False) -> None:
-        """A bucket has no folders to make."""
+        """Do nothing, since a bucket has no folders to make."""
 
     def read_bytes(self) -> bytes:
         with self._bucket.open_input_file(self.key) as stream:
@@ -125,7 +127,7 @@ class S3Path:
 
 @cache
 def _connect(bucket: str) -> Any:
-    """A wrong address or key fails at once. Later calls wait out a short outage."""
+    """Connect to the server. A wrong address or key fails at once, while later calls wait out a short outage."""
     from pyarrow import fs
 
     endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL") or None

@@ -32,7 +32,7 @@ def cache_folder() -> Path:
 
 
 def writable_cache(name: str) -> Path:
-    """A folder of the cache. Where that is read-only, as in many containers, it is among the temporary files."""
+    """Return a folder of the cache. Where that is read-only, as in many containers, it is among the temporary files."""
     with suppress(OSError, RuntimeError):  # the latter if the user has no home
         (folder := cache_folder() / name).mkdir(parents=True, exist_ok=True)
         if os.access(folder, os.W_OK):
@@ -46,7 +46,7 @@ def writable_cache(name: str) -> Path:
 
 
 def entries(folder: Location) -> list[Location]:
-    """What `folder` holds, by name. Nothing if it does not exist."""
+    """List what `folder` holds, by name. A folder that does not exist holds nothing."""
     try:
         return sorted(folder.iterdir(), key=lambda entry: entry.name)
     except (FileNotFoundError, NotADirectoryError):
@@ -64,7 +64,7 @@ def write_atomically(path: Location, content: str | bytes | memoryview) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A file to write, which takes the place of `path` once the block has ended well."""
+    """Yield a file to write, which takes the place of `path` once the block has ended well."""
     partial = path.with_name(f".{path.name[:200]}.{uuid.uuid4().hex[:8]}{_PARTIAL}")
     try:
         yield partial
@@ -80,7 +80,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def remove_partial_files(folder: Location) -> None:
-    """Those that a killed process left. Only the folder's one writer may call this."""
+    """Delete the half-written files that a killed process left. Only the folder's one writer may call this."""
     if isinstance(folder, Path):
         for partial in folder.glob(f".*{_PARTIAL}"):
             partial.unlink(missing_ok=True)
@@ -93,6 +93,8 @@ def report_damage(path: Location, consequence: str) -> None:
 
 
 class Format(NamedTuple):
+    """The name and version that a kind of stored file is stamped with."""
+
     name: str
     version: int
 
@@ -100,7 +102,7 @@ class Format(NamedTuple):
         return {"format": self.name, "version": self.version, **content}
 
     def check(self, stored: Any, path: Location) -> dict[str, Any]:
-        """What `stamp` was given, once the stamp is found to be this format's, of this version or an earlier one."""
+        """Check that content has this format, in this version or an earlier one, and return it without its stamp."""
         if not isinstance(stored, dict) or stored.get("format") != self.name or "version" not in stored:
             raise DamagedError(f"{path} is not a {self.name} file. Check the path.")
         if stored["version"] not in range(1, self.version + 1):

@@ -18,7 +18,7 @@ def write_tensors(path: Location, content: Mapping[str, Any]) -> None:
 
 
 def read_tensors(path: Location, fix: str, verify: bool = False) -> Any:
-    """`verify` also compares the checksums, which torch writes but does not read."""
+    """Read a file of tensors. `verify` also compares the checksums, which torch writes but does not read."""
     stream = io.BytesIO(path.read_bytes())
     try:
         if verify and zipfile.ZipFile(stream).testzip():

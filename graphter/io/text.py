@@ -8,7 +8,7 @@ ENCODINGS = "UTF-8, UTF-16 or Windows-1252"
 
 
 def user_text(path: Location) -> str:
-    """The text of a file in which every letter counts, such as a table of labels."""
+    """Return the text of a file in which every letter counts, such as a table of labels."""
     content = path.read_bytes()
     if not (encoding := encoding_of(content)) or (text := decoded(content, encoding))[:64].count("\0") > 4:
         raise InputError(f"{path} is not text in {ENCODINGS}. Save it as UTF-8.")
@@ -16,7 +16,7 @@ def user_text(path: Location) -> str:
 
 
 def encoding_of(content: bytes) -> str | None:
-    """The first of UTF-8, UTF-16 with a byte order mark, and Windows-1252 that fits, if any does."""
+    """Return the first of UTF-8, UTF-16 with a byte order mark, and Windows-1252 that fits, if any does."""
     from charset_normalizer import from_bytes
 
     # Tables of numbers look like no language, so nothing is ruled out for looking odd.
@@ -25,5 +25,5 @@ def encoding_of(content: bytes) -> str | None:
 
 
 def decoded(content: bytes, encoding: str) -> str:
-    """The text without a byte order mark, and with every kind of line break as a newline."""
+    """Return the text without a byte order mark, and with every kind of line break as a newline."""
     return content.decode(encoding, "replace").removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")

@@ -50,7 +50,7 @@ def backbone_key(key: str) -> str:
 
 
 def backbone_weights(checkpoint: dict[str, Any]) -> dict[str, Tensor]:
-    """Under the keys of a `PretextNetwork`."""
+    """Return the weights of the authors' checkpoint under the keys of a `PretextNetwork`."""
     return {backbone_key(key): value for key, value in _weights(checkpoint).items()}
 
 

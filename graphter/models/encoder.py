@@ -56,7 +56,7 @@ class Encoder(nn.Module):
         return features
 
     def embed(self, points: Tensor) -> Tensor:
-        """One vector for each cloud, max-pool then mean-pool: (B, N, 3) → (B, 2·`channels`)."""
+        """Map clouds (B, N, 3) to one vector each (B, 2·`channels`), by max-pooling and then mean-pooling."""
         return pool(self(points))
 
     @property
@@ -66,7 +66,7 @@ class Encoder(nn.Module):
         return self.preprocessing or Preprocessing(data.points, "random", "if needed", data.treatment, data.up or "y")
 
     def prepare(self, shape: str | PathLike[str] | ArrayLike, up: Up | None = None) -> Tensor:
-        """A file, or any number of points (n, 3) anywhere, as training would have seen it: (N, 3).
+        """Turn a file, or any number of points (n, 3) anywhere, into the cloud (N, 3) that training would have seen.
 
         `up` is the shape's vertical axis, "y" or "z", if that is not the training data's.
         """

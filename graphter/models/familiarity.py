@@ -17,6 +17,8 @@ _AT_ONCE = 256
 
 
 class Familiarity(NamedTuple):
+    """What a model remembers of its training shapes, to tell when a new one is unlike them."""
+
     mean: Tensor  # of the embeddings
     deviation: Tensor
     references: Tensor  # standardised embeddings of training shapes, in half precision
@@ -26,22 +28,25 @@ class Familiarity(NamedTuple):
 
     @classmethod
     def remembering(cls, embeddings: Tensor, clouds: Tensor, fewest_points: int) -> "Familiarity":
-        """From some training shapes' embeddings and clouds. `limited_by` then sets the distance."""
+        """Remember some training shapes' embeddings and clouds. `limited_by` then sets the distance."""
         deviation, mean = torch.std_mean(embeddings.float().cpu(), 0, correction=0)
         deviation = deviation.clamp(min=0.01 * deviation.mean().item() + 1e-12)
         references = ((embeddings.float().cpu() - mean) / deviation).half()
         return cls(mean, deviation, references, math.inf, _limit(thickness(clouds)), fewest_points)
 
     def limited_by(self, distances: Tensor) -> "Familiarity":
-        """With the limit that all but a few of these `distances` of held-out shapes are within."""
+        """Set the limit that all but a few of these `distances` of held-out shapes are within."""
         return self._replace(max_distance=_limit(distances))
 
     def distances(self, embeddings: Tensor) -> Tensor:
-        """From each embedding (B, 2C) to each reference."""
+        """Return the distance from each embedding (B, 2C) to each reference."""
         return torch.cdist((embeddings.float().cpu() - self.mean) / self.deviation, self.references.float())
 
     def is_familiar(self, embedding: Tensor, cloud: Tensor, own_points: int) -> bool:
-        """For one prepared cloud (N, 3), of whose points `own_points` were measured rather than filled in."""
+        """Tell whether a prepared cloud (N, 3) is like the training shapes.
+
+        `own_points` of its points were measured.
+        """
         return bool(
             2 * own_points > self.fewest_points
             and self.distances(embedding[None]).min() <= self.max_distance
@@ -50,7 +55,7 @@ class Familiarity(NamedTuple):
 
 
 def thickness(clouds: Tensor) -> Tensor:
-    """For each cloud (B, N, 3), how far small neighbourhoods reach out of their best planes: 0 if they are flat."""
+    """Measure how far each cloud's (B, N, 3) small neighbourhoods reach out of their best planes: 0 if flat."""
 
     def of_batch(points: Tensor) -> Tensor:
         nearest = (
@@ -66,7 +71,7 @@ def thickness(clouds: Tensor) -> Tensor:
 
 
 def _limit(values: Tensor) -> float:
-    """What a new value like these exceeds with the probability _SHARE_FLAGGED, as nearly as their number allows."""
+    """Estimate the value that a new one like these exceeds with the probability _SHARE_FLAGGED."""
     values = values[values.isfinite()].sort().values
     rank = min(len(values), round((len(values) + 1) * (1 - _SHARE_FLAGGED)))
     return values[rank - 1].item() * (1 + 1e-4) + 1e-6 if len(values) else math.inf  # a margin for rounding

@@ -184,7 +184,7 @@ def _as_dict(record: Any) -> dict[str, Any] | None:
 
 
 def _from_dict(kind: Any, stored: dict[str, Any] | None, **where_unrecorded: Any) -> Any:
-    """A named tuple from its stored form, without any keys that a later release has added."""
+    """Make a named tuple from its stored form, without any keys that a later release has added."""
     if not stored:
         return None
     return kind(**{key: value for key, value in (where_unrecorded | stored).items() if key in kind._fields})

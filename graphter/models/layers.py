@@ -95,7 +95,7 @@ class Dropout(nn.Dropout):
 
 
 def pool(features: Tensor) -> Tensor:
-    """Max-pool and mean-pool: (B, N, C) → (B, 2C)."""
+    """Pool features (B, N, C) into (B, 2C): their maxima, then their means."""
     return torch.cat([features.amax(1), features.mean(1)], 1)
 
 

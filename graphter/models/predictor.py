@@ -41,7 +41,9 @@ class FittedShapes(NamedTuple):
 
 
 class Predictor(nn.Module):
-    """Clouds (B, N, 3) → logits (B, classes). For segmentation, with each cloud's index in `classes` as its
+    """An encoder with a probe's head.
+
+    It maps clouds (B, N, 3) to logits (B, classes). For segmentation, with each cloud's index in `classes` as its
     category → log-probabilities (B, N, parts), where a part's position is its id in the data.
 
     `parts` lists each class's part ids, and is None for classification. The encoder's `config.probe.kind`
@@ -100,7 +102,7 @@ class Predictor(nn.Module):
         return (logits if self.offsets is None else logits + self.offsets.to(logits)) / self.temperature
 
     def one_hot(self, category: Category | None, features: Tensor) -> Tensor | None:
-        """The category as the head takes it: None for classification, which must not see its answer."""
+        """Return the category as the head takes it: None for classification, which must not see its answer."""
         if self.parts is None:
             return None
         index = torch.as_tensor(-1 if category is None else category).flatten()
@@ -112,7 +114,7 @@ class Predictor(nn.Module):
         return functional.one_hot(index.long(), len(self.classes)).to(features).expand(len(features), -1)
 
     def best_parts(self, scores: Tensor, category: Category) -> Tensor:
-        """Each point's likeliest part (B, N) among those of its cloud's category, from this model's output."""
+        """Return each point's likeliest part (B, N) among those of its cloud's category, from this model's output."""
         if self.parts is None:
             raise InputError("This model classifies whole clouds, and knows no parts. Use task=segmentation.")
         foreign = torch.ones(len(self.classes), self.outputs, dtype=torch.bool)

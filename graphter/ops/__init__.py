@@ -18,22 +18,24 @@ BACKENDS = {"torch": "torch_backend", "numba": "cpu.numba_backend", "triton": "c
 
 
 class Backend(Protocol):
-    """Edge (i, j) has the value `P_j − P_i + R_i`, where `projected` is [P | R] with shape (B, N, 2C).
+    """The kernels that each back end provides.
+
+    Edge (i, j) has the value `P_j − P_i + R_i`, where `projected` is [P | R] with shape (B, N, 2C).
 
     `sums` are each channel's sum and sum of squares: float64 (2, C).
     """
 
     def product(self, left: Tensor, right: Tensor) -> Tensor:
-        """`left @ right` for two matrices."""
+        """Multiply two matrices."""
 
     def nearest(self, features: Tensor, k: int) -> Tensor:
-        """(B, N, C) → int32 (B, N, k)."""
+        """Find the k nearest points of each point (B, N, C), as int32 (B, N, k)."""
 
     def gather_max(self, projected: Tensor, neighbours: Tensor) -> Tensor:
-        """Each point's largest edge value (B, N, C). For inference: it keeps nothing for a backward pass."""
+        """Return each point's largest edge value (B, N, C). For inference: it keeps nothing for a backward pass."""
 
     def gather_reduce(self, projected: Tensor, neighbours: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The largest edge value and which neighbour gave it, each (B, N, C); whatever else the back end keeps
+        """Return the largest edge value and which neighbour gave it, each (B, N, C); whatever else the back end keeps
         for its backward pass; and the sums of all edges."""
 
     def gather_reduce_backward(
@@ -46,13 +48,13 @@ class Backend(Protocol):
         grad_top: Tensor,
         grad_sums: Tensor,
     ) -> Tensor:
-        """The gradient of `projected`."""
+        """Return the gradient of `projected`."""
 
     def moments(self, values: Tensor) -> Tensor:
-        """The sums of values of shape (rows, C)."""
+        """Return the sums of values of shape (rows, C)."""
 
     def moments_backward(self, values: Tensor, sums: Tensor, grad_sums: Tensor) -> Tensor:
-        """The gradient of `values`."""
+        """Return the gradient of `values`."""
 
     def batch_affine(self, norm: nn.BatchNorm1d, totals: Tensor, sign: Tensor | None) -> tuple[Tensor, Tensor]:
         """BatchNorm's differentiable scale and shift, for values that have been multiplied by `sign`.
@@ -61,16 +63,16 @@ class Backend(Protocol):
         """
 
     def activate(self, values: Tensor, scale: Tensor, shift: Tensor, slope: float) -> Tensor:
-        """`LeakyReLU(values·scale + shift)` for values of shape (rows, C)."""
+        """Return `LeakyReLU(values·scale + shift)` for values of shape (rows, C)."""
 
     def activate_backward(
         self, grad: Tensor, values: Tensor, scale: Tensor, shift: Tensor, slope: float
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The gradients of `values`, `scale` and `shift`."""
+        """Return the gradients of `values`, `scale` and `shift`."""
 
 
 def backend_name(device: torch.device) -> str:
-    """The fastest back end that runs on `device`, unless GRAPHTER_BACKEND names another."""
+    """Return the fastest back end that runs on `device`, unless GRAPHTER_BACKEND names another."""
     usable = _usable(device)
     name = os.environ.get("GRAPHTER_BACKEND", "").lower() or usable[0]
     if name not in usable:

@@ -21,7 +21,7 @@ GPU_BLOCK = 1 << 25
 def edge_layer(
     source: Tensor, target: Tensor, neighbours: Tensor, weight: Tensor, with_moments: bool
 ) -> tuple[Tensor, Tensor]:
-    """For the edge values `weight·LeakyReLU(source_j + target_i)`: each point's largest (B, N, C'), and
+    """Of the edge values `weight·LeakyReLU(source_j + target_i)`, return each point's largest (B, N, C'), and
     their sum and sum of squares over the batch, float64 (2, C'), which are zero unless asked for."""
     flat = source.flatten(0, 1), target.flatten(0, 1), batch_rows(neighbours)
     tracked = any(tensor.requires_grad for tensor in (source, target, weight))
@@ -30,7 +30,7 @@ def edge_layer(
 
 
 def _hidden_blocks(source: Tensor, target: Tensor, rows: Tensor) -> Iterator[tuple[slice, Tensor]]:
-    """Each block of points, and the first layer's output on its edges (points, k, C)."""
+    """Yield each block of points, and the first layer's output on its edges (points, k, C)."""
     for block in point_blocks(source, rows, CPU_BLOCK, GPU_BLOCK):
         edges = functional.embedding(rows[block], source).add_(target[block, None])
         yield block, functional.leaky_relu_(edges, LEAKY_SLOPE)

@@ -15,7 +15,7 @@ LEAKY_SLOPE = 0.2
 
 @torch.no_grad()
 def knn(features: Tensor, k: int) -> Tensor:
-    """(B, N, C) → int32 (B, N, k): each point and its k − 1 nearest, in no particular order.
+    """Find each point of (B, N, C) and its k − 1 nearest, as int32 (B, N, k) in no particular order.
 
     Ties may break either way. The indices are valid even where the input holds NaN.
     """
@@ -25,31 +25,31 @@ def knn(features: Tensor, k: int) -> Tensor:
 
 
 def linear(values: Tensor, weight: Tensor) -> Tensor:
-    """`values @ weight.T`: (…, C) → (…, C')."""
+    """Compute `values @ weight.T`, from (…, C) to (…, C')."""
     if backend_for(values).product is torch.mm or torch.is_autocast_enabled(values.device.type):
         return functional.linear(values, weight)
     return _Linear.apply(values.reshape(-1, values.shape[-1]), weight).view(*values.shape[:-1], len(weight))
 
 
 def edge_max(projected: Tensor, neighbours: Tensor) -> Tensor:
-    """The largest of each point's edge values `P_j − P_i + R_i`: [P | R] (B, N, 2C) → (B, N, C)."""
+    """Return the largest (B, N, C) of each point's edge values `P_j − P_i + R_i`, given [P | R] (B, N, 2C)."""
     if projected.requires_grad:
         return edge_max_and_moments(projected, neighbours)[0]
     return backend_for(projected).gather_max(_widened(projected), neighbours)
 
 
 def edge_max_and_moments(projected: Tensor, neighbours: Tensor) -> tuple[Tensor, Tensor]:
-    """`edge_max`, and the sum and sum of squares of all edge values: float64 (2, C)."""
+    """Return `edge_max`, and the sum and sum of squares of all edge values as float64 (2, C)."""
     return _GatherReduce.apply(_widened(projected), neighbours)
 
 
 def moments(values: Tensor) -> Tensor:
-    """The sum and sum of squares of each channel: (…, C) → float64 (2, C)."""
+    """Return the sum and sum of squares of each channel of (…, C), as float64 (2, C)."""
     return _Moments.apply(_widened(values).flatten(0, -2))
 
 
 def activate(values: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
-    """`LeakyReLU(values·scale + shift)`, with a scale and a shift for each channel of (…, C)."""
+    """Return `LeakyReLU(values·scale + shift)`, with a scale and a shift for each channel of (…, C)."""
     return _Activate.apply(_widened(values).flatten(0, -2), scale, shift).view(values.shape)
 
 

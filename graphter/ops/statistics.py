@@ -17,13 +17,13 @@ def moments_backward(values: Tensor, sums: Tensor, grad_sums: Tensor) -> Tensor:
 
 
 def uncentre(total: Tensor, squares: Tensor, centre: Tensor, count: int) -> Tensor:
-    """The moments of `count` values, from those of the values minus `centre`."""
+    """Return the moments of `count` values, from those of the values minus `centre`."""
     total, squares, centre = total.double(), squares.double(), centre.double()
     return torch.stack([total + count * centre, squares + centre * (2 * total + count * centre)])
 
 
 def gradient_line(sums: Tensor, grad_sums: Tensor, count: int, dtype: torch.dtype) -> Tensor:
-    """A value v's gradient through the moments is offset + slope·(v − mean): return those three.
+    """Return offset, slope and mean, such that a value v's gradient through the moments is offset + slope·(v − mean).
 
     Taking the line through the mean leaves its large, cancelling terms in float64.
     """
@@ -47,7 +47,7 @@ def batch_affine(norm: nn.BatchNorm1d, totals: Tensor, sign: Tensor | None) -> t
 
 
 def affine(norm: nn.BatchNorm1d, mean: Tensor, variance: Tensor, sign: Tensor | None) -> tuple[Tensor, Tensor]:
-    """The scale and shift that normalise values which have been multiplied by `sign`."""
+    """Return the scale and shift that normalise values which have been multiplied by `sign`."""
     scale = norm.weight * (variance + norm.eps).rsqrt()
     shift = (norm.bias - mean * scale).to(norm.weight.dtype)
     return (scale if sign is None else scale * sign).to(norm.weight.dtype), shift

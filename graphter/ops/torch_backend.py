@@ -82,7 +82,10 @@ def activate_backward(
 
 
 def max_over_neighbours(edges: Tensor) -> tuple[Tensor, Tensor]:
-    """`edges.max(1)` for (points, k, C). Pooling a channels-last view finds the positions several times faster."""
+    """Compute `edges.max(1)` for (points, k, C).
+
+    Pooling a channels-last view finds the positions several times faster.
+    """
     largest, slot = functional.max_pool2d(edges.mT.unsqueeze(2), (1, edges.shape[1]), return_indices=True)
     return largest.flatten(1), slot.flatten(1)
 
@@ -95,7 +98,7 @@ def _split(projected: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def batch_rows(neighbours: Tensor) -> Tensor:
-    """Indices within clouds (B, N, k) → indices of the batch's rows (B·N, k)."""
+    """Turn indices within clouds (B, N, k) into indices of the batch's rows (B·N, k)."""
     clouds, points, _ = neighbours.shape
     first_rows = torch.arange(clouds, device=neighbours.device) * points
     return (neighbours + first_rows[:, None, None]).flatten(0, 1)

@@ -34,7 +34,7 @@ _ANSWERS, _ANSWERS_FILE = Format("graphter.answers", 1), "answers.pt"
 
 
 def folds_for(config: Config, data: Dataset, trained: Encoder | None) -> int:
-    """1 means that the probe is scored on the validation split."""
+    """Choose the number of folds to cross-validate in. With 1, the probe is scored on the validation split."""
     saw_labels = trained is not None and trained.pretraining is not None and trained.pretraining.saw_labels
     if config.probe.folds is None:
         return DEFAULT_FOLDS if data.validation_shapes < FEW_SHAPES and not saw_labels else 1
@@ -47,7 +47,7 @@ def folds_for(config: Config, data: Dataset, trained: Encoder | None) -> int:
 
 
 def poses_for(config: Config, shapes: int) -> int:
-    """In how many poses the probe sees each shape."""
+    """Choose in how many poses the probe sees each shape."""
     return 1 if config.data.augment == "none" else max(1, min(_MAX_POSES, _POSED_SHAPES // shapes))
 
 
@@ -139,7 +139,7 @@ def _joined(folds: list[Outputs], shapes: Split, order: Tensor) -> Outputs:
 
 
 def validation_answers(model: Predictor, data: Dataset, folder: Location, reporter: Reporter) -> Answers:
-    """Those behind the `val/…` metrics of the finished probe in `folder`, of any kind."""
+    """Return the answers behind the `val/…` metrics of the finished probe in `folder`, of any kind."""
     path = folder / _ANSWERS_FILE
     stored = workers.from_leader(lambda: read_tensors(path, "Probe again.") if path.is_file() else None)
     if stored is None:
@@ -148,7 +148,7 @@ def validation_answers(model: Predictor, data: Dataset, folder: Location, report
 
 
 def _examples(model: Predictor, shapes: Split, augmentation: Augmentation, reporter: Reporter) -> tuple[Tensor, Tensor]:
-    """The head's inputs (shapes, poses, inputs), or for parts (shapes, poses, points, inputs), and their labels."""
+    """Return the head's inputs (shapes, poses, inputs), for parts (shapes, poses, points, inputs), and labels."""
     count, points = shapes.points.shape[:2]
     poses = poses_for(model.config, count)
     sample = torch.randperm(points, generator=generator("cpu", "point sample"))[

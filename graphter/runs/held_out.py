@@ -1,4 +1,4 @@
-"""Whether an encoder has already learnt from the shapes that are to judge it."""
+"""Whether an encoder has already learnt from the shapes that are to score it."""
 
 import logging
 from contextlib import suppress
@@ -10,7 +10,7 @@ from graphter.models.encoder import Encoder, Pretraining
 
 
 def after_training(earlier: Pretraining | None, data: Dataset, epochs: int, with_labels: bool) -> Pretraining:
-    """The record of an encoder that had the record `earlier`, and has now been trained on `data`."""
+    """Return the record of an encoder that had the record `earlier`, and has now been trained on `data`."""
     shapes = data.digests("train", with_unlabelled=not with_labels) | set(earlier.shapes if earlier else ())
     saw_labels = with_labels or bool(earlier and earlier.saw_labels)
     return Pretraining(epochs, data.fingerprint, data.config.val_fraction, saw_labels, tuple(sorted(shapes)))
@@ -33,7 +33,7 @@ def check_held_out(trained: Encoder | None, data: Dataset) -> None:
 
 
 def treatment_after(trained: Encoder, data: DataConfig) -> int:
-    """The treatment for `data`, which is not where `trained` had its own.
+    """Return the treatment for `data`, which is not where `trained` had its own.
 
     If it holds the same shapes, they keep the encoder's treatment, and with it their splits. Others get the newest.
     """
@@ -46,7 +46,7 @@ def treatment_after(trained: Encoder, data: DataConfig) -> int:
     return newest
 
 
-def note_exposure(trained: Encoder | None, data: Dataset) -> None:
+def warn_if_seen(trained: Encoder | None, data: Dataset) -> None:
     """Shapes are often labelled only after pretraining, which cannot be undone and has not seen their labels."""
     if trained and trained.pretraining and (seen := _seen(trained.pretraining, data)):
         logging.getLogger("graphter").warning(

@@ -46,6 +46,8 @@ _PROBE_ONLY = tuple(f"probe.{key}" for key in ProbeConfig.model_fields if key !=
 
 @dataclass(frozen=True)
 class PretrainResult:
+    """What `graphter.pretrain` returns."""
+
     encoder: Location
     epochs: int
     loss: float  # the mean over the last epoch
@@ -67,7 +69,7 @@ def pretrain(config: ConfigLike, out: str | PathLike[str], reporter: Reporter | 
 
 
 def defaults_of_init(config: ConfigLike) -> Tree:
-    """The defaults that `pretrain.init` brings with it: its network, and its data unless another source is given."""
+    """Return the defaults that `pretrain.init` brings: its network, and its data unless another source is given."""
     given = settings.flat(given_settings(config))
     if not (path := given.get("pretrain.init")):
         return {}

@@ -32,7 +32,7 @@ from graphter.models.predictor import Predictor, is_fitted_at_once
 from graphter.probes.fitting import fit_at_once, folds_for, history_row, validation_answers
 from graphter.probes.training import train_head
 from graphter.runs import run_folder
-from graphter.runs.held_out import after_training, check_held_out, note_exposure, treatment_after
+from graphter.runs.held_out import after_training, check_held_out, treatment_after, warn_if_seen
 from graphter.runtime import workers
 from graphter.runtime.memory import reusing_memory
 from graphter.runtime.reporter import Reporter
@@ -44,6 +44,8 @@ _FREE_AFTER_PRETRAINING = ("data", "probe", "model.k", "seed", "device", "precis
 
 @dataclass(frozen=True)
 class ProbeResult:
+    """What `graphter.probe` returns."""
+
     model: Location
     metrics: dict[str, float]
     folds: int  # of the cross-validation behind the `val/…` metrics; 1 without it
@@ -75,18 +77,18 @@ def probe(
     check_data(trained, config, data, folds, test)
     if workers.is_leader():
         note_passed_over(data.passed_over())
-        note_exposure(trained, data)
+        warn_if_seen(trained, data)
     with run_folder.locked(folder):
         return run_probe(trained, config, data, folder, reporter or Reporter(), folds=folds, test=test)
 
 
 def open_encoder(path: str | PathLike[str], changes: ConfigLike) -> Encoder:
-    """`model.k` goes to the loader, because the authors' files need it."""
+    """Load the encoder to probe. `model.k` goes to the loader, because the authors' files need it."""
     return load_encoder(path, settings.flat(load_plugins_of(given_settings(changes))).get("model.k"))
 
 
 def probe_config(trained: Encoder | None, changes: ConfigLike, stored: Tree | None = None) -> Config:
-    """The encoder's saved settings, then those of a `stored` probe that is to continue, then `changes`.
+    """Merge the encoder's saved settings, then those of a `stored` probe that is to continue, then `changes`.
 
     They must not rewrite how the encoder was made.
     """
@@ -167,7 +169,7 @@ def run_probe(
 
 
 def _last_row(model: Predictor, data: Dataset, folds: int, folder: Location, reporter: Reporter) -> Row:
-    """The finished probe's validation scores. If metrics.jsonl has lost them, they are measured again."""
+    """Return the finished probe's validation scores. If metrics.jsonl has lost them, they are measured again."""
     probe, rows = model.config.probe, workers.from_leader(lambda: read_history(folder))
     epoch, folds = (1, folds) if is_fitted_at_once(model.config) else (probe.epochs, 1)
     if not rows or rows[-1]["epoch"] != epoch:
@@ -180,7 +182,7 @@ def _last_row(model: Predictor, data: Dataset, folds: int, folder: Location, rep
 def encoder_for(
     trained: Encoder | None, config: Config, data: Dataset, reporter: Reporter, calibrated: bool
 ) -> Encoder:
-    """The frozen copy that is scored: on the device, with these settings, and with the statistics of this data."""
+    """Return the frozen copy that is scored: on the device, with these settings and this data's statistics."""
     encoder = Encoder(config).to(dtype_of(config))
     if trained is not None:
         encoder.load_state_dict(trained.state_dict())

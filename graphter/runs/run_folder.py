@@ -38,7 +38,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def inputs_of(folder: Location) -> dict[str, str]:
-    """The fingerprints of what the run in `folder` read."""
+    """Return the fingerprints of what the run in `folder` read."""
     if not (record := read_record(folder)):
         raise InputError(f"{folder} is not the folder of a run. Give one that `pretrain`, `probe` or a sweep made.")
     return record.inputs

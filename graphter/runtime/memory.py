@@ -38,7 +38,7 @@ def reusing_memory() -> Iterator[None]:
 
 
 def spare_bytes(device: torch.device) -> int:
-    """What a cache may take. Other trials may be asking at the same moment, so it is a cautious share."""
+    """Return how many bytes a cache may take. Other trials may be asking at the same moment, so it is cautious."""
     if device.type == "cuda":
         free, total = torch.cuda.mem_get_info(device)
         allowed = total * torch.cuda.get_per_process_memory_fraction(device) - torch.cuda.memory_allocated(device)

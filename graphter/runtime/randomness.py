@@ -13,7 +13,7 @@ _global_generator = threading.RLock()  # two runs in two threads must not draw f
 
 
 def derive_seed(*key: int | str) -> int:
-    """A 32-bit seed for the stream that `key` names, such as (seed, "order", epoch)."""
+    """Return a 32-bit seed for the stream that `key` names, such as (seed, "order", epoch)."""
     return int.from_bytes(hashlib.sha256(repr(key).encode()).digest()[:4], "little")
 
 
@@ -38,7 +38,7 @@ class BatchNoise:
     share: slice
 
     def uniform(self, *shape: int) -> Tensor:
-        """float32 in [0, 1), of shape (this worker's clouds, *shape)."""
+        """Draw float32 numbers in [0, 1), of the shape (this worker's clouds, *shape)."""
         device = self.generator.device
         whole = torch.rand(self.size, *shape, generator=self.generator, device=device, dtype=torch.float32)
         return whole[self.share]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 
 class Reporter:
-    """Hears nothing and never stops the work. Subclass it to do either."""
+    """Is told of a run's progress, and asked whether to stop. This one ignores both; subclass it to act."""
 
     def progress(self, stage: str, done: int, total: int) -> None:
         """Called after each batch; while a GPU trains, after every 16."""

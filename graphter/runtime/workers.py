@@ -28,24 +28,24 @@ def is_leader() -> bool:
 
 
 def share(total: int) -> slice:
-    """This worker's part of `total` items. It is empty for some when items are fewer than workers."""
+    """Return this worker's part of `total` items. It is empty for some when items are fewer than workers."""
     return slice(total * rank() // count(), total * (rank() + 1) // count())
 
 
 def summed(tensor: Tensor) -> Tensor:
-    """The sum over workers. Its gradient is the sum of their gradients."""
+    """Sum a tensor over the workers. Its gradient is the sum of their gradients."""
     return tensor if count() == 1 else _Sum.apply(tensor)
 
 
 def any_of(device: torch.device, *flags: bool) -> list[bool]:
-    """For each flag, whether some worker raised it."""
+    """Tell for each flag whether some worker raised it."""
     if count() == 1:
         return list(flags)
     return summed(torch.tensor(flags, dtype=torch.int32, device=device)).bool().tolist()
 
 
 def gathered(tensor: Tensor) -> Tensor:
-    """Every worker's rows, in order of rank. Workers may hold different numbers of rows."""
+    """Return every worker's rows, in order of rank. Workers may hold different numbers of rows."""
     if count() == 1:
         return tensor
     lengths = torch.zeros(count(), dtype=torch.int64, device=tensor.device)
@@ -59,7 +59,7 @@ def gathered(tensor: Tensor) -> Tensor:
 
 
 def from_each(value: T) -> list[T]:
-    """Every worker's `value`, in order of rank."""
+    """Return every worker's `value`, in order of rank."""
     values = [value] * count()
     if count() > 1:
         _together(dist.all_gather_object, values, value)
@@ -86,7 +86,7 @@ def from_leader(work: Callable[[], T]) -> T:
 
 
 def pick_device(name: str) -> torch.device:
-    """The device that the `device` setting means for this worker."""
+    """Return the device that the `device` setting means for this worker."""
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
     index = int(name.partition(":")[2] or 0)

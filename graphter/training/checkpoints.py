@@ -24,7 +24,7 @@ def write_state(folder: Location, state: Mapping[str, Any]) -> None:
 
 
 def read_state(folder: Location) -> dict[str, Any] | None:
-    """The newest whole state, or None to start from the beginning."""
+    """Return the newest whole state, or None to start from the beginning."""
     damaged: dict[Location, InputError] = {}
     state = None
     for path in (folder / STATE_FILE, folder / _PREVIOUS_FILE):

@@ -110,7 +110,7 @@ class Training:
         self._reporter.epoch(row)
 
     def _upload_is_cheap(self) -> bool:
-        """A GPU can finish an epoch sooner than S3 takes its state."""
+        """Tell whether to save after this epoch. A GPU can finish one sooner than S3 takes its state."""
         return self._save_seconds <= _UPLOAD_SHARE * (time.monotonic() - self._saved_at)
 
     def _save(self) -> None:

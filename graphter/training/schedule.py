@@ -12,6 +12,8 @@ from graphter.runtime.randomness import generator
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
+    """The epochs, batches and learning rates of one training."""
+
     stage: str  # the section of the settings: pretrain or probe
     seed: int
     shapes: int
@@ -23,7 +25,7 @@ class Schedule:
     allow_single: bool = True  # if not, a last batch of one shape joins the batch before it
 
     def batches(self, epoch: int, device: torch.device | str = "cpu") -> list[Tensor]:
-        """Every shape exactly once, in batches that all workers share."""
+        """Split an epoch into batches that all workers share, with every shape exactly once."""
         order = torch.randperm(self.shapes, generator=generator("cpu", self.seed, self.stage, "order", epoch))
         batches = list(order.to(device).split(self.batch_size))
         if not self.allow_single and len(batches[-1]) == 1:
@@ -31,7 +33,7 @@ class Schedule:
         return batches
 
     def learning_rate(self, epoch: int, fraction_of_epoch: float) -> float:
-        """A cosine down to a hundredth. The paper's SGD steps it once an epoch; AdamW at every batch."""
+        """Follow a cosine down to a hundredth. The paper's SGD steps it once an epoch, and AdamW at every batch."""
         position = epoch if self.optimizer == "sgd" else epoch + fraction_of_epoch
         return self.lr * (0.01 + 0.99 * (1 + math.cos(math.pi * position / self.epochs)) / 2)
 

@@ -15,7 +15,9 @@ Losses = Callable[[Tensor, BatchNoise], Tensor]
 
 
 class Step:
-    """`losses` maps this worker's shape indices and noise to a loss for each shape; there may be none.
+    """Runs one optimiser step on all workers.
+
+    `losses` maps this worker's shape indices and noise to a loss for each shape; there may be none.
 
     With `on_device`, its data and the indices are on the network's device, and it needs nothing from the host.
     """
@@ -32,7 +34,7 @@ class Step:
         self._work = Replayed(self._differentiate, self._generator) if replays else self._differentiate
 
     def __call__(self, batch: Tensor, epoch: int, step: int, steps: int) -> Tensor:
-        """Returns the batch's summed loss, which holds only until the next step."""
+        """Take one optimiser step on all workers. The batch's summed loss that it returns holds only until the next."""
         loss_sum, *gradients = self.differentiate(batch, epoch, step)
         for parameter, gradient in zip(self._parameters, gradients, strict=True):
             parameter.grad = gradient
@@ -43,7 +45,7 @@ class Step:
         return loss_sum
 
     def differentiate(self, batch: Tensor, epoch: int, step: int) -> Outputs:
-        """The forward and backward pass alone: the summed loss, then each parameter's gradient."""
+        """Run the forward and backward pass alone, and return the summed loss, then each parameter's gradient."""
         self._generator.manual_seed(derive_seed(self._schedule.seed, self._schedule.stage, epoch, step))
         if isinstance(self._work, Replayed):
             return self._work(batch)

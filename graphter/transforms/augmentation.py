@@ -13,6 +13,8 @@ _JITTER = 0.02  # at most, along each axis
 
 
 class Augmentation(NamedTuple):
+    """Puts clouds into random poses, as `data.augment` says."""
+
     kind: Literal["none", "upright", "rotate"] = "none"
     up: Literal["y", "z"] = "z"
 
@@ -28,7 +30,7 @@ class Augmentation(NamedTuple):
         return rotate(clouds, torch.stack(angles, 2)) + _JITTER * (2 * noise.uniform(*clouds.shape[1:]).to(clouds) - 1)
 
     def each(self, clouds: Tensor, indices: Tensor, *key: int | str) -> Tensor:
-        """A pose that depends only on `key` and on the shape's index, whatever the batch."""
+        """Give each cloud a pose that depends only on `key` and on the shape's index, whatever the batch."""
         if self.kind == "none" or not len(clouds):
             return clouds
         noises = (BatchNoise(generator("cpu", *key, index), 1, slice(None)) for index in indices.tolist())

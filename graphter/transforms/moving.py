@@ -23,6 +23,8 @@ class TransformContext(NamedTuple):
 
 
 class Moved(NamedTuple):
+    """Clouds after a transformation, and what the decoder should say about it."""
+
     points: Tensor  # (B, N, 3): the whole clouds, after the transformation
     which: Tensor  # (B, M): the indices of the points that moved
     parameters: Tensor  # (B, M, P): how each of them moved
@@ -68,7 +70,7 @@ def _takes_context(function: Callable[..., Any]) -> bool:
 
 
 def _sample(points: Tensor, config: TransformConfig, noise: BatchNoise) -> Tensor:
-    """The indices (B, M) of the points to move, in rising order."""
+    """Return the indices (B, M) of the points to move, in rising order."""
     priority = noise.uniform(points.shape[1])
     if config.sampling == "local":
         centre = points.take_along_dim(priority.argmin(1)[:, None, None], 1)

@@ -72,7 +72,7 @@ def show_parts(
 
 
 def mistakes(found: Answers, up: Up) -> Figure:
-    """On validation: a confusion matrix, or a few shapes' parts."""
+    """Draw the answers on validation: as a confusion matrix, or as a few shapes' parts."""
     model, (clouds, labels, truth), chosen = found
     if model.parts is None or truth is None:
         return plots.confusion(labels.numpy(), chosen.numpy(), model.classes, "Validation shapes")

@@ -29,7 +29,7 @@ def save(figure: Figure, path: Location) -> None:
 
 
 def transformations(original: Array, panels: dict[str, dict[str, tuple[Array, Array]]], title: str, up: Up) -> Figure:
-    """`panels[row][column]` holds the cloud (N, 3) after a transformation, and the indices of its moved points."""
+    """Draw a grid of clouds. `panels[row][column]` holds one (N, 3), and the indices of its moved points."""
     columns = list(next(iter(panels.values())))
     figure, grid = _panels(len(panels), 1 + len(columns), title)
     frame = np.concatenate([original, *(cloud for row in panels.values() for cloud, _ in row.values())])
@@ -46,7 +46,7 @@ def transformations(original: Array, panels: dict[str, dict[str, tuple[Array, Ar
 
 
 def segmentations(clouds: Array, truth: Array, predicted: Array, captions: Sequence[str], title: str, up: Up) -> Figure:
-    """For each cloud, its true parts above its predicted ones. A part has one colour in both."""
+    """Draw each cloud's true parts above its predicted ones. A part has one colour in both."""
     figure, grid = _panels(2, len(clouds), title)
     palette = np.array(colormaps["tab10"](np.arange(10)))
     for column, cloud in enumerate(clouds):
@@ -59,7 +59,7 @@ def segmentations(clouds: Array, truth: Array, predicted: Array, captions: Seque
 
 
 def confusion(truth: Array, predicted: Array, classes: Sequence[str], title: str) -> Figure:
-    """For each true class, the shares of its shapes that were given each class."""
+    """Draw, for each true class, the shares of its shapes that were given each class."""
     present, places = np.unique([truth, predicted], return_inverse=True)
     counts = np.zeros((len(present), len(present)))
     np.add.at(counts, tuple(places.reshape(2, -1)), 1)
@@ -135,7 +135,7 @@ def _draw_cloud(axes: Axes, cloud: Array, colours: Array, frame: Array, up: Up) 
 
 
 def _seen_from_above(cloud: Array, up: Up) -> Array:
-    """Each point's position across the picture, up it, and away from the viewer."""
+    """Return each point's position across the picture, up it, and away from the viewer."""
     x, y, z = cloud.T if up == "z" else (cloud[:, 0], -cloud[:, 2], cloud[:, 1])
     across, away = x * np.cos(_TURN) - y * np.sin(_TURN), x * np.sin(_TURN) + y * np.cos(_TURN)
     sin, cos = np.sin(_ELEVATION), np.cos(_ELEVATION)

@@ -130,7 +130,7 @@ class FinalistRun(Run):
         return f"finalist {self.number}, seed {self.seed}"
 
     def scored_epochs(self, rungs_and_last: list[int], prunes: bool) -> list[int]:
-        """A finalist is never pruned, so it stops at the rungs only where those are there to draw curves."""
+        """Stop at the rungs only where those are there to draw curves, since a finalist is never pruned."""
         return rungs_and_last[-1:] if prunes else rungs_and_last
 
 

@@ -13,7 +13,7 @@ from graphter.models.files import fingerprint, load_encoder
 from graphter.models.predictor import is_fitted_at_once
 from graphter.probes.fitting import folds_for
 from graphter.runs import pretraining, probing
-from graphter.runs.held_out import note_exposure
+from graphter.runs.held_out import warn_if_seen
 from graphter.runtime.reporter import Reporter
 from sweeps.config.spec import Spec
 from sweeps.search.pruners import probe_epochs
@@ -61,7 +61,7 @@ def inspect(spec: Spec, reporter: Reporter | None = None) -> Inspection:
     for probe in [{}, *spec.finalists.compare] if spec.finalists else []:
         check_probe(spec.config(final_seed=config.seed, probe=probe), test=True)
     note_passed_over(data.passed_over(with_unlabelled=not spec.encoder))
-    note_exposure(encoder, data)
+    warn_if_seen(encoder, data)
     *_, notes = notes_on_probe(config, data, folds, test=bool(spec.paper or spec.finalists))
     facts = {"imbalanced": config.task == "classification" and data.is_imbalanced, "notes": notes}
     facts["cross_validates"] = all(fitted_at_once)

@@ -68,7 +68,7 @@ def _winner_test(run: WinnerTest, scorer: Scorer, epoch: int) -> Metrics:
 
 @measure.register
 def _comparison(run: ComparisonRun, scorer: Scorer, epoch: int) -> Metrics:
-    """A finetuned encoder also gets the linear probe, which measures it as the frozen ones are measured."""
+    """Fit one more probe. A finetuned encoder also gets the linear one, to be measured as the frozen ones are."""
     path = scorer.sweep.spec.encoder or scorer.sweep.folder(run.source) / ENCODER_FILE
     probed = scorer.probe(scorer.encoder(path) if run.source.pretrains else None, scorer.folder)
     found = {"test": scorer.on_test(probed.model)}

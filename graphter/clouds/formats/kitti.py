@@ -25,7 +25,7 @@ def read(path: Path) -> Geometry:
 
 
 def _is_four_wide(rows: NDArray[np.float32]) -> bool:
-    """Whether the last column looks like reflectance, and could not be coordinates that are read out of step."""
+    """Tell whether the last column looks like reflectance, and could not be coordinates that are read out of step."""
     measured = rows[np.isfinite(rows).all(1)]
     sizes = np.abs(measured[:, :3])
     if not len(measured) or sizes.max() > _FARTHEST or ((sizes > 0) & (sizes < 1e-30)).any():
@@ -41,7 +41,7 @@ def _is_four_wide(rows: NDArray[np.float32]) -> bool:
 
 
 def _alternates(points: NDArray[np.float32]) -> bool:
-    """Whether every second row is of another kind, as when a point has eight values."""
+    """Tell whether every second row is of another kind, as when a point has eight values."""
     even, odd = points[::2], points[1::2]
     if len(odd) < 8:
         return False

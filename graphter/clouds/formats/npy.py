@@ -23,7 +23,7 @@ def read(path: Path) -> Geometry:
 
 
 def mapped_array(stream: Any) -> NDArray[Any]:
-    """The array in an open .npy file, left on the disk."""
+    """Map the array of an open .npy file, leaving it on the disk."""
     form = np.lib.format
     read_header = form.read_array_header_1_0 if form.read_magic(stream) == (1, 0) else form.read_array_header_2_0
     shape, by_column, dtype = read_header(stream)

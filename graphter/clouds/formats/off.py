@@ -33,7 +33,7 @@ def read(path: Path) -> Geometry:
 
 
 def _one_to_a_row(rows: Rows, vertices: int, faces: int, width: int) -> Rows | None:
-    """The records, wherever the lines break. None unless they use up exactly the file's numbers."""
+    """Return the records, wherever the lines break. None unless they use up exactly the file's numbers."""
     words, at = [word for row in rows for word in row], vertices * width
     if at > len(words):
         return None

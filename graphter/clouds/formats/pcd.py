@@ -39,7 +39,7 @@ def read(path: Path) -> Geometry:
 
 
 def _header(stream: io.BytesIO) -> tuple[list[str], list[str]]:
-    """The header as pypcd4 needs it, with its optional lines and with plain names, and the names of x, y and z."""
+    """Return the header as pypcd4 needs it, with its optional lines and plain names, and the names of x, y and z."""
     given: dict[str, list[str]] = {}
     for line in stream:
         if (words := line.decode("ascii", "replace").split()) and words[0][0] != "#":

@@ -55,7 +55,7 @@ def read(path: Path) -> Geometry:
 
 
 def _header(header: bytes) -> tuple[str, list[_Element]]:
-    """The encoding, and the elements that hold something."""
+    """Return the encoding, and the elements that hold something."""
     encoding, elements = "", list[_Element]()
     for line in header.lower().splitlines():
         match line.decode("ascii", "replace").split():
@@ -106,7 +106,7 @@ def _from_binary(elements: list[_Element], body: bytes, is_big_endian: bool) -> 
         return np.dtype(_TYPES.get(kind, kind)).newbyteorder(">" if is_big_endian else "<")
 
     def record_at(start: int, element: _Element) -> np.dtype[Any]:
-        """The layout of one row, which depends on the lengths of its lists."""
+        """Work out the layout of one row, which depends on the lengths of its lists."""
         fields: list[Any] = []
         for place, (_, kind, length_kind) in enumerate(element.properties):
             length: tuple[int, ...] = ()

@@ -39,7 +39,10 @@ def read(path: Path) -> Geometry:
 
 
 def buffers_of(path: Path) -> list[Path]:
-    """The files in which a glTF file keeps its numbers. A damaged one has none; reading it says what is wrong."""
+    """Return the files in which a glTF file keeps its numbers.
+
+    A damaged one has none; reading it says what is wrong.
+    """
     with suppress(OSError, ValueError, TypeError, AttributeError, RecursionError):
         addresses = (buffer.get("uri", "data:") for buffer in _description(path).get("buffers", []))
         return [path.parent / unquote(address) for address in addresses if not address.startswith("data:")]

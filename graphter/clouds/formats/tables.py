@@ -38,7 +38,7 @@ class _Layout(NamedTuple):
 
 
 def read(path: Path, with_parts: bool = False) -> Geometry:
-    """The points in a table. With `with_parts`, its last column holds their part ids."""
+    """Read the points in a table. With `with_parts`, its last column holds their part ids."""
     stream = io.StringIO(text_of(path))
     head = list(islice(stream, _LINES_TO_LOOK_AT))
     if head and re.match(r"\s*ncols\s", head[0], re.I):
@@ -54,7 +54,7 @@ def read(path: Path, with_parts: bool = False) -> Geometry:
 
 
 def has_points(path: Path) -> bool:
-    """Whether the start of a text file looks like points, if damaged ones, rather than like a list or a note."""
+    """Tell whether the start of a text file looks like points, if damaged ones, rather than like a list or a note."""
     try:
         _rows_of_numbers(text_of(path, _BYTES_TO_LOOK_AT).split("\n")[:_LINES_TO_LOOK_AT])
     except (MalformedError, OSError) as error:
@@ -63,7 +63,7 @@ def has_points(path: Path) -> bool:
 
 
 def _transposed(lines: list[str]) -> list[str] | None:
-    """A line for each point, if these few lines have a column for each."""
+    """Give each point a line, if these few lines have a column for each."""
     if sum(bool(line.strip()) and not _is_comment(line) for line in lines) > MAX_CHANNELS + 1:
         return None
     separator, found = _rows_of_numbers(lines)
@@ -128,7 +128,7 @@ def _layout(head: list[str]) -> _Layout:
 
 
 def _counted_from(cells: list[str]) -> int | None:
-    """Where the headings 0, 1, 2, … start, which pandas gives to an array's columns, after those of its index."""
+    """Find where the headings 0, 1, 2, … start, which pandas gives to an array's columns after those of its index."""
     first = next(iter(_numeric_places(cells)), 0)
     values = list(map(_value, cells[first:]))
     return first if len(values) >= 3 and values[0] in (0, 1) and set(np.diff(values)) == {1} else None
@@ -149,7 +149,7 @@ def _numbered_header(rows: dict[int, list[str]]) -> tuple[list[str] | None, list
 
 
 def _is_a_header(names: list[str], below: list[list[str]], line: int) -> bool:
-    """Whether a first row of 0, 1, 2 is no point: it is written unlike the points, or lies far from them."""
+    """Tell whether a first row of 0, 1, 2 is no point: it is written unlike the points, or lies far from them."""
     own, points = list(map(_value, names[:3])), np.array([list(map(_value, cells[:3])) for cells in below])
     if all(map(str.isdecimal, names)) and not any(cell.isdecimal() for cells in below for cell in cells[:3]):
         return True
@@ -170,13 +170,13 @@ def _value(cell: str) -> float:
 
 
 def _names_rows(rows: list[list[str]], place: int) -> bool:
-    """Whether a column has a different whole number in each row, as an index has, even a filtered or shuffled one."""
+    """Tell whether a column has a different whole number in each row, as even a filtered or shuffled index has."""
     values = {_value(row[place]) for row in rows}
     return len(values) == len(rows) > 2 and all(value >= 0 and value.is_integer() for value in values)
 
 
 def _rows_of_numbers(head: list[str]) -> tuple[str | None, dict[int, list[str]]]:
-    """The separator that explains the most lines and leaves the least as text, and those lines' cells by position."""
+    """Find the separator that explains the most lines and leaves the least as text, and those lines' cells."""
     lines = {at: _without_remark(line) for at, line in enumerate(head) if not _is_comment(line)}
     for line in lines.values():
         if (grouped := _GROUPED.search(line)) and (" " not in grouped[0] or re.search(r"[;\t|]|\d,\d.*\.", line)):
@@ -197,7 +197,7 @@ def _rows_of_numbers(head: list[str]) -> tuple[str | None, dict[int, list[str]]]
 
 
 def _unnamed_columns(rows: list[list[str]], numeric: tuple[int, ...], line_above: list[str]) -> list[int]:
-    """The first three of numbers, not counting any that number the rows."""
+    """Pick the first three columns of numbers, not counting any that number the rows."""
     is_header = len(line_above) == len(rows[0]) and not (line_above[0] and _numeric_places(line_above))
     candidates = list(numeric)
     while len(candidates) > 3 and _is_an_index(rows, candidates, is_header and not line_above[candidates[0]]):
@@ -210,7 +210,7 @@ def _unnamed_columns(rows: list[list[str]], numeric: tuple[int, ...], line_above
 
 
 def _is_an_index(rows: list[list[str]], places: list[int], lacks_heading: bool) -> bool:
-    """Whether the first of these columns numbers the rows."""
+    """Tell whether the first of these columns numbers the rows."""
     serials = [row[places[0]] for row in rows]
     are_written_whole = len(rows) > 2 and all(map(str.isdecimal, serials))
     if are_written_whole and (lacks_heading or {int(b) - int(a) for a, b in pairwise(serials)} == {1}):
@@ -223,7 +223,7 @@ def _is_an_index(rows: list[list[str]], places: list[int], lacks_heading: bool) 
 
 
 def _axis_places(names: list[str]) -> list[int] | None:
-    """Where a header has x, y and z. A normal's `nx` or `normal x` is none of them."""
+    """Find where a header has x, y and z. A normal's `nx` or `normal x` is none of them."""
     places: dict[str, int] = {}
     for place, name in enumerate(names):
         name = _UNIT.sub("", name.lower()).strip()
@@ -276,7 +276,7 @@ def _rows(lines: Iterable[str], layout: _Layout) -> Iterator[tuple[int, str, lis
 
 
 def _with_gaps(number: int, line: str, cells: list[str], layout: _Layout) -> list[float]:
-    """A row with an empty coordinate is a point that was not measured. Anything else in its place is an error."""
+    """Read rows with an empty coordinate as points that were not measured. Anything else in its place is an error."""
     cells = cells + [""] * (line.count(layout.separator) + 1 - len(cells) if layout.separator else 0)
     if max(layout.columns) >= len(cells):
         raise MalformedError(f"line {number:,} is truncated, or is not a point: {line.strip()[:60]!r}")

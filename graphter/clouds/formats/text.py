@@ -9,7 +9,10 @@ from graphter.io.text import ENCODINGS, decoded, encoding_of
 
 
 def text_of(path: Path, size: int = -1) -> str:
-    """A file's text, or that of its first `size` bytes. Only numbers matter, so a comment may be in any encoding."""
+    """Return a file's text, or that of its first `size` bytes.
+
+    Only numbers matter, so a comment may be in any encoding.
+    """
     with path.open("rb") as stream:
         content = stream.read(size)
     text = decoded(content, encoding_of(content) or "ascii")
@@ -19,7 +22,7 @@ def text_of(path: Path, size: int = -1) -> str:
 
 
 def rows_of(text: str) -> list[list[str]]:
-    """The words of each line that has any before a `#`."""
+    """Return the words of each line that has any before a `#`."""
     return [row for line in text.splitlines() if (row := line.partition("#")[0].split())]
 
 

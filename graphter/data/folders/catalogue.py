@@ -29,7 +29,7 @@ class Member(NamedTuple):
 
 @dataclass
 class Catalogue:
-    """Either all members have a label or none has, and the same for splits."""
+    """The shapes of a source, with their labels and splits. Either all have a label or none, and so for splits."""
 
     members: list[Member] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)  # a line for each shape that is left out: where it is, and why
@@ -39,7 +39,7 @@ class Catalogue:
 
 
 def splits_named(names: Iterable[str], treatment: int = 2) -> dict[str, str | None]:
-    """The split that each name stands for, or None. Treatment 1 knows only the plain names."""
+    """Return the split that each name stands for, or None. Treatment 1 knows only the plain names."""
 
     def fits(pattern: str, name: str) -> bool:
         return bool(re.fullmatch(f"({pattern}){_ENDING * (treatment > 1)}", name.strip(), re.I))
@@ -50,7 +50,7 @@ def splits_named(names: Iterable[str], treatment: int = 2) -> dict[str, str | No
 
 
 def split_named(name: str) -> str | None:
-    """The split that a name stands for where it is the only one."""
+    """Return the split that a name stands for where it is the only one."""
     return splits_named([name])[name]
 
 
@@ -76,7 +76,7 @@ def from_folders(root: Path, entries: list[Entry], with_labels: bool, treatment:
 
 
 def class_names(labels: Iterable[str]) -> list[str]:
-    """Each in its commonest spelling, since letter case makes no new class. Numbers are in their own order."""
+    """Name each class in its commonest spelling, since letter case makes no new class. Numbers sort by value."""
     spellings: dict[str, str] = {}
     for label, _ in Counter(labels).most_common():
         spellings.setdefault(label.casefold(), label)
@@ -108,7 +108,10 @@ def check_are_classes(labels: list[str], where: object) -> None:
 
 
 def _split_level(root: Path, folders: list[list[str]], treatment: int) -> tuple[int | None, dict[str, str | None]]:
-    """The level of folders that names splits, and those splits. A class may be called `train`, so all must do so."""
+    """Return the level of folders that names splits, and those splits.
+
+    A class may be called `train`, so all must do so.
+    """
     for level in range(max(map(len, folders))):
         splits = splits_named((own[level] for own in folders if len(own) > level), treatment)
         if None not in splits.values():
@@ -119,7 +122,7 @@ def _split_level(root: Path, folders: list[list[str]], treatment: int) -> tuple[
 
 
 def _check_train_is_a_class(root: Path, folders: list[list[str]]) -> None:
-    """Where `train` and a folder beside it hold the same classes, or are both in each class, they are splits."""
+    """Refuse `train` as a class where it and a folder beside it hold the same classes, or are both in each class."""
     for level in range(max(map(len, folders))):
         around: dict[str, set[tuple[str, ...]]] = defaultdict(set)
         for own in folders:

@@ -27,7 +27,7 @@ Rows = list[tuple[int, list[str]]]  # each with its line's number
 
 
 def with_labels(catalogue: Catalogue, config: DataConfig) -> Catalogue:
-    """The catalogue with the table's labels and splits.
+    """Add the table's labels and splits to the catalogue.
 
     A shape without a label is a fault, unless its folder is `data.unlabelled` too: then it is left to that.
     """
@@ -66,7 +66,7 @@ def with_labels(catalogue: Catalogue, config: DataConfig) -> Catalogue:
 
 
 def _records(table: Location, finder: Finder, chosen: dict[str, str | None]) -> Iterator[tuple[int, str, str, str]]:
-    """Each row's line, file, label and split. `chosen` has the headings that the user named."""
+    """Return each row's line, file, label and split. `chosen` has the headings that the user named."""
     rows = _rows(table, finder, chosen)
     header = _header(rows, chosen)
     if header is None and any(chosen.values()):
@@ -91,14 +91,14 @@ def _names_splits(rows: Rows, place: int) -> bool:
 
 
 def _shapes_named(rows: Rows, place: int, finder: Finder) -> int:
-    """How many different shapes a column names in the first rows."""
+    """Count the different shapes that a column names in the first rows."""
     return len(
         {cells[place] for _, cells in rows[:_ROWS_TO_LOOK_AT] if place < len(cells) and finder.find(cells[place])}
     )
 
 
 def _file_column(rows: Rows, finder: Finder, besides: int = -1, otherwise: int = -1) -> int:
-    """The only column that names the most shapes."""
+    """Return the only column that names the most shapes."""
     width = max((len(cells) for _, cells in rows), default=0)
     counts = {place: _shapes_named(rows, place, finder) for place in range(width) if place != besides}
     best = [place for place, count in counts.items() if count == max(counts.values()) > 0]
@@ -110,7 +110,7 @@ def _is_comment(cells: list[str], finder: Finder) -> bool:
 
 
 def _rows(table: Location, finder: Finder, chosen: dict[str, str | None]) -> Rows:
-    """Those of the sheet, or under the separator, that names the most shapes."""
+    """Read the rows of the sheet, or under the separator, that names the most shapes."""
     if not table.is_file():
         raise InputError(f"data.labels: {table} is not a file. Give a table with the columns file and label.")
     if table.stat().st_size > MAX_BYTES:
@@ -153,7 +153,10 @@ def _sheets(table: Location) -> dict[str, Rows]:
 
 
 def _filled(rows: Iterable[tuple[int, list[Any]]]) -> Rows:
-    """The rows that hold something, as text and without empty cells at their ends. A workbook stores 7 as 7.0."""
+    """Return the rows that hold something, as text and without empty cells at their ends.
+
+    A workbook stores 7 as 7.0.
+    """
     texts = (
         (line, [str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip() for cell in cells])
         for line, cells in rows
@@ -168,7 +171,7 @@ def _word(heading: str) -> str:
 
 
 def _places(cells: list[str], chosen: dict[str, str | None]) -> list[int]:
-    """The columns of the file, the label and the split under these headings; −1 for one that is missing."""
+    """Return the columns of the file, the label and the split under these headings; −1 for one that is missing."""
     words, taken = list(map(_word, cells)), {_word(name) for name in chosen.values() if name}
     wanted = (
         [_word(name)] if (name := chosen[role]) else [usual for usual in own if usual not in taken]
@@ -178,7 +181,7 @@ def _places(cells: list[str], chosen: dict[str, str | None]) -> list[int]:
 
 
 def _header(rows: Rows, chosen: dict[str, str | None]) -> tuple[int, list[int]] | None:
-    """Where the rows start and the three columns, if a row has headings for the file and the label."""
+    """Find where the rows start and the three columns, if a row has headings for the file and the label."""
     for at, (_, cells) in enumerate(rows[:_ROWS_TO_LOOK_AT]):
         if min((columns := _places(cells, chosen))[: 3 if chosen["split"] else 2]) >= 0:
             return at + 1, columns
@@ -194,7 +197,7 @@ def _first_record(rows: Rows, finder: Finder) -> int | None:
 
 
 def _partly_named(table: Location, rows: Rows, finder: Finder, chosen: dict[str, str | None]) -> tuple[int, list[int]]:
-    """A row above the first shape has the headings. Columns that it does not settle must follow from the cells."""
+    """Take the headings from a row above the first shape. Columns that it leaves open must follow from the cells."""
     start = _first_record(rows, finder)
     above = [cells for _, cells in reversed(rows[: start or 1])]  # a row of units may follow the headings
     headings = max(
@@ -221,7 +224,7 @@ def _partly_named(table: Location, rows: Rows, finder: Finder, chosen: dict[str,
 
 
 def _without_header(table: Location, rows: Rows, finder: Finder) -> tuple[int, list[int]]:
-    """Where the rows start and the three columns, in a table without the usual headings."""
+    """Find where the rows start and the three columns, in a table without the usual headings."""
     if (start := _first_record(rows, finder)) is None:
         raise InputError(f"data.labels: no row of {table} names a shape's file. Give it the columns file and label.")
     records = [row for row in rows[start:] if not _is_comment(row[1], finder)]

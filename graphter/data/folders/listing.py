@@ -73,7 +73,7 @@ def stamp_of(path: Path) -> str:
 
 
 def shapes_in(folder: Path, besides: Collection[object] = (), treatment: int = 2) -> Listing:
-    """The shapes at any depth. `besides` holds the paths of files that are known not to be shapes."""
+    """List the shapes at any depth. `besides` holds the paths of files that are known not to be shapes."""
     files = list(_files(folder, frozenset()))
     known = {os.path.realpath(str(path)) for path in besides if path}
     known |= {
@@ -101,7 +101,10 @@ def shapes_in(folder: Path, besides: Collection[object] = (), treatment: int = 2
 
 
 def passed_over_note(names: Collection[str]) -> str:
-    """A sentence that counts the files which were not taken for shapes, by extension. Empty if there are none."""
+    """Return a sentence that counts the files which were not taken for shapes, by extension.
+
+    Empty if there are none.
+    """
     if not names:
         return ""
     kinds = Counter(Path(name).suffix.lower() or "without extension" for name in names).most_common(8)
@@ -115,7 +118,7 @@ def note_passed_over(names: Collection[str]) -> None:
 
 
 def printable(name: str) -> str:
-    """macOS stores accents apart from their letters, and a name on Linux need not be text at all."""
+    """Make a file's name fit to print. macOS stores accents apart, and a name on Linux need not be text at all."""
     return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
 
 
@@ -148,7 +151,7 @@ def _shapes_among(files: list[Path], folder: Path, treatment: int) -> list[Path]
 
 
 def _attribute_arrays(files: list[Path]) -> set[Path]:
-    """The arrays that go with one of coordinates, as `normal.npy` with `coord.npy`, or `a_rgb.npy` with `a.npy`."""
+    """Find the arrays that go with coordinates, as `normal.npy` with `coord.npy`, or `a_rgb.npy` with `a.npy`."""
     arrays = [path for path in files if path.suffix.lower() == ".npy"]
     pointcept = {path.parent for path in arrays if path.name == "coord.npy"}
     shapes = {(path.parent, re.sub(rf"(?i)(^|[-_. ])({_COORDINATES})$", "", path.stem)) for path in arrays}
@@ -171,7 +174,7 @@ def _is(pattern: str, text: str) -> bool:
 
 
 def _is_prose(path: Path) -> bool:
-    """A scan may be called `license_plate.txt`, but a table of labels may also have three columns of numbers."""
+    """Tell whether a text file is a note or a table of labels, by its content as well as its name."""
     if path.suffix.lower() not in TABLE_SUFFIXES or not _ABOUT_THE_DATA.fullmatch(path.stem):
         return False
     return not re.search(r"[-_ ]", path.stem) or path.suffix.lower() == ".csv" or not has_points(path)

@@ -18,7 +18,7 @@ Listed = dict[str, list[int]]  # the shapes that each line of a list may mean
 
 
 def with_split_lists(catalogue: Catalogue, files: Mapping[str, Path]) -> Catalogue:
-    """The catalogue with the splits that the lists among `files` state, if there are any.
+    """Add to the catalogue the splits that the lists among `files` state, if there are any.
 
     Where no list is for training, that split has all other shapes. Where one is, shapes in no list are passed over.
     """
@@ -62,7 +62,7 @@ def with_split_lists(catalogue: Catalogue, files: Mapping[str, Path]) -> Catalog
 
 
 def _series_and_word(path: Path) -> tuple[str, str] | None:
-    """For `modelnet40_train.txt`: what it shares with the other splits' lists, and `train`."""
+    """Split a name such as `modelnet40_train.txt` into what it shares with the other splits' lists, and `train`."""
     words = re.split(r"[-_. ]+", path.stem)
     places = [place for place, word in enumerate(words) if split_named(word)]
     if path.suffix.lower() not in _SUFFIXES or len(places) != 1:
@@ -84,13 +84,13 @@ def _lines(path: Path) -> list[str]:
 
 
 def _shapes_on(line: str, finder: Finder) -> list[int]:
-    """A line may go on with a label, or start with a row's number."""
+    """Find the shapes that a list names. A line may go on with a label, or start with a row's number."""
     cells = (cell.strip('" ') for cell in [line, *re.split(r"[,;\t]", line), line.rpartition(" ")[0]])
     return next((found for cell in cells if cell and (found := finder.find(cell))), [])
 
 
 def _widest(series: Mapping[str, dict[str, Listed]]) -> dict[str, Listed]:
-    """The lists that cover the most shapes. The resampled ModelNet40 also has those of ModelNet10."""
+    """Return the lists that cover the most shapes. The resampled ModelNet40 also has those of ModelNet10."""
     covered = {
         key: {index for listed in lists.values() for found in listed.values() for index in found}
         for key, lists in series.items()

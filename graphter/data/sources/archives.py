@@ -24,7 +24,7 @@ def is_archive(path: Path) -> bool:
 
 
 def unpacked(archive: Path) -> Path:
-    """The folder in the cache that holds the archive's files. A changed archive gets a new one."""
+    """Unpack an archive into the cache, and return that folder. A changed archive gets a new one."""
     version = hashlib.sha256(repr((archive.resolve(), stamp_of(archive))).encode()).hexdigest()[:16]
     folder = writable_cache("archives") / f"{archive.name[:40]}-{version}"
     with FileLock(f"{folder}.lock"):

@@ -52,7 +52,7 @@ def holds_a_set(path: Path) -> bool:
 
 
 class Hdf5Source(Source):
-    """A folder, or one file, which then holds training shapes and may lack labels."""
+    """HDF5 files in a folder, or one file, which then holds training shapes and may lack labels."""
 
     def __init__(self, path: Path, treatment: int) -> None:
         self.treatment = treatment
@@ -87,7 +87,7 @@ class Hdf5Source(Source):
             self.standard = name
 
     def entries(self, split: str) -> list[Entry]:
-        """The split's shapes with all their points, for the treatment."""
+        """Return the split's shapes with all their points, for the treatment."""
         rows = [
             (file, stamp, row)
             for file in self._files[split]
@@ -147,7 +147,7 @@ class Hdf5Source(Source):
 
 
 def _clouds(array: h5py.Dataset, rows: Indices, points: int) -> NDArray[Any]:
-    """The first `points` points (rows, points, 3), whichever axis the file has them on."""
+    """Return the first `points` points (rows, points, 3), whichever axis the file has them on."""
     if is_channels_first(*array.shape[1:]):
         return read_rows(array, rows, 3).swapaxes(1, 2)[:, :points]
     return read_rows(array, rows, points)[..., :3]
@@ -169,7 +169,7 @@ def _block(
 
 
 def _are_shuffled(clouds: NDArray[np.float64]) -> bool:
-    """Whether a cloud's first points are a fair sample of it: along no axis are they closer together than any two."""
+    """Tell whether a cloud's first points are a fair sample: along no axis are they closer together than any two."""
     steps, spread = np.square(np.diff(clouds, axis=1)).mean(1), 2 * clouds.var(1)
     return bool(np.mean((steps >= spread / 2).all(1)) > 0.5)
 
@@ -197,7 +197,7 @@ def _scanned_objects(path: Path, entries: dict[str, Path]) -> dict[str, list[Pat
 
 
 def _split_files(entries: dict[str, Path], split: str) -> list[Path]:
-    """The files that the split's list names, or else those named after the split."""
+    """Return the files that the split's list names, or else those named after the split."""
     listing = entries.get(f"{split}_files.txt") or entries.get(f"{split}_hdf5_file_list.txt")
     if listing is None:
         names = [name for name in entries if re.fullmatch(rf"(.*_)?{split}_?\d*\.(h5|hdf5)", name)]

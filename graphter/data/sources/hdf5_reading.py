@@ -24,14 +24,14 @@ def opened(path: Path) -> Iterator[h5py.File]:
 
 
 def read_rows(array: h5py.Dataset, rows: Indices, points: int) -> NDArray[Any]:
-    """The first `points` of each of the rising `rows`: in one piece if they lie close together."""
+    """Read the first `points` of each of the rising `rows`, in one piece if they lie close together."""
     if len(rows) and rows[-1] - rows[0] < 16 * len(rows):
         return array[rows[0] : rows[-1] + 1, :points][rows - rows[0]]
     return np.array([array[row, :points] for row in rows], array.dtype).reshape(len(rows), points, *array.shape[2:])
 
 
 def is_whole(array: h5py.Dataset) -> bool:
-    """What was never written would read as zeros, however much of it a header claims."""
+    """Tell whether an array was really written. What was not would read as zeros, however much a header claims."""
     if array.chunks:
         return array.id.get_num_chunks() == math.prod(
             -(-size // step) for size, step in zip(array.shape, array.chunks, strict=True)

@@ -28,7 +28,7 @@ def read_class_names(path: Path, needed: int) -> list[str]:
 
 
 def lines_of(path: Path) -> list[str]:
-    """The lines that hold something, without the quotes and empty cells that a spreadsheet adds."""
+    """Return the lines that hold something, without the quotes and empty cells that a spreadsheet adds."""
     text = user_text(path)
     lines = (line.strip().strip('",;').strip() for line in text.splitlines())
     return [line for line in lines if line and not line.startswith("#")]

@@ -49,7 +49,7 @@ def write_prepared(path: Path, source: Source, points: int, reporter: Reporter) 
 
 
 class PreparedSource(Source):
-    """It keeps its file open, so preparing that again cannot disturb a run under way."""
+    """The file of `graphter data prepare`. It is kept open, so preparing that again cannot disturb a run under way."""
 
     def __init__(self, path: Path) -> None:
         self._file = file = h5py.File(path, "r", locking=False)

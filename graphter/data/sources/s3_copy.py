@@ -15,7 +15,7 @@ _THREADS = 8
 
 
 def local_copy(source: S3Path) -> Path:
-    """Of a folder, or of one file."""
+    """Copy a folder or a file from S3 into the cache, and return its path there."""
     is_file = source.is_file()
     home, files = (source.parent, {source: source.stat()}) if is_file else (source, source.files())
     if not files:

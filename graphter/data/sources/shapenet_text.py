@@ -13,7 +13,7 @@ CATEGORIES_FILE = "synsetoffset2category.txt"
 
 
 def categories(folder: Path) -> dict[str, str]:
-    """Each category's name, by its folder."""
+    """Return each category's name, by its folder."""
     rows = (
         line.replace(",", " ").replace(";", " ").split() for line in user_text(folder / CATEGORIES_FILE).splitlines()
     )

@@ -21,7 +21,7 @@ _SETS = {
 
 
 def standard_set(classes: Sequence[str], splits: Mapping[str, Sized]) -> str | None:
-    """The name of the standard set that has these classes and splits, if one has."""
+    """Return the name of the standard set that has these classes and splits, if one has."""
     sizes, names = tuple(len(splits.get(split, ())) for split in ("train", "val", "test")), set(map(str.lower, classes))
     return next(
         (name for name, (own, known) in _SETS.items() if sizes in known and names == set(own.lower().split())), None

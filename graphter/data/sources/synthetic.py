@@ -63,7 +63,7 @@ class Piece(NamedTuple):
 
 
 def _on_legs(draw: Draw, x: float, y: float, height: float) -> list[Piece]:
-    """A slab at z = 0 (part 0) on four legs (part 1)."""
+    """Build a slab at z = 0 (part 0) on four legs (part 1)."""
     radius, inset = draw(0.02, 0.07), draw(0.7, 0.95)
     corners = [(a * x * inset, b * y * inset) for a in (-1, 1) for b in (-1, 1)]
     legs = [Piece(1, _tube, (*corner, -height), (radius, radius, height)) for corner in corners]
@@ -158,7 +158,7 @@ def _turn(axis: int, angle: float) -> Points:
 
 
 def _generate(pieces: list[Piece], random: RandomState, count: int) -> tuple[Points, Indices]:
-    """A cloud in the unit sphere, in random order, and each point's part."""
+    """Generate a cloud in the unit sphere, in random order, and each point's part."""
     pose = _turn(2, random.uniform(0, 2 * np.pi)) @ _turn(0, random.uniform(0, _TILT))
     pose = pose @ _turn(2, random.uniform(0, 2 * np.pi)) @ (np.eye(3) + random.uniform(-_SKEW, _SKEW, (3, 3)))
     hidden, view, noise = random.uniform(0, _HIDDEN), random.normal(size=3), random.uniform(*_NOISE)
@@ -181,6 +181,8 @@ def _generate(pieces: list[Piece], random: RandomState, count: int) -> tuple[Poi
 
 
 class SyntheticSource(Source):
+    """Simple shapes with classes and parts, generated when they are asked for."""
+
     scaling = "if needed"
     standard = "synthetic"
 

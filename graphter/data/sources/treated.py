@@ -20,6 +20,8 @@ TEST_FRACTION = 0.2  # of labelled shapes whose splits are not stated
 
 
 class FileSource(Source):
+    """Shapes that have been given the treatment, read from their cache."""
+
     details: dict[str, Details]
 
     def __init__(

@@ -10,7 +10,7 @@ from graphter.io.storage import writable_cache
 
 
 def kernel(parallel: bool = False) -> Callable[[Callable[..., Any]], Any]:
-    """`numba.njit` with a cache beside the source, else in graphter's cache, else without one."""
+    """Compile as `numba.njit` does, with a cache beside the source, else in graphter's cache, else without one."""
 
     def compiled(function: Callable[..., Any]) -> Any:
         with suppress(RuntimeError):  # numba finds no folder of its own to write to

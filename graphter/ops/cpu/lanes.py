@@ -73,7 +73,7 @@ def _first_lanes(builder: Any, count: Any) -> Any:
 
 
 def emit_load(builder: Any, address: Any, element: Any, count: Any = None) -> Any:
-    """With a `count`, the lanes from there on are not read, and are zero."""
+    """Emit a load of one vector. With a `count`, the lanes from there on are not read, and are zero."""
     vector = ir.VectorType(element, LANES)
     pointer = builder.bitcast(address, vector.as_pointer())
     if count is None:
@@ -89,7 +89,7 @@ def emit_load(builder: Any, address: Any, element: Any, count: Any = None) -> An
 
 
 def emit_store(builder: Any, address: Any, value: Any, count: Any = None) -> None:
-    """With a `count`, the lanes from there on are not written."""
+    """Emit a store of one vector. With a `count`, the lanes from there on are not written."""
     pointer = builder.bitcast(address, value.type.as_pointer())
     if count is None:
         builder.store(value, pointer, align=1)
@@ -113,7 +113,7 @@ def emit_prefetch(builder: Any, address: Any) -> None:
 
 
 def _locate(context: Any, builder: Any, kinds: Any, arguments: Any) -> tuple[Any, Any]:
-    """The address of `array[index]` for the first two arguments, and how many values its row has from there."""
+    """Return the address of `array[index]` for the first two arguments, and how many values its row has from there."""
     kind, index_kind = kinds[:2]
     array = context.make_array(kind)(context, builder, arguments[0])
     parts = zip(cgutils.unpack_tuple(builder, arguments[1]), index_kind, strict=True)
@@ -124,7 +124,7 @@ def _locate(context: Any, builder: Any, kinds: Any, arguments: Any) -> tuple[Any
 
 @intrinsic
 def load(_typing: Any, array: Any, index: Any) -> Any:
-    """The values from `array[index]` on. The last axis must be contiguous, and have that many left."""
+    """Load the values from `array[index]` on. The last axis must be contiguous, and have that many left."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         address, _ = _locate(context, builder, signature.args, arguments)
@@ -135,7 +135,7 @@ def load(_typing: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def load_padded(_typing: Any, array: Any, index: Any) -> Any:
-    """`load`, with zeros past the end of the row."""
+    """Load a vector, with zeros past the end of the row."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         address, left = _locate(context, builder, signature.args, arguments)
@@ -156,7 +156,7 @@ def store(_typing: Any, array: Any, index: Any, lanes: Any) -> Any:
 
 @intrinsic
 def store_clipped(_typing: Any, array: Any, index: Any, lanes: Any) -> Any:
-    """`store`, but not past the end of the row."""
+    """Store a vector, but not past the end of the row."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         address, left = _locate(context, builder, signature.args, arguments)
@@ -200,7 +200,7 @@ def prefetch(_typing: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def spread(_typing: Any, value: Any, like: Any) -> Any:
-    """`value` in every lane, in the type of the array `like`."""
+    """Put `value` in every lane, in the type of the array `like`."""
 
     def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         return emit_spread(builder, context.cast(builder, arguments[0], value, like.dtype))
@@ -210,7 +210,7 @@ def spread(_typing: Any, value: Any, like: Any) -> Any:
 
 @intrinsic
 def converted(_typing: Any, lanes: Any, like: Any) -> Any:
-    """In the type of the array `like`. Integers must not be negative."""
+    """Convert a vector to the type of the array `like`. Integers must not be negative."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         if isinstance(lanes.dtype, types.Integer):
@@ -247,7 +247,7 @@ def largest(_typing: Any, lanes: Any) -> Any:
 
 @intrinsic
 def as_bits(_typing: Any, mask: Any) -> Any:
-    """A comparison's lanes as the lowest bits of an integer."""
+    """Pack a comparison's lanes into the lowest bits of an integer."""
 
     def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         return builder.zext(builder.bitcast(arguments[0], ir.IntType(LANES)), ir.IntType(64))
@@ -262,7 +262,7 @@ def count_bits(_typing: Any, bits: Any) -> Any:
 
 @intrinsic
 def lowest_bit(_typing: Any, bits: Any) -> Any:
-    """Its position, or 64 if none is set."""
+    """Return the position of the lowest bit that is set, or 64 if none is."""
 
     def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         return builder.cttz(arguments[0], ir.IntType(1)(0))

@@ -118,7 +118,7 @@ def _block_sums(values: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def _matrix(tensor: Tensor) -> Array:
-    """With contiguous rows or columns."""
+    """Make a matrix's rows or columns contiguous."""
     array = tensor.detach().numpy()
     return array if array.flags.f_contiguous else np.ascontiguousarray(array)
 

@@ -105,7 +105,7 @@ def _gather_reduce(projected: Array, neighbours: Array, top: Array, argmax: Arra
 
 @kernel(parallel=True)
 def gather_reduce(projected: Array, neighbours: Array, top: Array, argmax: Array, sums: Array) -> None:
-    """`sums` is float64 (B, 2, C)."""
+    """Find each point's largest edge, and add the edges' two sums to `sums`, which is float64 (B, 2, C)."""
     for task in prange(_tasks(projected)):
         b, slab = _task(task, top.shape[2])
         _gather_reduce(projected[b, :, :, slab], neighbours[b], top[b, :, slab], argmax[b, :, slab], sums[b, :, slab])

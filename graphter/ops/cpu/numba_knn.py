@@ -72,7 +72,7 @@ def _columns_below(distances: Array, bound: Any, columns: Array) -> int:
 
 @kernel()
 def _select(gram: Array, half_norms: Array, first_own: int, scratch: Array, columns: Array, out: Array) -> None:
-    """For each row of `out`, the columns that minimise `half_norms − gram`, its own among them."""
+    """Fill each row of `out` with the columns that minimise `half_norms − gram`, its own among them."""
     k, padded = out.shape[1], len(half_norms)
     groups = rounded_up(k + k // 2, _PAIR)
     distances, minima, candidates = scratch[:padded], scratch[padded : padded + groups], scratch[padded + groups :]
@@ -140,7 +140,7 @@ def _centre(panels: Array, points: int, half_norms: Array) -> None:
 
 @kernel()
 def _nearest(clouds: Array, share: int, shares: int, out: Array) -> None:
-    """For every `shares`-th strip of each cloud's points."""
+    """Find the neighbours for every `shares`-th strip of each cloud's points."""
     _, points, channels = clouds.shape
     padded = rounded_up(points, _WORD)
     mirrors = shares == 1 and channels >= _MIRROR_MIN_CHANNELS and points <= _MIRROR_MAX_POINTS

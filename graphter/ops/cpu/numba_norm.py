@@ -14,7 +14,7 @@ BLOCK = 256
 
 @kernel(parallel=True)
 def moments(values: Array, sums: Array) -> None:
-    """`sums` is float64 (blocks, 2, C), and zero."""
+    """Add each block's sum and sum of squares to `sums`, which is float64 (blocks, 2, C) and starts at zero."""
     for task in prange(len(sums)):
         block = int(np.int64(task))
         for i in range(block * BLOCK, min((block + 1) * BLOCK, len(values))):
@@ -36,7 +36,7 @@ def activate(values: Array, scale: Array, shift: Array, slope: float, out: Array
 def activate_backward(
     grad: Array, values: Array, scale: Array, shift: Array, slope: float, grad_values: Array, sums: Array
 ) -> None:
-    """`sums` is (blocks, 2, C), and zero. It gets the gradients of `scale` and `shift`."""
+    """Differentiate `activate`. `sums` (blocks, 2, C) starts at zero, and gets the gradients of `scale` and `shift`."""
     for task in prange(len(sums)):
         block = int(np.int64(task))
         for i in range(block * BLOCK, min((block + 1) * BLOCK, len(values))):

@@ -77,7 +77,7 @@ def _multiply_tile(_typing: Any, left: Any, row: Any, panels: Any, panel: Any, o
 
 @kernel()
 def multiply_packed(left: Array, panels: Array, out: Array, add: bool) -> None:
-    """`left @ right` for a `right` that `pack` has laid out. The rows of `out` must be contiguous."""
+    """Compute `left @ right` for a `right` that `pack` has laid out. The rows of `out` must be contiguous."""
     for row in range(0, len(out), ROWS):
         for panel in range(len(panels)):
             _multiply_tile(left, row, panels, panel, out, add)
@@ -85,7 +85,7 @@ def multiply_packed(left: Array, panels: Array, out: Array, add: bool) -> None:
 
 @kernel()
 def pack(matrix: Array, memory: Array) -> Array:
-    """`matrix` as contiguous panels (panels, depth, COLUMNS) at the start of `memory`, filled up with zeros.
+    """Lay `matrix` out as contiguous panels (panels, depth, COLUMNS) at the start of `memory`, filled up with zeros.
 
     Its rows or its columns must be contiguous.
     """
@@ -133,7 +133,7 @@ def _multiply(left: Array, right: Array, out: Array) -> None:
 
 @kernel(parallel=True)
 def multiply(left: Array, right: Array, row_shares: int, out: Array) -> None:
-    """The sum of `out` (depth shares, rows, columns) over its first axis is `left @ right`. A task for each share."""
+    """Compute `left @ right` in shares of the depth, a task for each. `out` (shares, rows, columns) adds up to it."""
     depth_shares, rows, _ = out.shape
     for task in prange(depth_shares * row_shares):
         share, part = divmod(np.int64(task), row_shares)

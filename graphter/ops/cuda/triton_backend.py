@@ -84,7 +84,7 @@ def gather_reduce_backward(
 
 
 def _choosers(neighbours: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The graph reversed: points by falling in-degree, those degrees, where each point's list ends, and the lists."""
+    """Reverse the graph: points by falling in-degree, those degrees, where each point's list ends, and the lists."""
     clouds, points, k = neighbours.shape
     degrees = neighbours.new_zeros(clouds, points)
     arrivals, lists = torch.empty_like(neighbours), torch.empty_like(neighbours)
@@ -168,7 +168,7 @@ def _slots(k: int) -> int:
 
 
 def _slabs(like: Tensor, tile: dict[str, int], tiles: int) -> tuple[tuple[int, int], int]:
-    """The grid for (B, N, C) when a program takes `tiles` tiles, and how many programs share a cloud."""
+    """Return the grid for (B, N, C) when a program takes `tiles` tiles, and how many programs share a cloud."""
     clouds, points, channels = like.shape
     parts = cdiv(points, tile["ROWS"] * tiles)
     return (clouds * parts, cdiv(channels, tile["CHANNELS"])), parts

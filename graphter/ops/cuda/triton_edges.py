@@ -12,7 +12,7 @@ from graphter.ops.cuda.triton_norm import gradient_line, store_sums, wide
 
 @triton.jit
 def _slab(parts, points, CHANNELS: tl.constexpr):
-    """This program's cloud as its first row in the batch, its part of that cloud's tiles, and its channels."""
+    """Return this program's cloud as its first row in the batch, its part of that cloud's tiles, and its channels."""
     first_row = (tl.program_id(0) // parts).to(tl.int64) * points
     return first_row, tl.program_id(0) % parts, (tl.program_id(1) * CHANNELS + tl.arange(0, CHANNELS))[None, :]
 
@@ -22,7 +22,10 @@ def gather_reduce(
     projected, neighbours, top, argmax, differences, targets, partial_sums, points, channels, k, parts,
     ROWS: tl.constexpr, CHANNELS: tl.constexpr, UNROLL: tl.constexpr, TRAINING: tl.constexpr,
 ):  # fmt: skip
-    """With TRAINING it also keeps `Σ_j (P_j − P_i)` in `differences`, and `R_i − P_i` in `targets`."""
+    """Find each point's largest edge.
+
+    TRAINING keeps `Σ_j (P_j − P_i)` in `differences` and `R_i − P_i` in `targets`.
+    """
     first_row, part, columns = _slab(parts, points, CHANNELS)
     wanted = columns < channels
     projected += first_row * 2 * channels
@@ -66,7 +69,7 @@ def gather_reduce(
 
 @triton.jit
 def _edges(neighbours, count, points, k, EDGES: tl.constexpr):
-    """A run of the batch's edges, and the rows that they chose."""
+    """Return a run of the batch's edges, and the rows that they chose."""
     edges = tl.program_id(0) * EDGES + tl.arange(0, EDGES)
     inside = edges < count
     return edges, inside, edges // (points * k) * points + tl.load(neighbours + edges, inside, 0)
@@ -80,7 +83,7 @@ def count_choosers(neighbours, degrees, arrivals, count, points, k, EDGES: tl.co
 
 @triton.jit(do_not_specialize=["count", "points", "k"])
 def list_choosers(neighbours, ends, arrivals, lists, count, points, k, EDGES: tl.constexpr):
-    """Each row's list of the edges that chose it, in the accidental order in which they were counted."""
+    """List for each row the edges that chose it, in the accidental order in which they were counted."""
     edges, inside, chosen = _edges(neighbours, count, points, k, EDGES)
     tl.store(lists + tl.load(ends + chosen, inside) - 1 - tl.load(arrivals + edges, inside), edges, inside)
 
@@ -89,7 +92,7 @@ def list_choosers(neighbours, ends, arrivals, lists, count, points, k, EDGES: tl
 def sort_choosers(
     neighbours, degrees, ends, lists, choosers, count, points, k, EDGES: tl.constexpr, SLOTS: tl.constexpr
 ):  # fmt: skip
-    """The same lists in a fixed order, with each edge written as `point·SLOTS + slot`."""
+    """Put those lists in a fixed order, with each edge written as `point·SLOTS + slot`."""
     places = tl.program_id(0) * EDGES + tl.arange(0, EDGES)
     inside = places < count
     edges = tl.load(lists + places, inside, 0)
@@ -109,7 +112,7 @@ def gather_reduce_backward(
     count, points, channels, k, parts,
     ROWS: tl.constexpr, CHANNELS: tl.constexpr, UNROLL: tl.constexpr, SLOTS: tl.constexpr,
 ):  # fmt: skip
-    """`order` lists each cloud's points by falling degree, so that the rows of a tile finish together."""
+    """Differentiate `gather_reduce`. `order` lists points by falling degree, so that a tile's rows finish together."""
     first_row, part, columns = _slab(parts, points, CHANNELS)
     wanted = columns < channels
     dtype: tl.constexpr = tl.float64 if grad.dtype.element_ty == tl.float64 else tl.float32

@@ -21,7 +21,7 @@ def prepare(
     features, centres, halves, norms, scales, count, points, channels, padded,
     ROWS: tl.constexpr, CHANNELS: tl.constexpr, SPLIT: tl.constexpr,
 ):  # fmt: skip
-    """Each point's squared norm. With SPLIT, also the centred point as `scale·(large + small)` in float16.
+    """Compute each point's squared norm, and with SPLIT the centred point as `scale·(large + small)` in float16.
 
     The pair holds 22 bits, so three products on the tensor cores give a Gram matrix as good as float32's.
     """
@@ -49,7 +49,7 @@ def nearest(
     vectors, norms, scales, out, points, channels, k,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, CHANNELS: tl.constexpr, SLOTS: tl.constexpr, SPLIT: tl.constexpr,
 ):  # fmt: skip
-    """Each row keeps its k best so far, and takes from each tile only what beats the worst of them.
+    """Find the neighbours. Each row keeps its k best so far, and takes from a tile only what beats their worst.
 
     A key is a squared distance's bits, with the lowest few replaced by the key's position. Keys are therefore
     distinct, and one minimum gives both a value and its place.

@@ -6,7 +6,7 @@ import triton.language as tl
 
 @triton.jit
 def wide(values):
-    """bfloat16 is only a way to store values."""
+    """Widen a value for arithmetic, since bfloat16 is only a way to store values."""
     return values if values.dtype == tl.float64 else values.to(tl.float32)
 
 
