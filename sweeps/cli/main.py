@@ -12,6 +12,7 @@ from graphter.cli.arguments import AsJson, Plugins
 from graphter.cli.output import add_version_option, exit_codes, new_app, show
 from graphter.config.settings import split_arguments
 from graphter.errors import RunError
+from graphter.plugins.loading import load_plugins
 from sweeps import api
 from sweeps.analysis.results import SweepResult
 from sweeps.config.loading import DEFAULT_PRESET, preset_names
@@ -38,18 +39,21 @@ def run(
     arguments: SpecAndSettings = None,
     storage: Storage = None,
     retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Also resume the trials that failed.")] = False,
+    plugins: Plugins = None,
     as_json: AsJson = False,
 ) -> None:
     """Run a sweep. The same command continues it, and a larger search.trials extends it."""
     with _command(as_json):
+        load_plugins(plugins or ())
         result = api.run(*split_arguments(arguments), storage=storage, retry_failed=retry_failed)
     _show_everything(result, as_json)
 
 
 @app.command("plan")
-def show_plan(arguments: SpecAndSettings = None, as_json: AsJson = False) -> None:
+def show_plan(arguments: SpecAndSettings = None, plugins: Plugins = None, as_json: AsJson = False) -> None:
     """Time a few real steps, and say how long a sweep would take and how much memory."""
     with _command(as_json):
+        load_plugins(plugins or ())
         found = api.plan(*split_arguments(arguments))
     from sweeps.estimate import print_plan
 

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
 from graphter.config import settings
 from graphter.config.settings import Section, Tree
@@ -38,7 +40,7 @@ class Search(Section):
     @field_validator("start_from", mode="before")
     @classmethod
     def _as_list(cls, given: Any) -> Any:
-        entries = _listed(given)
+        entries = list(map(_path_as_text, _listed(given)))
         if not all(isinstance(entry, str | Mapping) for entry in entries):
             raise ValueError("search.start_from must list sweeps' names, or settings such as {model.k: 20}.")
         places = [
@@ -79,7 +81,11 @@ class Finalists(Section):
 
 
 def _listed(given: Any) -> list[Any]:
-    return given if isinstance(given, list) else [given] if given else []
+    return list(given) if isinstance(given, list | tuple) else [given] if given else []
+
+
+def _path_as_text(given: Any) -> Any:
+    return str(Path(given).absolute()) if isinstance(given, PathLike) else given
 
 
 def _probe_settings(given: Any, key: str) -> Tree:
@@ -111,7 +117,7 @@ class Registry(Section):
 
 class SweepSections(Section):
     name: Annotated[str, AfterValidator(lambda name: checked_name(name))]
-    encoder: str | None = None
+    encoder: Annotated[str | None, BeforeValidator(_path_as_text)] = None
     paper: Literal["table2", "table3", "table5", "classification", "segmentation"] | None = None
     search: Search | None = None
     finalists: Finalists | None = None

@@ -1,9 +1,10 @@
 """Reading `search.space` as users write it, and writing it back."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
+from itertools import islice
 from typing import Any
 
 from graphter.config import settings
@@ -49,7 +50,7 @@ def read_space(written: Any, fixed: Tree) -> tuple[Space, Conditions]:
         for other, given in wanted[key].items():
             if other not in entries and other not in held:
                 raise InputError(f"search.space.{key}.when: {settings.unknown_key(other, _KEYS)}")
-            values = [typed(other, value) for value in (given if isinstance(given, list) else [given])]
+            values = [typed(other, value) for value in (given if isinstance(given, list | tuple) else [given])]
             if other not in space:
                 if other in entries or held[other] not in values:
                     space.pop(key, None)
@@ -135,7 +136,8 @@ def _read_dimension(key: str, written: Any, typed: Callable[[Any], Any]) -> Dime
         if len(written) > 1:
             raise InputError(f"{where} has both values and a range. Keep one of them.")
         written = written["values"]
-    if isinstance(written, list):
+    if isinstance(written, Iterable) and not isinstance(written, str | Mapping):  # in Python, also a tuple or an array
+        written = list(islice(written, MAX_VALUES + 1))
         if not written:
             raise InputError(f"{where} is an empty list. Give it values, or remove it.")
         if len(written) > MAX_VALUES:

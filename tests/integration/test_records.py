@@ -74,7 +74,8 @@ def test_damage_is_named_and_nothing_is_trained_again(whole, copy, caplog, patte
     for path in (damaged := list(copy.glob(pattern))):
         path.write_text(DAMAGE[damage](path.read_text()))
     before = summary_of(sweep := Sweep.open(copy))
-    assert before["trials"] == summary_of(whole)["trials"] and sweep.starts(sweep.trials()[0]) is not None
+    assert before["trials"] == summary_of(whole)["trials"]
+    assert len(sweep.starts(sweep.trials()[0])) == (0 if pattern.endswith("workers.json") else 1)
     continued(copy)
     assert results(copy) == results(whole.path) and saved == {
         path: path.stat().st_mtime_ns for path in copy.rglob("*.pt")

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from typer.testing import CliRunner
 
@@ -32,6 +33,13 @@ def test_values_take_the_type_of_their_key(tmp_path):
         "pretrain.lr": 0.001,
         "model.k": 5,
     }
+
+
+def test_a_mapping_may_hold_what_python_programs_have(tmp_path):
+    written = {"model.k": range(2, 4), "model.width": np.array([0.5, 1]), "transform.kind": ("shear",)}
+    spec = load_spec({"search": {"space": written, "start_from": tmp_path}}, {})
+    assert spec.space == {"model.k": [2, 3], "model.width": [0.5, 1], "transform.kind": ["shear"]}
+    assert (spec.name, spec.search.start_from) == ("sweep", [str(tmp_path)])
 
 
 def test_overrides_edit_the_space(tmp_path):
