@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Annotated, TextIO
+from typing import Annotated, Any, TextIO
 
 import typer
 from rich import box
@@ -38,12 +38,14 @@ def add_version_option(app: typer.Typer) -> None:
 
 
 def console(stream: TextIO) -> Console:
-    """Prints text as it is: no markup is read in it, and no line is cut. Silent on all workers but the first."""
+    """Make a console that prints text as it is, without markup or cut lines, and only on the first worker."""
     if isinstance(stream, io.TextIOWrapper) and stream.errors != "backslashreplace":
         stream.reconfigure(errors="backslashreplace")  # a class's name may not fit the terminal's encoding
     width = None if stream.isatty() else 200
     quiet = os.environ.get("RANK", "0") != "0" and "TORCHELASTIC_RUN_ID" in os.environ
-    return Console(file=stream, width=width, quiet=quiet, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    # Jupyter sets FORCE_COLOR, which would fill a cell with the frames of progress bars.
+    where: dict[str, Any] = {"file": stream, "force_terminal": stream.isatty(), "force_jupyter": False}
+    return Console(**where, width=width, quiet=quiet, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
 def table(*headings: str) -> Table:

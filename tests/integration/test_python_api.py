@@ -28,11 +28,12 @@ def process():
     return dict(os.environ), handlers, streams, os.getcwd(), mlflow.get_tracking_uri()
 
 plain, with_plugins = json.loads(sys.argv[1])
-sys.stderr = io.StringIO()
+sys.stderr, os.environ["FORCE_COLOR"] = io.StringIO(), "1"
 before, results = process(), []
 thread = threading.Thread(target=lambda: results.append(sweeps.run(with_plugins, storage="first")))
 thread.start(), thread.join()
 assert results and process() == before and "trial 0: val/accuracy" in sys.stderr.getvalue(), sys.stderr.getvalue()
+assert chr(27) not in sys.stderr.getvalue()
 sys.stderr = sys.__stderr__
 
 from sweeps.execution import ray_session

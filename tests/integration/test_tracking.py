@@ -62,7 +62,7 @@ def test_a_storage_that_was_moved_with_its_database_still_serves_its_models(tmp_
     moved = (tmp_path / "old place").rename(tmp_path / "new")
     result = syncing.sync(Sweep.find(moved, None), store := Store.existing(moved))
     assert store.folder == moved and not (tmp_path / "old place").exists()
-    assert mlflow.pyfunc.load_model(result["model_uri"]).predict(np.zeros((1, 24, 3))).shape == (1, 128)
+    assert mlflow.pyfunc.load_model(result.model_uri).predict(np.zeros((1, 24, 3))).shape == (1, 128)
     assert len(mlflow.MlflowClient(store.uri).search_model_versions()) == 1
 
 

@@ -283,7 +283,7 @@ def test_predicting_where_neither_the_package_nor_the_cache_can_be_written(fitte
     package = shutil.copytree(
         Path(graphter.__file__).parent, tmp_path / "site/graphter", ignore=shutil.ignore_patterns("__pycache__")
     )
-    (package / "ops/__pycache__").touch()
+    (package / "ops/cpu/__pycache__").touch()
     (tmp_path / "home").touch()
     (tmp_path / "tmp").mkdir()
     environment = os.environ | {"HOME": str(tmp_path / "home"), "TMPDIR": str(tmp_path / "tmp")}
