@@ -34,7 +34,7 @@ def add_version_option(app: typer.Typer) -> None:
 
     @app.callback()
     def options(version: Annotated[bool, option] = False) -> None:
-        pass
+        os.environ["MPLBACKEND"] = "agg"  # commands only write files, and a notebook's back end may be missing here
 
 
 def console(stream: TextIO) -> Console:

@@ -1,5 +1,6 @@
 """The Tune actor that runs one trial after another, by itself or on Ray Train workers."""
 
+import os
 import socket
 from functools import partial
 from typing import Any
@@ -64,6 +65,7 @@ class _Launcher(tune.Trainable):
 
 
 def _work(sweep: Sweep, placement: Placement, commit: str | None, plugins: list[Plugin], key: str) -> None:
+    os.environ["MPLBACKEND"] = "agg"  # a Ray that a notebook started inherits its back end, which may be missing here
     for plugin in plugins:
         plugin.load()
     context = ray.get_runtime_context()
