@@ -87,3 +87,10 @@ def test_a_prepared_file_and_a_calibrated_model_of_version_2(tmp_path):
     stored = Dataset(graphter.load_config({"data.source": folder / "set.h5", "data.points": 24}).data).signatures("all")
     again = signature(ordered(cloud_of(expected["shapes"][0][:-1])), 2)
     assert are_among(remembered, stored).all() and are_among(again[None], stored).all()
+
+
+def test_a_state_of_version_2_trains_on_to_the_same_loss(tmp_path):
+    folder = shutil.copytree(Path(__file__).parents[1] / "stored/v2-state", tmp_path / "stored")
+    assert torch.load(folder / "run/state.pt", weights_only=True)["version"] == 2
+    expected = json.loads((folder / "expected.json").read_text())["loss"]
+    assert graphter.pretrain({}, folder / "run").loss == pytest.approx(expected, rel=1e-8)
