@@ -5,7 +5,7 @@ They raise `graphter.InputError` for bad input, and `graphter.RunError` if the w
 """
 
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,7 +15,7 @@ from graphter.cli.progress import terminal_reporter
 from graphter.config.tree import given_settings
 from graphter.errors import MissingPluginError, RunError
 from graphter.io.storage import Location, locate
-from graphter.plugins.loading import load_plugins
+from graphter.plugins.loading import Plugins, load_plugins
 from sweeps.analysis.results import SweepResult
 from sweeps.analysis.summary import summarise
 from sweeps.config.loading import SpecLike, load_spec
@@ -34,7 +34,6 @@ if TYPE_CHECKING:
 
 Place = str | PathLike[str] | None
 Settings = Mapping[str, Any] | None
-Plugins = Iterable[str | PathLike[str]]
 
 
 @isolated

@@ -129,7 +129,7 @@ def print_plan(found: Plan, output: Console) -> None:
 def _measure_together(
     spec: Spec, folds: int, placement: Placement, processes: int
 ) -> tuple[_Costs, dict[str, int], float]:
-    networks, plugins, asked = _typical_networks(spec), list(spec.plugins().values()), time.time()
+    networks, plugins, asked = _typical_networks(spec), spec.plugins(), time.time()
     with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
         try:
             runs = [pool.submit(_measure, spec, plugins, folds, networks, placement) for _ in range(processes)]

@@ -53,7 +53,12 @@ def plugins_of(chosen: Iterable[tuple[Registry, str]]) -> dict[str, Plugin]:
 
 def plugin_digests(config: "Config", registries: Iterable[Registry] = REGISTRIES) -> dict[str, str]:
     """Return fingerprints of the plug-ins that `config` uses, to stand among a run's inputs."""
-    return {PLUGIN_INPUT + name: plugin.digest for name, plugin in plugins_in(config, registries).items()}
+    return digests_of(members_in(config, registries))
+
+
+def digests_of(chosen: Iterable[tuple[Registry, str]]) -> dict[str, str]:
+    """Do what `plugin_digests` does, for members that are given by their registries and names."""
+    return {PLUGIN_INPUT + name: plugin.digest for name, plugin in plugins_of(chosen).items()}
 
 
 def default_of(key: str) -> Option | None:

@@ -14,13 +14,9 @@ def as_csv(rows: Iterable[Iterable[Any]]) -> str:
 
 def _cell(value: Any) -> str:
     """Spell a value, and quote text that a spreadsheet would run as a formula."""
+    if value is None:
+        return ""
+    if isinstance(value, bool):
+        return str(value).lower()
     is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-    return (
-        f"'{value}"
-        if is_formula
-        else ""
-        if value is None
-        else str(value).lower()
-        if isinstance(value, bool)
-        else str(value)
-    )
+    return f"'{value}" if is_formula else str(value)

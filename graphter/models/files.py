@@ -1,7 +1,6 @@
 """encoder.pt and model.pt: weights together with all that is needed to rebuild their network."""
 
 import hashlib
-from collections.abc import Iterable
 from os import PathLike
 from typing import Any
 
@@ -20,10 +19,8 @@ from graphter.models.encoder import Encoder, Pretraining
 from graphter.models.familiarity import Familiarity
 from graphter.models.predictor import FittedShapes, Predictor
 from graphter.models.user_modules import load_weights
-from graphter.plugins.loading import load_plugins
+from graphter.plugins.loading import Plugins, load_plugins
 from graphter.plugins.registry import ENCODERS, PROBES, Registry
-
-Plugins = Iterable[str | PathLike[str]]
 
 ENCODER_FILE, MODEL_FILE = "encoder.pt", "model.pt"
 _ENCODER = Format("graphter.encoder", 2)

@@ -17,6 +17,7 @@ from graphter.errors import InputError
 
 ENTRY_POINTS = "graphter.plugins"
 MAX_BYTES = 1 << 20
+Plugins = Iterable[str | PathLike[str]]  # files, or the names of modules
 _MARK = "__graphter_plugin__"  # in the namespace of a file that is being loaded
 
 
@@ -35,6 +36,11 @@ class Plugin:
     @property
     def title(self) -> str:
         return Path(self.name).name if self.is_file else self.name
+
+    @property
+    def module_name(self) -> str:
+        """What a file runs as. It is the same in every process, so that workers can send each other its networks."""
+        return f"graphter_plugin_{self.digest}"
 
     @classmethod
     def owning(cls, namespace: Mapping[str, Any]) -> "Plugin":
@@ -59,8 +65,7 @@ class Plugin:
             raise InputError(f"The plug-in {self.name}{where} failed: {type(error).__name__}: {error}") from error
 
     def _run(self) -> None:
-        # The name is the same in every process, so that workers can send each other the plug-in's networks.
-        name = f"graphter_plugin_{self.digest}"
+        name = self.module_name
         if name in sys.modules:
             for registry, member in sys.modules[name].__graphter_members__:  # another file may have taken the names
                 registry.add(replace(member, plugin=self))
@@ -76,7 +81,7 @@ class Plugin:
             raise
 
 
-def load_plugins(names: Iterable[str | PathLike[str]]) -> None:
+def load_plugins(names: Plugins) -> None:
     """Import Python files or modules, so that settings can name the members which they register.
 
     Raises:
@@ -85,7 +90,7 @@ def load_plugins(names: Iterable[str | PathLike[str]]) -> None:
     owners: dict[tuple[str, str], Plugin] = {}
     for plugin in map(_find, [names] if isinstance(names, str | PathLike) else names):
         plugin.load()
-        module = sys.modules.get(f"graphter_plugin_{plugin.digest}") if plugin.is_file else None
+        module = sys.modules.get(plugin.module_name) if plugin.is_file else None
         for registry, member in module.__graphter_members__ if module else ():
             if (first := owners.setdefault((registry.kind, member.name), plugin)).digest != plugin.digest:
                 raise InputError(f"{first.name} and {plugin.name} both register the {registry.kind} {member.name}.")

@@ -3,13 +3,13 @@
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from sweeps.analysis.ranking import planned_baseline, ranked
 from sweeps.records import ComparisonRun, FinalistRun, Records, Run, State, Trial, UntrainedRun, WinnerTest
+from sweeps.records.runs import Kind
 
 FIRST_SEED = 1000  # above the sweep's own, and clear of those of search.repeats
-Kind = TypeVar("Kind", bound=Run)
 
 
 def joint_state(runs: Sequence[Run]) -> State:

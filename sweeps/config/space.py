@@ -54,9 +54,8 @@ def stand_ins(space: Space, conditions: Conditions) -> Params:
     """
 
     def stand_in(key: str, dimension: Dimension) -> Value:
-        return (max if key.startswith(("data.points", "pretrain.objective.")) else lambda values: values[0])(
-            ends(dimension)
-        )
+        values = ends(dimension)
+        return max(values) if key.startswith(("data.points", "pretrain.objective.")) else values[0]
 
     return {key: stand_in(key, dimension) for key, dimension in space.items() if key not in conditions}
 

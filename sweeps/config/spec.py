@@ -143,9 +143,13 @@ class Spec(SweepSections):
         final_probes = [self.finalists.probe, *self.finalists.compare] if self.finalists else []
         yield from ((PROBES, probe["kind"]) for probe in final_probes if "kind" in probe)
 
-    def plugins(self) -> dict[str, Plugin]:
-        """Return the loaded plug-ins that `members` come from, under their names among the sweep's inputs."""
-        return {members.PLUGIN_INPUT + name: plugin for name, plugin in members.plugins_of(self.members()).items()}
+    def plugins(self) -> list[Plugin]:
+        """List the loaded plug-ins that `members` come from."""
+        return list(members.plugins_of(self.members()).values())
+
+    def plugin_digests(self) -> dict[str, str]:
+        """Return their fingerprints, to stand among the sweep's inputs."""
+        return members.digests_of(self.members())
 
     def as_written(self) -> Tree:
         """Return the spec under the keys that users write, for telling them what differs."""

@@ -22,7 +22,7 @@ def launcher_for(sweep: Sweep, placement: Placement) -> Any:
     under_train = placement.workers > 1 or not sweep.spec.space
     # An actor that only waits for Train's workers must leave the CPUs to them, but has to ask for something.
     bundle = {"CPU": 0.0, "memory": 2**20} if under_train else placement.bundle
-    work = partial(_work, sweep, placement, provenance.commit(), list(sweep.spec.plugins().values()))
+    work = partial(_work, sweep, placement, provenance.commit(), sweep.spec.plugins())
     launcher = tune.with_parameters(_Launcher, sweep=sweep, placement=placement, under_train=under_train, work=work)
     return tune.with_resources(launcher, tune.PlacementGroupFactory([bundle]))
 

@@ -26,7 +26,7 @@ def check_nodes(sweep: Sweep, claim: Location, placement: Placement, output: Con
     check = ray.remote(num_cpus=0, max_calls=1, max_retries=0)(_check_here)
     answers = [
         check.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote(
-            sweep, claim, list(sweep.spec.plugins().values()), _can_train(node, placement)
+            sweep, claim, sweep.spec.plugins(), _can_train(node, placement)
         )
         for node in nodes
     ]

@@ -6,10 +6,10 @@ from graphter.config.run_record import RUN_FILE, read_record
 from graphter.errors import DamagedError
 from graphter.io.history import read_history
 from graphter.io.storage import Location
-from sweeps.records.runs import Trial, mean_score
+from sweeps.records.runs import Kind, Trial, mean_score
 
 if TYPE_CHECKING:
-    from sweeps.records.sweep import Kind, Sweep
+    from sweeps.records.sweep import Sweep
 
 
 def search_trial_in(sweep: "Sweep", folder: Location) -> Trial | None:
@@ -24,7 +24,7 @@ def search_trial_in(sweep: "Sweep", folder: Location) -> Trial | None:
     return Trial(number=int(folder.name), params=params, started=(folder / RUN_FILE).stat().st_mtime)
 
 
-def with_its_scores(sweep: "Sweep", planned: "Kind") -> "Kind":
+def with_its_scores(sweep: "Sweep", planned: Kind) -> Kind:
     """Return the run with the scores that its probes' folders hold.
 
     The score at which it stands is left for it to take up again, which costs no training, and to be pruned by.

@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self, TypeVar
 from urllib.parse import quote
 
 from pydantic import Field
@@ -83,6 +83,9 @@ class Run(Section):
 
     def as_record(self) -> dict[str, Any]:
         return {"role": self.role, **self.model_dump()}
+
+
+Kind = TypeVar("Kind", bound=Run)
 
 
 class Trial(Run):

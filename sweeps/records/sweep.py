@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, Protocol, cast
 
 from graphter.config import settings
 from graphter.config.members import PLUGIN_INPUT
@@ -19,7 +19,7 @@ from graphter.io.storage import Format, Location, entries, report_damage, write_
 from sweeps.config.spec import Spec
 from sweeps.records import recovery
 from sweeps.records.reading import as_a, read_if_whole, read_record
-from sweeps.records.runs import Run, Trial, run_from
+from sweeps.records.runs import Kind, Run, Trial, run_from
 
 _SWEEP = Format("graphter.sweep", 2)
 _TRIAL = Format("graphter.trial", 1)
@@ -56,9 +56,6 @@ class Registration(Section):
     model_uri: str
     predictor_uri: str | None = None
     tracking_uri: str  # without credentials
-
-
-Kind = TypeVar("Kind", bound=Run)
 
 
 class Records(Protocol):

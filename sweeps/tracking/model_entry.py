@@ -59,9 +59,7 @@ def best_of(sweep: Sweep) -> tuple[Run, ModelEntry] | None:
 
 def from_trial(sweep: Sweep, trial: Run) -> ModelEntry:
     """Describe a run's model. Raises MissingPluginError if a loaded plug-in is not the one that it was trained with."""
-    if changes := sweep.changed_inputs(
-        sweep.inputs | {name: each.digest for name, each in sweep.spec.plugins().items()}
-    ):
+    if changes := sweep.changed_inputs(sweep.inputs | sweep.spec.plugin_digests()):
         raise MissingPluginError(f"Since sweep {sweep.spec.name} ran, {changes}. Give --plugin the file as it was.")
     spec, finals = sweep.spec, finals_of(sweep, sweep.trials())
     title, config = f"{trial.title} of sweep {spec.name}", spec.config(trial.params, trial.seed)

@@ -65,5 +65,5 @@ def inspect(spec: Spec, reporter: Reporter | None = None) -> Inspection:
     *_, notes = notes_on_probe(config, data, folds, test=bool(spec.paper or spec.finalists))
     facts = {"imbalanced": config.task == "classification" and data.is_imbalanced, "notes": notes}
     facts["cross_validates"] = all(fitted_at_once)
-    inputs |= {name: plugin.digest for name, plugin in spec.plugins().items()}
+    inputs |= spec.plugin_digests()
     return Inspection(inputs, describe(data.source) | facts, probe_epochs(spec, shapes), folds)
