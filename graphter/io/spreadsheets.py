@@ -6,16 +6,15 @@ from collections.abc import Iterable
 from typing import Any
 
 
-def as_csv(rows: Iterable[Iterable[Any]]) -> str:
+def as_csv(rows: Iterable[Iterable[Any]], missing: str = "null") -> str:
+    """Return the text of a CSV file, with `missing` in place of None."""
     text = io.StringIO()
-    csv.writer(text).writerows(map(_cell, row) for row in rows)
+    csv.writer(text).writerows([missing if value is None else _cell(value) for value in row] for row in rows)
     return text.getvalue()
 
 
 def _cell(value: Any) -> str:
     """Spell a value, and quote text that a spreadsheet would run as a formula."""
-    if value is None:
-        return ""
     if isinstance(value, bool):
         return str(value).lower()
     is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))

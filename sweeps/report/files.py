@@ -29,7 +29,9 @@ def write_report(sweep: Sweep, folder: Location, pdf_folder: Path | None = None,
     html, table = (folder / name for name in REPORT_FILES)
     folder.mkdir(parents=True, exist_ok=True)
     write_atomically(html, page(result, figures))
-    write_atomically(table, as_csv([list(rows[0]) if rows else ["rank", "trial"], *(row.values() for row in rows)]))
+    write_atomically(
+        table, as_csv([list(rows[0]) if rows else ["rank", "trial"], *(row.values() for row in rows)], missing="")
+    )
     pdfs = {pdf_folder / f"{figure.name}.pdf": figure for figure in figures} if pdf_folder else {}
     for path, figure in pdfs.items():
         plots.save(figure.drawing, path)
