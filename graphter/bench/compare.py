@@ -47,7 +47,7 @@ def benchmark(
     Returns:
         The figures that docs/formats.md lists for `bench`.
     """
-    config, reporter = load_config({"pretrain.batch_size": 4}, config), reporter or Reporter()
+    config, reporter = load_config({"pretrain.batch_size": 4, "model.decoder": "paper"}, config), reporter or Reporter()
     if peer and not find_spec("torch_geometric"):
         raise InputError("--peer needs PyTorch Geometric. Install it with: pip install torch_geometric")
     device = workers.pick_device(config.device)

@@ -22,7 +22,7 @@ from graphter.models.files import dtype_of
 from graphter.models.predictor import Predictor, head_inputs, is_fitted_at_once
 from graphter.probes.fitting import DEFAULT_FOLDS, POINT_SAMPLE, poses_for
 from graphter.probes.training import head_losses, head_schedule
-from graphter.runs.pretraining import new_network, pretext_losses, pretext_schedule
+from graphter.runs.pretraining import new_network, pretext_clouds, pretext_losses, pretext_schedule
 from graphter.runtime import workers
 from graphter.runtime.memory import reusing_memory, spare_bytes
 from graphter.runtime.reporter import Reporter
@@ -46,7 +46,7 @@ class ProbeCost(NamedTuple):
 @reusing_memory()
 def epoch_seconds(config: Config, data: Dataset, shares: int) -> float:
     """Time an epoch on one of `shares` workers, without the time that they spend talking."""
-    device, clouds = workers.pick_device(config.device), data.pretraining_clouds
+    device, clouds = workers.pick_device(config.device), pretext_clouds(config, data)
     network, on_gpu = new_network(config, device), device.type == "cuda"
     size = math.ceil(min(config.pretrain.batch_size, len(clouds)) / shares)
     losses, schedule = pretext_losses(network, clouds[:size].to(device)), pretext_schedule(config, len(clouds))
@@ -74,13 +74,16 @@ def probe_cost(config: Config, data: Dataset, shares: int, folds: int) -> ProbeC
     def for_each_shape(work: Callable[[], object]) -> float:
         return _typical_seconds(work, device) / len(few.points) / shares
 
-    encoding, seconds = for_each_shape(lambda: encoder(few.points[:].to(device))), 0.0
+    def encode() -> torch.Tensor:
+        return encoder(few.points[:].to(device))
+
+    encoding, seconds = for_each_shape(encode), 0.0
     if probe.recalibrate:
         calibrating = for_each_shape(lambda: recalibrated(encoder, few.points, Reporter()))
         seconds += calibrating * min(len(train.points), CALIBRATION_CLOUDS)
 
     model = Predictor(encoder, data.classes, data.parts if config.task == "segmentation" else None).eval()
-    scoring = for_each_shape(lambda: score(model, few, "val", Reporter()))
+    scoring = for_each_shape(lambda: score(model, few, "val", Reporter(), lambda _: encode()))  # past the cache
     crosses = is_fitted_at_once(config) and folds > 1
     shapes = len(data.labelled(probe.label_fraction, config.seed, LABELLED if crosses else "train"))
     scored, kept = len(data.labels(LABELLED if crosses else "val")), 0

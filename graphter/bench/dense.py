@@ -15,13 +15,13 @@ Network = TypeVar("Network", bound=nn.Module)
 
 
 class DenseEdgeConv(EdgeConv):
-    def forward(self, features: Tensor) -> Tensor:
-        return layer(_edges(features, self.k), self.weight, self.norm).max(2).values
+    def forward(self, features: Tensor, neighbours: Tensor | None = None) -> Tensor:
+        return layer(_edges(features, self.k, neighbours), self.weight, self.norm).max(2).values
 
 
 class DenseTwoLayerEdgeConv(TwoLayerEdgeConv):
-    def forward(self, features: Tensor) -> Tensor:
-        hidden = layer(_edges(features, self.k), self.weight, self.norm)
+    def forward(self, features: Tensor, neighbours: Tensor | None = None) -> Tensor:
+        hidden = layer(_edges(features, self.k, neighbours), self.weight, self.norm)
         return layer(hidden, self.second_weight, self.second_norm).max(2).values
 
 
@@ -56,11 +56,12 @@ def nearest(features: Tensor, k: int) -> Tensor:
         return distances.topk(k, largest=False).indices
 
 
-def _edges(features: Tensor, k: int) -> Tensor:
+def _edges(features: Tensor, k: int, neighbours: Tensor | None) -> Tensor:
     """[x_j − x_i | x_i]: (B, N, k, 2C)."""
     clouds = torch.arange(len(features), device=features.device)[:, None, None]
     centres = features[:, :, None].expand(-1, -1, k, -1)
-    return torch.cat([features[clouds, nearest(features, k)] - centres, centres], 3)
+    neighbours = nearest(features, k) if neighbours is None else neighbours
+    return torch.cat([features[clouds, neighbours] - centres, centres], 3)
 
 
 def layer(values: Tensor, weight: Tensor, norm: nn.BatchNorm1d) -> Tensor:

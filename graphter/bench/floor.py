@@ -37,19 +37,19 @@ def products_of(network: PretextNetwork, clouds: int, points: int) -> Counter[Pr
         if input_has_gradient:
             products[Product(rows, outputs, inputs)] += 1
 
-    def note(layer: nn.Module, inputs: tuple[Tensor], output: Tensor) -> None:
-        rows, channels, outputs = clouds * points, inputs[0].shape[2], output.shape[2]
-        has_edges = isinstance(layer, EdgeConv | TwoLayerEdgeConv)
-        linear(rows, channels, 2 * outputs if has_edges else outputs, inputs[0].requires_grad)
-        if has_edges:
+    def note(layer: nn.Module, given: tuple[Tensor, ...], output: Tensor) -> None:
+        values, has_edges = given[0], isinstance(layer, EdgeConv | TwoLayerEdgeConv)
+        rows, channels, outputs = clouds * values.shape[:-1].numel(), values.shape[-1], output.shape[-1]
+        linear(rows, channels, 2 * outputs if has_edges else outputs, values.requires_grad)
+        is_first = not values.requires_grad  # a static graph is searched for only there
+        if has_edges and (is_first or all(neighbours is None for neighbours in given[1:])):
             products[Product(points, channels, points, right_flipped=True, batch=clouds)] += 1
         if isinstance(layer, TwoLayerEdgeConv):
             linear(rows * layer.k, outputs, outputs, True)
 
     layers = [layer for layer in network.modules() if isinstance(layer, EdgeConv | TwoLayerEdgeConv | nn.Linear)]
     hooks = [layer.register_forward_hook(note) for layer in layers]
-    few = torch.rand(1, max(2, network.encoder.config.model.k), 3).to(next(network.parameters()))
-    network(few)
+    network(torch.rand(1, points, 3).to(next(network.parameters())))
     for hook in hooks:
         hook.remove()
     return products

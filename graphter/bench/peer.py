@@ -25,10 +25,10 @@ class _Messages:
         """Make a layer that acts on edges [x_i | x_j − x_i], which is the opposite of our order."""
         raise NotImplementedError
 
-    def forward(self, features: Tensor) -> Tensor:
+    def forward(self, features: Tensor, neighbours: Tensor | None = None) -> Tensor:
         clouds, points, _ = features.shape
         rows = torch.arange(clouds * points, device=features.device).view(clouds, points, 1)
-        sources = dense.nearest(features, self.k) + rows[:, :1]
+        sources = (dense.nearest(features, self.k) if neighbours is None else neighbours) + rows[:, :1]
         graph = torch.stack([sources, rows.expand_as(sources)]).flatten(1)
         return self._layer(features.flatten(0, 1), graph).unflatten(0, (clouds, points))
 

@@ -60,12 +60,6 @@ def _on_surface(mesh: Geometry, count: int) -> Points:
 
 
 def _farthest(points: Points, count: int) -> Indices:
-    """Pick points one by one, each the farthest from all before it."""
-    axes = np.ascontiguousarray((points - points[0]).T)
-    chosen, distances = np.zeros(min(count, len(points)), np.int64), np.full(len(points), np.inf)
-    for at in range(1, len(chosen)):
-        offsets = axes - axes[:, chosen[at - 1], None]
-        np.minimum(distances, np.einsum("ij,ij->j", offsets, offsets), out=distances)
-        distances[chosen[at - 1]] = -1
-        chosen[at] = distances.argmax()
-    return chosen
+    from graphter.clouds.farthest import farthest  # numba would slow down the start of every other preparation
+
+    return farthest(points, count)

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from graphter.config import members, settings
+from graphter.config.durations import in_seconds
 from graphter.config.settings import Section, Tree
 from graphter.errors import InputError
 from graphter.io.storage import locate
@@ -25,9 +26,20 @@ WHERE_UNRECORDED = {
     "transform.standardise": False,
     "transform.bounded": False,
     "model.encoder": "dgcnn",
+    "model.decoder": "paper",
     "pretrain.objective.graphter": 1.0,
+    "pretrain.temperature": 0.2,
+    "pretrain.views.resample": True,
+    "pretrain.views.crop": 0.3,
+    "pretrain.views.stretch": 0.25,
+    "pretrain.views.turn": True,
+    "pretrain.views.jitter": 0.01,
+    "pretrain.time_budget": None,
+    "pretrain.schedule": "cosine",
     "probe.balance": False,
 }
+LENGTH = ("pretrain.epochs", "pretrain.time_budget")  # a run ends at whichever comes first
+ENDLESS = 1_000_000  # epochs
 _OF_THE_SOURCE = ("labels", "file_column", "label_column", "split_column", "unlabelled")
 OPTIMIZER_DEFAULTS = {"adamw": {"lr": 0.003, "weight_decay": 0.01}, "sgd": {"lr": 0.1, "weight_decay": 1e-4}}
 _SEGMENTATION_DEFAULTS = {"data": {"points": 2048}, "pretrain": {"epochs": 256}, "probe": {"epochs": 256}}
@@ -81,24 +93,39 @@ class TransformConfig(Section):
     sampling: Annotated[Literal["global", "local"], AnyCase] = "global"
     isotropic: bool = True
     rate: Annotated[float, Field(gt=0, le=1)] = 0.25
-    magnitude: Positive = 3.0
+    magnitude: Positive = 1.0
     standardise: bool = True
     bounded: bool = True
 
 
 class ModelConfig(Section):
-    """The settings `model.*`: which encoder to build."""
+    """The settings `model.*`: which encoder to build, and which decoder trains it."""
 
     encoder: MemberName = "dgcnn"
     k: Count = 20
     width: Annotated[float, Field(gt=0, le=16)] = 1.0
+    decoder: Annotated[Literal["paper", "light"], AnyCase] = "light"
+
+
+class ViewsConfig(Section):
+    """The settings `pretrain.views.*`: how two views of a cloud may differ, and so what is learnt not to matter."""
+
+    resample: bool = True
+    crop: Annotated[float, Field(ge=0, le=0.9)] = 0.3
+    stretch: Annotated[float, Field(ge=0, le=2)] = 0.25
+    turn: bool = True
+    jitter: Annotated[float, Field(ge=0, le=1)] = 0.01
 
 
 class PretrainConfig(Section):
     """The settings `pretrain.*`: the losses and the optimiser."""
 
     objective: dict[str, Annotated[float, Field(ge=0)]] = Field(default={"graphter": 1.0})
+    temperature: Annotated[float, Field(ge=0.001)] = 0.2
+    views: ViewsConfig = ViewsConfig()
     epochs: Count = 512
+    time_budget: Positive | None = None  # in seconds
+    schedule: Annotated[Literal["flat", "cosine"], AnyCase] = "flat"
     batch_size: Count = 32
     optimizer: Annotated[Literal["adamw", "sgd"], AnyCase] = "adamw"
     lr: Positive = OPTIMIZER_DEFAULTS["adamw"]["lr"]
@@ -106,6 +133,9 @@ class PretrainConfig(Section):
     init: str | None = None
 
     _init = field_validator("init", mode="before")(lambda given: _absolute(given, "pretrain.init"))
+    _time_budget = field_validator("time_budget", mode="before")(
+        lambda given: in_seconds(given, "pretrain.time_budget")
+    )
 
     @field_validator("objective", mode="before")
     @classmethod
@@ -128,7 +158,7 @@ class ProbeConfig(Section):
 
     kind: MemberName = "linear"
     points: PointCount | None = None
-    c: Positive = 0.03
+    c: Literal["auto"] | Positive = 0.03
     folds: Annotated[int, Field(ge=1, le=100)] | None = None
     epochs: Count = 512
     batch_size: Annotated[int, Field(ge=2)] = 32  # the head normalises over the clouds of a batch
@@ -137,7 +167,7 @@ class ProbeConfig(Section):
     balance: Literal["auto"] | bool = "auto"
     recalibrate: bool = True
 
-    _balance = field_validator("balance", mode="before")(
+    _auto = field_validator("c", "balance", mode="before")(
         lambda given: "auto" if str(given).lower() == "auto" else given
     )
 
@@ -167,13 +197,16 @@ class Config(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _defaults_of_the_task(cls, given: Any) -> Any:
+    def _defaults_that_follow(cls, given: Any) -> Any:
         if not isinstance(given, Mapping):
             return given
         sections = ("data", "transform", "model", "pretrain", "probe")
         given = {key: value for key, value in given.items() if value is not None or key not in sections}
         is_segmentation = str(given.get("task")).lower() == "segmentation"
-        return settings.merged(_SEGMENTATION_DEFAULTS, given) if is_segmentation else given
+        defaults = _SEGMENTATION_DEFAULTS if is_segmentation else {}
+        if isinstance(pretrain := given.get("pretrain"), Mapping) and pretrain.get("time_budget") is not None:
+            defaults = settings.merged(defaults, {"pretrain": {"epochs": ENDLESS}})
+        return settings.merged(defaults, given)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -184,6 +217,10 @@ class Config(Section):
             )
         if not any(self.pretrain.objective.values()):
             raise ValueError("Every weight in pretrain.objective is 0, so nothing would be learnt. Raise one.")
+        if self.pretrain.time_budget and self.pretrain.schedule == "cosine":
+            raise ValueError(
+                "pretrain.time_budget needs pretrain.schedule=flat: a cosine must know its last step in advance."
+            )
         if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", self.device):
             raise ValueError(f"device={self.device} is not allowed: it must be auto, cpu, cuda or cuda:N.")
         return self
@@ -277,10 +314,13 @@ def settings_to_continue(recorded: Tree, given: Tree, probe_points: int | None =
     """Return what a stored run's `recorded` settings add to those that are `given`: all but the device.
 
     A probe's record has the sizes that `probe.points` led to. They must follow anew from any that are given.
+    A new limit to the run's length replaces both of the old ones.
     """
     given, dropped = settings.flat(given), {"device"}
     if given.get("probe.points", probe_points) and given.keys() & {"data.points", "model.k"}:
         dropped |= {"data.points", "model.k", "probe.points"}
+    if any(given.get(key) is not None for key in LENGTH):
+        dropped |= set(LENGTH)
     return settings.nested({key: value for key, value in recorded.items() if key not in dropped})
 
 

@@ -12,9 +12,10 @@ from torch import Tensor
 
 from graphter.clouds.preprocessing import Preprocessing, Up
 from graphter.clouds.signatures import Signatures, are_among, originals
-from graphter.config.tree import DataConfig
+from graphter.config.tree import MAX_POINTS, DataConfig
 from graphter.data.opening import check_points, match_scaling, open_source, open_unlabelled
 from graphter.data.source import SPLITS, Details, Indices, Shapes, Source, measured_points
+from graphter.data.sources.treated import FileSource
 from graphter.data.splits import hold_out, share_of_each_class, stratified
 from graphter.data.streaming import Clouds, StreamedClouds, chosen
 from graphter.errors import InputError
@@ -24,6 +25,7 @@ from graphter.runtime.reporter import Reporter
 
 LABELLED = "labelled"  # the training shapes, then those for validation
 ALL = "all"  # every shape of the source, as it is stored
+_DENSE_POINTS = 1024
 
 
 class Split(NamedTuple):
@@ -100,6 +102,18 @@ class Dataset:
         if points == self.config.points:
             return self
         return Dataset(self.config.model_copy(update={"points": points}), self._reporter)
+
+    @cached_property
+    def denser(self) -> "Dataset":
+        """The same shapes with enough points to sample different clouds from, as far as the sources have them."""
+        sources = [each for each in (self.source, self._extra) if each]
+        limits = [each.stored_points if isinstance(each, FileSource) else each.points for each in sources]
+        points = min(MAX_POINTS, max(_DENSE_POINTS, 2 * self.config.points), *filter(None, limits))
+        if points <= self.config.points:
+            return self
+        takes_all = not self.source.details and points == self.source.points  # and so need not choose among them
+        changes = {"points": points, "resample": "random" if takes_all and not self._extra else self.config.resample}
+        return Dataset(self.config.model_copy(update=changes), self._reporter)
 
     @cached_property
     def fingerprint(self) -> str:

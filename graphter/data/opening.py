@@ -43,7 +43,7 @@ def open_source(
     if (isinstance(stored, PreparedSource) and not wanted) or not needs_treatment(stored, preprocessing):
         if wanted:
             match_scaling(stored, config.source, wanted)
-        return stored
+        return _sampling(stored, preprocessing)
     treated = FileSource(path, catalogue_of_set(stored, path, preprocessing), preprocessing, reporter, skip_bad)
     treated.test_is_drawn, treated.stored_points = stored.test_is_drawn, stored.points
     return treated
@@ -55,7 +55,7 @@ def open_unlabelled(config: DataConfig, reporter: Reporter) -> Source:
     path, preprocessing = path_of(config.unlabelled, "data.unlabelled", reporter), _preprocessing(config)
     if stored := stored_set(path, config.treatment):
         if isinstance(stored, PreparedSource) or not needs_treatment(stored, preprocessing):
-            return stored
+            return _sampling(stored, preprocessing)
         catalogue = catalogue_of_set(stored, path, preprocessing)
     elif path and path.is_dir():
         entries, others = shapes_in(path, [config.labels], config.treatment)
@@ -148,6 +148,13 @@ def match_scaling(source: Source, name: str, wanted: Preprocessing) -> None:
         raise InputError(
             f"{name} has other sampling than the training data. Prepare it with data.resample={wanted.resample}."
         )
+
+
+def _sampling(stored: Source, wanted: Preprocessing) -> Source:
+    """Let a standard set choose among its stored points as `wanted` says. Treatment 1 always takes the first."""
+    if isinstance(stored, hdf5.Hdf5Source) and wanted.treatment > 1:
+        stored.resample = wanted.resample
+    return stored
 
 
 def _unwrapped(path: Path) -> Path:

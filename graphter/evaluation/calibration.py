@@ -15,25 +15,27 @@ _RIDGE = 1e-3
 
 
 def temperature_for(logits: Tensor, labels: Tensor, balanced: bool) -> float:
-    """Return the divisor of held-out `logits` (shapes, classes) under which their softmax best foretells the `labels`.
+    """Return the divisor of held-out `logits` (shapes, classes) under which they best foretell the `labels`."""
+    logits, labels = _learnable(logits, labels)
+    return calibrated(logits, labels, shape_weights(labels, balanced))[0] if len(labels) else 1.0
+
+
+def calibrated(logits: Tensor, labels: Tensor, weights: Tensor, tolerance: float = 1e-5) -> tuple[float, float]:
+    """Return the best temperature for held-out `logits`, and their weighted cross-entropy under it.
 
     As in Platt's scaling, n right answers count as evidence for (n + 1)/(n + 2), not for certainty.
     """
     from scipy.optimize import minimize_scalar
 
-    logits, labels = _learnable(logits, labels)
-    if not len(labels):
-        return 1.0
-    others = (logits > ABSENT_BIAS / 2).scatter(1, labels[:, None], False).double()
+    others = (logits > ABSENT_BIAS / 2).scatter(1, labels[:, None], False).to(logits)
     doubt = others / others.sum(1, keepdim=True).clamp(min=1) / (len(labels) + 2)
-    targets = (
-        doubt.scatter(1, labels[:, None], 1 - doubt.sum(1, keepdim=True)) * shape_weights(labels, balanced)[:, None]
-    )
+    targets = doubt.scatter(1, labels[:, None], 1 - doubt.sum(1, keepdim=True)) * weights[:, None]
 
     def loss(logarithm: float) -> float:
         return -(targets * (logits / math.exp(logarithm)).log_softmax(1)).sum().item()
 
-    return math.exp(minimize_scalar(loss, bounds=np.log(_TEMPERATURES), method="bounded").x)
+    best = minimize_scalar(loss, bounds=np.log(_TEMPERATURES), method="bounded", options={"xatol": tolerance})
+    return math.exp(best.x), best.fun
 
 
 def balancing_offsets(logits: Tensor, labels: Tensor) -> Tensor:

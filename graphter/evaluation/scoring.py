@@ -8,9 +8,10 @@ from torch import Tensor
 
 from graphter.data.dataset import Split
 from graphter.evaluation import metrics
+from graphter.evaluation.embeddings import embedded
 from graphter.evaluation.features import in_batches
 from graphter.models.layers import pool
-from graphter.models.predictor import Predictor
+from graphter.models.predictor import Predictor, is_fitted_at_once
 from graphter.runtime.reporter import Reporter
 
 Features = Callable[[Tensor], Tensor]
@@ -69,6 +70,8 @@ def outputs(
     with_embeddings: bool = True,
 ) -> Outputs:
     """Return the model's `answers`, with the embeddings and logits that led to them."""
+    if features is None and model.parts is None and is_fitted_at_once(model.config):
+        return _from_embeddings(model, shapes, embedded(model.encoder, shapes.points, reporter, f"scoring {split}"))
     size = 2 * model.encoder.channels * with_embeddings
 
     def row(indices: Tensor) -> Tensor:
@@ -84,6 +87,14 @@ def outputs(
     if model.parts is None:
         return Outputs(Answers(model, shapes, found.argmax(1).int()), embeddings, found)
     return Outputs(Answers(model, shapes, found.unflatten(1, (-1, 2)).int()), embeddings, None)
+
+
+def _from_embeddings(model: Predictor, shapes: Split, embeddings: Tensor) -> Outputs:
+    def of_batch(indices: Tensor) -> Tensor:
+        return model.logits_of_vectors(embeddings[indices])
+
+    logits = in_batches(of_batch, shapes.points, model.device, Reporter(), "").cpu()
+    return Outputs(Answers(model, shapes, logits.argmax(1).int()), embeddings.cpu(), logits)
 
 
 def score(

@@ -1,5 +1,7 @@
 """The encoder: what pretraining is for."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
@@ -27,6 +29,7 @@ class Pretraining(NamedTuple):
     val_fraction: float  # the share of it that was held out
     saw_labels: bool = False  # whether it was finetuned
     shapes: tuple[int, ...] = ()  # the digests of those that came from files
+    steps: int = 0  # after the whole epochs, where a time budget ended the run
 
 
 class Encoder(nn.Module):
@@ -38,6 +41,7 @@ class Encoder(nn.Module):
     def __init__(self, config: Config) -> None:
         super().__init__()
         self.config = config
+        self._shared: dict[int, Tensor | None] = {}
         self.pretraining: Pretraining | None = None
         self.preprocessing: Preprocessing | None = None  # what its data went through, if that is known
         with seeded(config.seed, "encoder"):
@@ -49,11 +53,24 @@ class Encoder(nn.Module):
     def forward(self, points: Tensor) -> Tensor:
         if points.ndim != 3 or points.shape[2] != 3:
             raise InputError(f"Clouds must have the shape (clouds, points, 3), not {tuple(points.shape)}.")
+        if (features := self._shared.get(id(points))) is not None:
+            return features
         features = self.layers(points.to(next(self.parameters()).dtype))
+        if id(points) in self._shared:
+            self._shared[id(points)] = features
         if features.shape != (wanted := (*points.shape[:2], self.channels)):
             found = tuple(features.shape)
             raise InputError(f"The encoder {self.config.model.encoder} gave {found}, not (B, N, channels) = {wanted}.")
         return features
+
+    @contextmanager
+    def sharing(self, *clouds: Tensor) -> Iterator[None]:
+        """Within this block, encode each of these very tensors only once, however many objectives ask for it."""
+        self._shared = dict.fromkeys(map(id, clouds))
+        try:
+            yield
+        finally:
+            self._shared = {}
 
     def embed(self, points: Tensor) -> Tensor:
         """Map clouds (B, N, 3) to one vector each (B, 2·`channels`), by max-pooling and then mean-pooling."""

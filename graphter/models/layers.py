@@ -28,8 +28,9 @@ class EdgeConv(nn.Module):
         self.weight = _new_weight(2 * in_channels, out_channels)
         self.norm = nn.BatchNorm1d(out_channels)
 
-    def forward(self, features: Tensor) -> Tensor:
-        neighbours, sign = functions.knn(features, self.k), _sign(self.norm)
+    def forward(self, features: Tensor, neighbours: Tensor | None = None) -> Tensor:
+        """`neighbours` (B, N, k) gives the graph. Without it, they are each point's nearest among `features`."""
+        neighbours, sign = functions.knn(features, self.k) if neighbours is None else neighbours, _sign(self.norm)
         projected = _project(features, self.weight * sign[:, None])
         if self.norm.training:
             top, moments = functions.edge_max_and_moments(projected, neighbours)
@@ -52,12 +53,13 @@ class TwoLayerEdgeConv(nn.Module):
         self.second_weight = _new_weight(out_channels, out_channels)
         self.second_norm = nn.BatchNorm1d(out_channels)
 
-    def forward(self, features: Tensor) -> Tensor:
+    def forward(self, features: Tensor, neighbours: Tensor | None = None) -> Tensor:
         with full_precision(features.device):  # it sums its statistics in the type of its products
-            return self._forward(features.to(self.weight.dtype))
+            features = features.to(self.weight.dtype)
+            return self._forward(features, functions.knn(features, self.k) if neighbours is None else neighbours)
 
-    def _forward(self, features: Tensor) -> Tensor:
-        neighbours, sign = functions.knn(features, self.k), _sign(self.second_norm)
+    def _forward(self, features: Tensor, neighbours: Tensor) -> Tensor:
+        sign = _sign(self.second_norm)
         projected, edges = _project(features, self.weight), neighbours.numel()
         moments = functions.edge_max_and_moments(projected, neighbours)[1] if self.norm.training else None
         scale, shift = _affine(self.norm, moments, edges)
@@ -96,7 +98,7 @@ class Dropout(nn.Dropout):
 
 def pool(features: Tensor) -> Tensor:
     """Pool features (B, N, C) into (B, 2C): their maxima, then their means."""
-    return torch.cat([features.amax(1), features.mean(1)], 1)
+    return torch.cat(functions.max_and_mean(features), 1)
 
 
 def full_precision(device: torch.device) -> torch.autocast:

@@ -1,5 +1,7 @@
 """The network that pretraining fits: an encoder, and the objectives on top of it."""
 
+from typing import Literal
+
 import torch
 from torch import Tensor, nn
 
@@ -9,6 +11,7 @@ from graphter.models.encoder import Encoder
 from graphter.models.user_modules import with_shared_norms
 from graphter.plugins.registry import OBJECTIVES
 from graphter.runtime.randomness import BatchNoise, generator, seeded
+from graphter.transforms.views import draw_view
 
 
 class PretextNetwork(nn.Module):
@@ -18,6 +21,7 @@ class PretextNetwork(nn.Module):
         super().__init__()
         self.encoder = Encoder(config)
         self.weights = {name: weight for name, weight in sorted(config.pretrain.objective.items()) if weight}
+        self.views: list[int] = [OBJECTIVES[name].traits["views"] for name in self.weights]
         self.objectives = nn.ModuleList()
         for name in self.weights:
             with seeded(config.seed, "objective", name):
@@ -31,14 +35,24 @@ class PretextNetwork(nn.Module):
         total = float(sum(weight * guess for weight, guess in zip(self.weights.values(), guesses, strict=True)))
         return total if total > 0 else None
 
-    def forward(self, clouds: Tensor, noise: BatchNoise | None = None) -> Tensor:
-        """Return the losses. Without `noise`, the random numbers are the same at every call."""
+    def forward(self, clouds: Tensor, noise: BatchNoise | None = None, up: Literal["y", "z"] = "z") -> Tensor:
+        """Return the losses. Without `noise`, the random numbers are the same at every call.
+
+        If an objective takes views, the clouds may have more than `data.points` points to sample those from.
+        """
         noise = noise or BatchNoise(generator(clouds.device, "fixed"), len(clouds), slice(None))
-        terms, in_bf16 = [], self.encoder.config.precision == "bf16"
-        for (name, weight), objective in zip(self.weights.items(), self.objectives, strict=True):
-            with torch.autocast(clouds.device.type, torch.bfloat16, in_bf16, cache_enabled=False):
-                losses = objective(self.encoder, clouds, noise)
-            if getattr(losses, "shape", None) != clouds.shape[:1]:
-                raise InputError(f"The objective {name} must return a loss for each cloud, of the shape (B,).")
-            terms.append(losses.to(clouds.dtype) if weight == 1 else weight * losses.to(clouds.dtype))
+        config, terms = self.encoder.config, []
+        views = [draw_view(clouds, config, up, noise) for _ in range(max(self.views))]
+        in_bf16 = torch.autocast(clouds.device.type, torch.bfloat16, config.precision == "bf16", cache_enabled=False)
+        with self.encoder.sharing(*views), in_bf16:
+            for (name, weight), objective, count in zip(self.weights.items(), self.objectives, self.views, strict=True):
+                losses = objective(self.encoder, views[:count] or (views[0] if views else clouds), noise)
+                if getattr(losses, "shape", None) != clouds.shape[:1]:
+                    raise InputError(f"The objective {name} must return a loss for each cloud, of the shape (B,).")
+                terms.append(losses.to(clouds.dtype) if weight == 1 else weight * losses.to(clouds.dtype))
         return sum(terms[1:], terms[0])
+
+
+def takes_views(config: Config) -> bool:
+    """Tell whether any objective in use compares views."""
+    return any(OBJECTIVES[name].traits["views"] for name, weight in config.pretrain.objective.items() if weight)

@@ -82,7 +82,12 @@ def backend_name(device: torch.device) -> str:
 
 
 def backend_for(tensor: Tensor) -> Backend:
-    return cast(Backend, import_module(f"graphter.ops.{BACKENDS[backend_name(tensor.device)]}"))
+    return _imported(backend_name(tensor.device))
+
+
+@cache
+def _imported(name: str) -> Backend:
+    return cast(Backend, import_module(f"graphter.ops.{BACKENDS[name]}"))
 
 
 def argmax_dtype(k: int) -> torch.dtype:

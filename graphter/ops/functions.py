@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from graphter.errors import InputError
 from graphter.ops import backend_for, backend_name
+from graphter.ops.torch_backend import max_over_neighbours
 
 LEAKY_SLOPE = 0.2
 
@@ -51,6 +52,13 @@ def moments(values: Tensor) -> Tensor:
 def activate(values: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
     """Return `LeakyReLU(values·scale + shift)`, with a scale and a shift for each channel of (…, C)."""
     return _Activate.apply(_widened(values).flatten(0, -2), scale, shift).view(values.shape)
+
+
+def max_and_mean(features: Tensor) -> tuple[Tensor, Tensor]:
+    """Return each channel's maximum and mean (B, C) over the points of (B, N, C)."""
+    if features.requires_grad and len(features):
+        return _MaxAndMean.apply(features)
+    return features.amax(1), features.mean(1)
 
 
 def _widened(values: Tensor) -> Tensor:
@@ -114,3 +122,20 @@ class _Activate(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         return ctx.backend.activate_backward(grad, *ctx.saved_tensors, LEAKY_SLOPE)
+
+
+class _MaxAndMean(torch.autograd.Function):
+    """Its backward pass writes the gradient once, where those of torch's `amax` and `mean` go over it six times."""
+
+    @staticmethod
+    def forward(ctx: Any, features: Tensor) -> tuple[Tensor, Tensor]:
+        largest, places = max_over_neighbours(features) if features.is_cpu else features.max(1)
+        ctx.save_for_backward(places[:, None])
+        ctx.points = features.shape[1]
+        return largest, features.mean(1)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad_max: Tensor, grad_mean: Tensor) -> Tensor:
+        spread = (grad_mean / ctx.points)[:, None]
+        return spread.repeat(1, ctx.points, 1).scatter_(1, *ctx.saved_tensors, spread + grad_max[:, None])

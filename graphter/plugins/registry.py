@@ -108,8 +108,8 @@ class Registry:
 TRANSFORMS = Registry(
     "transformation", "transform.kind", "graphter.transforms", ("translation", "rotation", "shear", "lowpass")
 )
-ENCODERS = Registry("encoder", "model.encoder", "graphter.models.encoders", ("dgcnn", "pointnet"))
-OBJECTIVES = Registry("objective", "pretrain.objective", "graphter.objectives", ("graphter",))
+ENCODERS = Registry("encoder", "model.encoder", "graphter.models.encoders", ("dgcnn", "static", "pointnet"))
+OBJECTIVES = Registry("objective", "pretrain.objective", "graphter.objectives", ("graphter", "contrastive"))
 PROBES = Registry("probe", "probe.kind", "graphter.probes", ("linear", "head", "finetune"))
 REGISTRIES = (TRANSFORMS, ENCODERS, OBJECTIVES, PROBES)
 
@@ -141,14 +141,18 @@ def register_encoder(name: str) -> Decorator:
     return ENCODERS.decorator(name)
 
 
-def register_objective(name: str) -> Decorator:
+def register_objective(name: str, *, views: int = 0) -> Decorator:
     """Register a `torch.nn.Module` as a loss for pretraining, with the weight `pretrain.objective.NAME`.
 
     It is built as `Class(config, channels)`, and called as `objective(encoder, clouds, noise)` with clouds (B, N, 3).
     It returns a loss for each cloud (B,). `noise.uniform(*shape)` draws random numbers (B, *shape) that are the same
     on any number of workers. An attribute `guess_loss` may give the loss of the best constant answer.
+
+    Args:
+        views: If above 0, `clouds` is a list of that many views (B, N, 3) of the batch, as `pretrain.views` says.
+            Objectives without views then get the first, and the encoder runs once on each view, whoever asks.
     """
-    return OBJECTIVES.decorator(name)
+    return OBJECTIVES.decorator(name, views=views)
 
 
 def register_probe(name: str, *, finetunes: bool = False) -> Decorator:

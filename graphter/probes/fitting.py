@@ -13,6 +13,7 @@ from graphter.data.splits import assign_folds
 from graphter.errors import InputError
 from graphter.evaluation.balance import shape_weights
 from graphter.evaluation.calibration import balancing_offsets
+from graphter.evaluation.embeddings import embedded
 from graphter.evaluation.features import in_batches
 from graphter.evaluation.scoring import Answers, Outputs, answers, outputs
 from graphter.io.history import Row, write_history
@@ -22,6 +23,7 @@ from graphter.models.encoder import Encoder
 from graphter.models.predictor import Predictor, head_inputs
 from graphter.models.user_modules import load_weights
 from graphter.probes.calibrating import calibrate
+from graphter.probes.linear import LinearHead
 from graphter.runtime import workers
 from graphter.runtime.randomness import generator, seeded
 from graphter.runtime.reporter import Reporter
@@ -94,7 +96,11 @@ def fit_at_once(model: Predictor, data: Dataset, folds: int, folder: Location, r
 
 
 def history_row(found: Answers, epoch: int, folds: int) -> Row:
-    return {"epoch": epoch, **found.metrics("val"), **({"folds": folds} if folds > 1 else {}), "time": time.time()}
+    row = {"epoch": epoch, **found.metrics("val"), **({"folds": folds} if folds > 1 else {})}
+    head = found.model.head
+    if found.model.config.probe.c == "auto" and isinstance(head, LinearHead) and head.c:
+        row["c"] = head.c
+    return row | {"time": time.time()}
 
 
 def _fitted(model: Predictor, rows: Tensor, targets: Tensor, firsts: Tensor) -> tuple[dict[str, Tensor], Tensor | None]:
@@ -155,16 +161,18 @@ def _examples(model: Predictor, shapes: Split, augmentation: Augmentation, repor
         : max(1, POINT_SAMPLE // (count * poses))
     ]
 
-    def inputs(indices: Tensor) -> Tensor:
-        clouds, in_poses = shapes.points[indices], []
-        for pose in range(poses):
-            features = model.encoder(
-                augmentation.each(clouds, indices, model.config.seed, "pose", pose).to(model.device)
-            )
-            category = model.one_hot(shapes.labels[indices], features)
-            in_poses.append(head_inputs(features if model.parts is None else features[:, sample], category))
-        return torch.stack(in_poses, 1)
+    def in_pose(pose: int) -> Tensor:
+        def posed(clouds: Tensor, indices: Tensor) -> Tensor:
+            return augmentation.each(clouds, indices, model.config.seed, "pose", pose)
 
-    rows = in_batches(inputs, shapes.points, model.device, reporter, "embedding train")
+        def of_points(indices: Tensor) -> Tensor:
+            features = model.encoder(posed(shapes.points[indices], indices).to(model.device))
+            return head_inputs(features[:, sample], model.one_hot(shapes.labels[indices], features))
+
+        if model.parts is None:
+            return embedded(model.encoder, shapes.points, reporter, "embedding train", posed)
+        return in_batches(of_points, shapes.points, model.device, reporter, "embedding train")
+
+    rows = torch.stack([in_pose(pose) for pose in range(poses)], 1)
     targets = shapes.labels if model.parts is None or shapes.parts is None else shapes.parts[:, sample]
     return rows, targets[:, None].expand(rows.shape[:-1]).to(model.device, torch.int64)

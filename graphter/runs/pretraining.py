@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from os import PathLike
-from typing import Literal
+from typing import Literal, cast
 
 import torch
 from torch import Tensor
@@ -12,6 +12,7 @@ from graphter.config.members import OF_PRETRAINING, plugin_digests, plugins_in
 from graphter.config.run_record import stored_settings
 from graphter.config.settings import Tree
 from graphter.config.tree import (
+    LENGTH,
     Config,
     ConfigLike,
     ProbeConfig,
@@ -28,13 +29,14 @@ from graphter.evaluation.features import recalibrated
 from graphter.io.storage import Location
 from graphter.models.encoder import Encoder
 from graphter.models.files import ENCODER_FILE, dtype_of, fingerprint, load_encoder, save_encoder
-from graphter.objectives.network import PretextNetwork
+from graphter.objectives.network import PretextNetwork, takes_views
 from graphter.runs import run_folder
 from graphter.runs.held_out import after_training, check_held_out, treatment_after
 from graphter.runtime import workers
 from graphter.runtime.memory import reusing_memory, spare_bytes
 from graphter.runtime.randomness import BatchNoise
 from graphter.runtime.reporter import Reporter
+from graphter.training.averaging import RunningAverage
 from graphter.training.gpu_memory import memory_advice
 from graphter.training.loop import Training
 from graphter.training.schedule import Schedule
@@ -49,9 +51,10 @@ class PretrainResult:
     """What `graphter.pretrain` returns."""
 
     encoder: Location
-    epochs: int
-    loss: float  # the mean over the last epoch
+    epochs: int  # whole ones
+    loss: float  # the mean over the last of those, or else over the steps
     guess_loss: float | None  # what the best constant answer would score, if the objectives know it
+    steps: int = 0  # after the whole epochs, where `pretrain.time_budget` ended the run
 
 
 def pretrain(config: ConfigLike, out: str | PathLike[str], reporter: Reporter | None = None) -> PretrainResult:
@@ -75,7 +78,7 @@ def defaults_of_init(config: ConfigLike) -> Tree:
         return {}
     initial = load_encoder(path, given.get("model.k"))
     made = initial.config
-    network: Tree = {"task": made.task, "model": made.model.model_dump()}
+    network: Tree = {"task": made.task, "model": made.model.model_dump(exclude={"decoder"})}
     network["options"] = {name: own for name, own in made.options.items() if name == made.model.encoder}
     if "data.source" not in given and not (initial.pretraining or initial.preprocessing):
         raise InputError(f"pretrain.init: {path} does not record its data. Set data.source.")
@@ -116,27 +119,34 @@ def run_pretraining(
 ) -> PretrainResult:
     """Train to the end of epoch `until` of the whole schedule, and save the encoder as it then is."""
     device, (inputs, initial) = workers.pick_device(config.device), inputs_of_pretraining(config, data)
-    workers.from_leader(lambda: run_folder.claim(folder, "pretrain", config, inputs, _PROBE_ONLY))
-    network, clouds = new_network(config, device), data.pretraining_clouds
+    flat = config.pretrain.schedule == "flat"
+    workers.from_leader(lambda: run_folder.claim(folder, "pretrain", config, inputs, _PROBE_ONLY + LENGTH * flat))
+    network, clouds = new_network(config, device), pretext_clouds(config, data)
     if initial:
         network.encoder.load_state_dict(initial.state_dict())
-    guess_loss = network.guess_loss
+    guess_loss, average = network.guess_loss, RunningAverage(network.encoder) if flat else None
 
     on_device = isinstance(clouds, Tensor) and device.type == "cuda" and clouds.nbytes <= spare_bytes(device)
     losses = pretext_losses(network, clouds[:].to(device) if on_device else clouds, data.up)
     replays = on_device and not plugins_in(config, OF_PRETRAINING)  # their code may wait for the GPU
     schedule, measured = pretext_schedule(config, len(clouds)), {} if guess_loss is None else {"guess_loss": guess_loss}
-    history = Training(network, losses, lambda: measured, schedule, folder, reporter, replays).run(until)
+    training = Training(network, losses, lambda: measured, schedule, folder, reporter, replays, average)
+    if training.reached > (schedule.epochs, 0):
+        raise InputError(
+            f"{folder} has already been trained for more than pretrain.epochs={schedule.epochs}. "
+            "Give a larger number to train on, or choose another --out."
+        )
+    workers.from_leader(lambda: run_folder.record_length(folder, config))
+    training.run(until)
 
-    path, encoder = folder / ENCODER_FILE, network.encoder
-    encoder.pretraining = after_training(
-        initial.pretraining if initial else None, data, len(history), with_labels=False
-    )
-    encoder.preprocessing = data.preprocessing
+    path, encoder = folder / ENCODER_FILE, cast(Encoder, average.module) if average else network.encoder
+    epochs, steps = training.reached
+    record = after_training(initial.pretraining if initial else None, data, epochs, with_labels=False)
+    encoder.pretraining, encoder.preprocessing = record._replace(steps=steps), data.preprocessing
     if not workers.from_leader(lambda: path.exists() and load_encoder(path).pretraining == encoder.pretraining):
         finished = recalibrated(encoder, data.load("train").points, reporter) if config.probe.recalibrate else encoder
         workers.from_leader(lambda: save_encoder(finished, path))
-    return PretrainResult(path, len(history), history[-1]["loss"], guess_loss)
+    return PretrainResult(path, epochs, training.loss, guess_loss, steps)
 
 
 def new_network(config: Config, device: torch.device) -> PretextNetwork:
@@ -144,9 +154,14 @@ def new_network(config: Config, device: torch.device) -> PretextNetwork:
 
 
 def pretext_schedule(config: Config, shapes: int) -> Schedule:
-    return Schedule(
-        stage="pretrain", seed=config.seed, shapes=shapes, **config.pretrain.model_dump(exclude={"init", "objective"})
-    )
+    own = config.pretrain.model_dump(include={"epochs", "time_budget", "batch_size", "optimizer", "lr", "weight_decay"})
+    return Schedule(stage="pretrain", seed=config.seed, shapes=shapes, flat=config.pretrain.schedule == "flat", **own)
+
+
+def pretext_clouds(config: Config, data: Dataset) -> Clouds:
+    """Return the clouds to pretrain on. They are denser than `data.points` if views are to be sampled from them."""
+    resamples = config.pretrain.views.resample and takes_views(config)
+    return (data.denser if resamples else data).pretraining_clouds
 
 
 def pretext_losses(network: PretextNetwork, clouds: Clouds, up: Literal["y", "z"] = "z") -> Losses:
@@ -154,6 +169,6 @@ def pretext_losses(network: PretextNetwork, clouds: Clouds, up: Literal["y", "z"
     augmentation = Augmentation(config.data.augment, up)
 
     def losses(indices: Tensor, noise: BatchNoise) -> Tensor:
-        return network(augmentation(clouds[indices].to(weights), noise), noise)
+        return network(augmentation(clouds[indices].to(weights), noise), noise, up)
 
     return losses

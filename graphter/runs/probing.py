@@ -51,7 +51,7 @@ class ProbeResult:
     folds: int  # of the cross-validation behind the `val/…` metrics; 1 without it
     unscored: dict[str, list[str]]  # by split, the classes that it has no shape of
     copies: dict[str, int]  # by split, the shapes that were left out as copies of ones that the model learns from
-    notes: dict[str, str]  # sentences on those, and on class weights, by label
+    notes: dict[str, str]  # sentences on those, on class weights and on `probe.c=auto`, by label
 
 
 def probe(
@@ -165,7 +165,10 @@ def run_probe(
     if test:
         metrics |= score(model.to(workers.pick_device(config.device)), data.load("test"), "test", reporter)
     folds = int(last_row.get("folds", 1))
-    return ProbeResult(path, metrics, folds, *notes_on_probe(config, data, folds, test))
+    unscored, copies, notes = notes_on_probe(config, data, folds, test)
+    if "c" in last_row:
+        notes["Penalty"] = f"cross-validation chose probe.c={last_row['c']:g}"
+    return ProbeResult(path, metrics, folds, unscored, copies, notes)
 
 
 def _last_row(model: Predictor, data: Dataset, folds: int, folder: Location, reporter: Reporter) -> Row:

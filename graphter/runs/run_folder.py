@@ -11,7 +11,7 @@ import yaml
 from graphter.config import settings
 from graphter.config.members import plugins_in
 from graphter.config.run_record import RunRecord, read_record, write_record
-from graphter.config.tree import PLACES, Config, resolved_config
+from graphter.config.tree import LENGTH, PLACES, Config, resolved_config
 from graphter.errors import InputError
 from graphter.io.history import METRICS_FILE
 from graphter.io.storage import Location, exclusive, remove_partial_files, write_atomically
@@ -68,6 +68,20 @@ def claim(folder: Location, command: str, config: Config, inputs: dict[str, str]
         folder.mkdir(parents=True, exist_ok=True)
         write_record(folder, RunRecord(command, inputs, given))
     if not (folder / _CONFIG_FILE).exists():
-        if plugins := sorted({plugin.name for plugin in plugins_in(config).values() if plugin.source}):
-            given["plugins"] = plugins  # this file is read only if a user gives it as an input
-        write_atomically(folder / _CONFIG_FILE, yaml.safe_dump(given, sort_keys=False))
+        _write_config(folder, config)
+
+
+def record_length(folder: Location, config: Config) -> None:
+    """Note that the run in `folder` is now to be as long as `config` says."""
+    record, given = read_record(folder), settings.flat(config.model_dump())
+    length = {key: given[key] for key in LENGTH}
+    if record and any(record.config.get(key) != value for key, value in length.items()):
+        _write_config(folder, config)
+        write_record(folder, record._replace(config=settings.nested(record.config | length)))
+
+
+def _write_config(folder: Location, config: Config) -> None:
+    given = config.model_dump()
+    if plugins := sorted({plugin.name for plugin in plugins_in(config).values() if plugin.source}):
+        given["plugins"] = plugins  # this file is read only if a user gives it as an input
+    write_atomically(folder / _CONFIG_FILE, yaml.safe_dump(given, sort_keys=False))

@@ -16,6 +16,7 @@ from graphter.io.storage import Location
 from graphter.runtime import workers
 from graphter.runtime.reporter import Reporter
 from graphter.training import checkpoints
+from graphter.training.averaging import RunningAverage
 from graphter.training.schedule import Schedule
 from graphter.training.step import Losses, Step
 
@@ -27,6 +28,7 @@ _UPLOAD_SHARE = 0.05  # of the time, for saving whole epochs to S3
 @dataclass
 class _Position:
     history: list[Row] = field(default_factory=list)
+    spent: float = 0.0  # seconds of the time budget, over all starts
     # Within the epoch that is under way:
     step: int = 0
     loss_sum: float = 0.0
@@ -36,7 +38,8 @@ class _Position:
 class Training:
     """Fits `network`, resuming from the state in `folder`. Only the leader touches the folder.
 
-    `measure` adds metrics to each epoch's row. `Step` explains `losses` and `on_device`.
+    `measure` adds metrics to each epoch's row. `Step` explains `losses` and `on_device`. `average` follows a part of
+    the network from step to step, and is saved with it.
     """
 
     def __init__(
@@ -48,8 +51,9 @@ class Training:
         folder: Location,
         reporter: Reporter,
         on_device: bool = False,
+        average: RunningAverage | None = None,
     ) -> None:
-        self._network, self._measure = network, measure
+        self._network, self._measure, self._average = network, measure, average
         self._schedule, self._folder, self._reporter = schedule, folder, reporter
         self._step = Step(network, losses, schedule, on_device)
         self._optimizer = self._step.optimizer
@@ -58,42 +62,85 @@ class Training:
         if state := workers.from_leader(self._read_state):
             network.load_state_dict(state["network"])
             self._optimizer.load_state_dict(state["optimizer"])
-            self._position = _Position(**{key: state["position"][key] for key in vars(self._position)})
+            self._position = _Position(**{key: state["position"].get(key, 0) for key in vars(self._position)})
+            if average:
+                average.module.load_state_dict(state["average"])
+        self._origin = time.monotonic() - self._position.spent
+
+    @property
+    def reached(self) -> tuple[int, int]:
+        """The whole epochs so far, and the steps of the next."""
+        return len(self._position.history), self._position.step
+
+    @property
+    def loss(self) -> float:
+        """The mean loss of the last whole epoch, or else of the steps so far."""
+        position, schedule = self._position, self._schedule
+        if position.history:
+            return position.history[-1]["loss"]
+        return position.loss_sum / sum(map(len, schedule.batches(0)[: position.step]))
 
     def run(self, until: int | None = None) -> list[Row]:
-        """Train to the end of epoch `until`, or of the schedule. Returns every epoch's row."""
+        """Train to the end of epoch `until`, of the schedule, or of its time budget. Returns every epoch's row."""
         history, until = self._position.history, until or self._schedule.epochs
-        while len(history) < until:
-            self._run_epoch(is_last=len(history) + 1 == until)
-        if len(history) == self._schedule.epochs:
+        while len(history) < until and not self._is_out_of_time():
+            if self._take_steps():
+                self._end_epoch(is_last=len(history) + 1 == until or self._is_out_of_time())
+        if len(history) == self._schedule.epochs or self._is_out_of_time():
             workers.from_leader(lambda: checkpoints.drop_previous_state(self._folder))
         return history
 
-    def _run_epoch(self, is_last: bool) -> None:
+    def _is_out_of_time(self) -> bool:
+        return self._position.spent >= (self._schedule.time_budget or math.inf)
+
+    def _take_steps(self) -> bool:
+        """Take the steps that are left of this epoch. Returns False if the time budget ends before they do."""
         schedule, position = self._schedule, self._position
-        epoch = len(position.history)
+        epoch, budget = len(position.history), schedule.time_budget or math.inf
         batches = schedule.batches(epoch, self._step.index_device)
         steps_at_once = _GPU_STEPS_AT_ONCE if self._step.device.type == "cuda" else 1
         self._network.train()
         while position.step < len(batches):
-            started = time.monotonic()
+            if self._is_out_of_time():
+                self._save()
+                return False
+            started, loss_sums = time.monotonic(), []
             steps = range(position.step, min(len(batches), position.step + steps_at_once))
-            loss_sums = [self._step(batches[step], epoch, step, len(batches)).clone() for step in steps]
-            save_is_due = time.monotonic() - self._saved_at >= SAVE_INTERVAL_SECONDS
-            stop, save = workers.any_of(self._step.device, self._reporter.should_stop(), save_is_due)
+            for step in steps:
+                loss_sums.append(self._step(batches[step], epoch, step, len(batches)).clone())
+                if self._average:
+                    self._average.update(epoch * len(batches) + step)
             for loss_sum in torch.stack(loss_sums).tolist():
                 position.loss_sum += loss_sum
             if not math.isfinite(position.loss_sum):
                 raise self._diverged()
-            position.step = steps.stop
-            position.seconds += time.monotonic() - started
-            done = epoch * len(batches) + position.step
-            self._reporter.progress(schedule.stage, done, schedule.epochs * len(batches))
+            now = time.monotonic()
+            flags = (
+                self._reporter.should_stop(),
+                now - self._saved_at >= SAVE_INTERVAL_SECONDS,
+                now - self._origin >= budget,
+            )
+            stop, save, late = workers.any_of(self._step.device, *flags)
+            position.step, position.seconds = steps.stop, position.seconds + now - started
+            position.spent = max(now - self._origin, budget if late else 0)  # the workers' clocks differ
+            self._report_progress(epoch * len(batches) + position.step, schedule.epochs * len(batches))
             if stop or save:
                 self._save()
             if stop:
                 raise Interrupted(f"Stopped in epoch {epoch + 1}. The same command resumes from there.")
+        return True
 
+    def _report_progress(self, done: int, total: int) -> None:
+        """Count steps, or under a time budget its seconds."""
+        if budget := self._schedule.time_budget:
+            seconds = math.ceil(budget)
+            done = seconds if done == total or self._is_out_of_time() else int(self._position.spent)
+            total = seconds
+        self._reporter.progress(self._schedule.stage, done, total)
+
+    def _end_epoch(self, is_last: bool) -> None:
+        schedule, position = self._schedule, self._position
+        epoch = len(position.history)
         self._network.eval()
         row = {
             "epoch": epoch + 1,
@@ -104,7 +151,7 @@ class Training:
             "time": time.time(),
         }
         position.history.append(row)
-        self._position = _Position(position.history)
+        self._position = _Position(position.history, position.spent)
         if is_last or isinstance(self._folder, Path) or workers.from_leader(self._upload_is_cheap):
             self._save()
         self._reporter.epoch(row)
@@ -126,6 +173,7 @@ class Training:
             "network": self._network.state_dict(),
             "optimizer": self._optimizer.state_dict(),
             "position": asdict(self._position),
+            **({"average": self._average.module.state_dict()} if self._average else {}),
         }
         checkpoints.write_state(self._folder, state)
         write_history(self._folder, self._position.history)

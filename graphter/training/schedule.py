@@ -22,6 +22,8 @@ class Schedule:
     optimizer: str
     lr: float
     weight_decay: float
+    flat: bool = False  # a constant rate, so that no step depends on the run's length
+    time_budget: float | None = None  # seconds, after which training ends within its epoch
     allow_single: bool = True  # if not, a last batch of one shape joins the batch before it
 
     def batches(self, epoch: int, device: torch.device | str = "cpu") -> list[Tensor]:
@@ -33,7 +35,10 @@ class Schedule:
         return batches
 
     def learning_rate(self, epoch: int, fraction_of_epoch: float) -> float:
-        """Follow a cosine down to a hundredth. The paper's SGD steps it once an epoch, and AdamW at every batch."""
+        """Stay flat, or follow a cosine down to a hundredth."""
+        if self.flat:
+            return self.lr
+        # The paper's SGD steps its rate once an epoch.
         position = epoch if self.optimizer == "sgd" else epoch + fraction_of_epoch
         return self.lr * (0.01 + 0.99 * (1 + math.cos(math.pi * position / self.epochs)) / 2)
 

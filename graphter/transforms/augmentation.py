@@ -22,12 +22,11 @@ class Augmentation(NamedTuple):
         if self.kind == "none":
             return clouds
         roll, pitch, yaw = noise.uniform(3, 1).to(clouds).unbind(1)
-        turn, still = 2 * math.pi * yaw, torch.zeros_like(yaw)
         if self.kind == "rotate":  # with this pitch, all orientations are equally likely
-            angles = [2 * math.pi * roll, (2 * pitch - 1).asin(), turn]
+            posed = rotate(clouds, torch.stack([2 * math.pi * roll, (2 * pitch - 1).asin(), 2 * math.pi * yaw], 2))
         else:
-            angles = [still, turn, still] if self.up == "y" else [still, still, turn]
-        return rotate(clouds, torch.stack(angles, 2)) + _JITTER * (2 * noise.uniform(*clouds.shape[1:]).to(clouds) - 1)
+            posed = turned_upright(clouds, 2 * math.pi * yaw, self.up)
+        return posed + _JITTER * (2 * noise.uniform(*clouds.shape[1:]).to(clouds) - 1)
 
     def each(self, clouds: Tensor, indices: Tensor, *key: int | str) -> Tensor:
         """Give each cloud a pose that depends only on `key` and on the shape's index, whatever the batch."""
@@ -35,3 +34,9 @@ class Augmentation(NamedTuple):
             return clouds
         noises = (BatchNoise(generator("cpu", *key, index), 1, slice(None)) for index in indices.tolist())
         return torch.cat([self(cloud[None], noise) for cloud, noise in zip(clouds, noises, strict=True)])
+
+
+def turned_upright(clouds: Tensor, angles: Tensor, up: Literal["y", "z"]) -> Tensor:
+    """Turn each cloud (B, N, 3) about the up axis by its angle (B, 1)."""
+    still = torch.zeros_like(angles)
+    return rotate(clouds, torch.stack([still, angles, still] if up == "y" else [still, still, angles], 2))

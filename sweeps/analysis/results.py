@@ -36,6 +36,7 @@ class Best(TrialResult):
     """The winner of the finals, or until there is one, the best trial."""
 
     encoder: Location
+    model: Location | None  # the encoder with its probe. Only the stored sweeps that RankMe ranked have none
     model_uri: str | None  # these three once it is registered in MLflow
     predictor_uri: str | None
     tracking_uri: str | None

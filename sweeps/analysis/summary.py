@@ -78,11 +78,12 @@ def _over_seeds(sweep: Sweep, validated: Sequence[Run], tested: Sequence[Run] = 
 
 def _as_best(sweep: Sweep, run: Run, scores: TrialResult) -> Best:
     registered = sweep.registration()
-    if registered and (registered.trial, registered.seed) != (run.number, run.seed):
+    if registered and not registered.is_of(run):
         registered = None
     return Best(
         **vars(scores),
         encoder=sweep.encoder_file(run),
+        model=sweep.model_file(run) if sweep.spec.probes else None,
         model_uri=registered.model_uri if registered else None,
         predictor_uri=registered.predictor_uri if registered else None,
         tracking_uri=registered.tracking_uri if registered else None,

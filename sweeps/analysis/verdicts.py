@@ -39,12 +39,14 @@ def verdicts_of(sweep: Sweep, finals: Finals) -> Verdicts:
 def curve_of(sweep: Sweep, finals: Finals) -> list[CurvePoint]:
     if not finals.winner or len(finals.winner.runs[0].scores) < 2:
         return []
+    curve = []
     groups: list[Sequence[Run]] = [finals.untrained, finals.winner.runs]
-    return [
-        CurvePoint(scores[0].epoch, *over_seeds([score.metrics[sweep.spec.metric] for score in scores]))
-        for runs in filter(_all_complete, groups)
-        for scores in zip(*(run.scores for run in runs), strict=True)
-    ]
+    for runs in filter(_all_complete, groups):
+        by_epoch = [{score.epoch: score.metrics[sweep.spec.metric] for score in run.scores} for run in runs]
+        # A seed that was added after the sweep was lengthened lacks its earlier end.
+        shared = (epoch for epoch in by_epoch[0] if all(epoch in each for each in by_epoch))
+        curve += [CurvePoint(epoch, *over_seeds([each[epoch] for each in by_epoch])) for epoch in shared]
+    return curve
 
 
 def comparisons_of(sweep: Sweep, finals: Finals) -> list[ComparisonResult]:

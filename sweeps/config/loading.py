@@ -145,6 +145,11 @@ def _check(spec: Spec) -> None:
             raise InputError(
                 f"search.start_from: {outside} is outside search.space. Give a value within it, or widen it."
             )
+    if spec.fixed["pretrain.time_budget"] and not spec.encoder:
+        raise InputError(
+            "pretrain.time_budget is for `graphter pretrain`, since a sweep compares trials after the same epochs. "
+            "Limit a sweep with search.time_budget, or with pretrain.epochs."
+        )
     task = spec.fixed["task"]
     if spec.metric == RANKME:
         raise InputError(

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
 from graphter.config import settings
+from graphter.config.durations import in_seconds
 from graphter.config.settings import Section, Tree
 from graphter.config.tree import AnyCase, Count, Positive, ProbeConfig
 from graphter.errors import InputError
@@ -16,7 +17,6 @@ from graphter.io.storage import locate
 from sweeps.config.space import Conditions, Space
 
 MAX_TRIALS = 10_000
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
 class Search(Section):
@@ -48,16 +48,7 @@ class Search(Section):
         ]
         return [settings.flat(place) if isinstance(place, Mapping) else place for place in places]
 
-    @field_validator("time_budget", mode="before")
-    @classmethod
-    def _in_seconds(cls, given: Any) -> Any:
-        if not isinstance(given, str):
-            return given
-        term = r"(\d+(?:\.\d+)?) *([dhms]|days?|hours?|min(?:ute)?s?|sec(?:ond)?s?) *"
-        text = given.lower().strip() + ("s" if re.fullmatch(r"[\d. ]+", given) else "")
-        if not re.fullmatch(f"(?:{term})+", text):
-            raise ValueError(f"search.time_budget={given} is not a duration. Write it like 90s, 45m, 1h30m or 2d.")
-        return sum(float(number) * _SECONDS[unit[0]] for number, unit in re.findall(term, text))
+    _time_budget = field_validator("time_budget", mode="before")(lambda given: in_seconds(given, "search.time_budget"))
 
 
 class Finalists(Section):

@@ -67,12 +67,14 @@ def ends(dimension: Dimension) -> list[Any]:
 
 def without_pretraining(params: Params) -> Params:
     """Keep the keys that matter to an untrained encoder and its probe too."""
-    return {key: value for key, value in params.items() if not key.startswith(("transform.", "pretrain."))}
+    unused = ("transform.", "pretrain.", "model.decoder")
+    return {key: value for key, value in params.items() if not key.startswith(unused)}
 
 
 def affecting_cost(params: Params) -> Params:
     """Keep the keys that decide how long a trial takes."""
-    free = ("transform.", "pretrain.lr", "pretrain.weight_decay", "pretrain.optimizer", "probe.c", "probe.lr")
+    of_pretraining = ("lr", "weight_decay", "optimizer", "schedule", "temperature", "views.")
+    free = ("transform.", *(f"pretrain.{key}" for key in of_pretraining), "probe.c", "probe.lr")
     return {key: value for key, value in params.items() if not key.startswith(free)}
 
 

@@ -57,6 +57,11 @@ class Spec(SweepSections):
         return self.search is not None and self.search.pruner != "none" and bool(self.space)
 
     @property
+    def can_train_on(self) -> bool:
+        """Whether every run has the flat schedule, so that more epochs continue it."""
+        return not self.encoder and set(self.values_of("pretrain.schedule")) == {"flat"}
+
+    @property
     def model_name(self) -> str:
         return self.registry.name or self.name
 

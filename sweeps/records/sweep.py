@@ -53,9 +53,14 @@ class Registration(Section):
 
     trial: int
     seed: int | None = None  # if it is a finalist's
+    epoch: int | None = None
     model_uri: str
     predictor_uri: str | None = None
     tracking_uri: str  # without credentials
+
+    def is_of(self, run: Run) -> bool:
+        """Tell whether what was registered is this run's model as it now is."""
+        return (self.trial, self.seed) == (run.number, run.seed) and self.epoch in (None, run.scores[-1].epoch)
 
 
 class Records(Protocol):
@@ -100,7 +105,8 @@ class Sweep:
         spec = cls.settled(path, spec, data)
         if cls.is_at(path):
             saved = cls.open(path)
-            free = (*_MAY_CHANGE, *saved._free_finalist_keys(spec))
+            trains_on = saved.spec.can_train_on and probe_epochs[-1] > saved.probe_epochs[-1]
+            free = (*_MAY_CHANGE, *saved._free_finalist_keys(spec), *["pretrain.epochs"] * trains_on)
             changes = settings.differences(saved.spec.as_written(), spec.as_written(), free)
             changes = changes or saved.changed_inputs(inputs)
             if changes:
@@ -108,9 +114,8 @@ class Sweep:
                     f"{path} holds a sweep with other settings: {changes}. "
                     "Leave those out to continue it, or start another with name=NEW."
                 )
-            sweep = cls(
-                path, saved.id, saved.created, spec, saved.inputs | inputs, data, saved.probe_epochs, saved.folds
-            )
+            epochs = saved.probe_epochs + probe_epochs[-1:] * trains_on  # the old end becomes a rung
+            sweep = cls(path, saved.id, saved.created, spec, saved.inputs | inputs, data, epochs, saved.folds)
         else:
             if any(not entry.name.startswith(".") for entry in entries(path)):
                 raise InputError(f"{path} holds files that are not a sweep's. Use another name= or --storage.")
@@ -203,6 +208,10 @@ class Sweep:
         resized = as_probed(config).data != config.data
         return (self.probe_folder(run, run.scores[-1].epoch) if resized else self.folder(run)) / "encoder.pt"
 
+    def model_file(self, run: Run) -> Location:
+        """Return the file of that encoder together with its probe."""
+        return self.probe_folder(run, run.scores[-1].epoch) / "model.pt"
+
     def repeat_folders(self, run: Run) -> list[Location]:
         """Return a folder for each of `search.repeats`. The first is the run's own, whose encoder stands for it."""
         repeats = self.spec.repeats if run.seed is None else 1
@@ -210,6 +219,11 @@ class Sweep:
 
     def scored_epochs(self, run: Run) -> list[int]:
         return run.scored_epochs(self.probe_epochs, self.spec.prunes)
+
+    def next_epoch(self, run: Run) -> int | None:
+        """Return the epoch after which the run is to be scored next, unless it has reached the last."""
+        reached = run.scores[-1].epoch if run.scores else -1
+        return next((epoch for epoch in self.scored_epochs(run) if epoch > reached), None)
 
     def trials(self) -> list[Trial]:
         """Read the trials of the search. A damaged record is made anew from its folder, if that tells enough."""
@@ -229,6 +243,8 @@ class Sweep:
 
     def read(self, key: str) -> Run:
         run = self._finished.get(key) or read_record(_TRIAL, self.path / key / _TRIAL_FILE, run_from)
+        if run.state == "complete" and run.scores and self.next_epoch(run) is not None:  # the sweep has been lengthened
+            run = run.model_copy(update={"state": "running", "ended": None})
         if run.state != "running":
             self._finished[key] = run
         return run

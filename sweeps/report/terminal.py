@@ -60,6 +60,8 @@ def print_best(result: SweepResult, output: Console) -> None:
     if (best := result.best) is None:
         return
     output.print(f"Encoder:    {best.encoder}")
+    if best.model:
+        output.print(f"With head:  {best.model}")
     if best.model_uri:
         output.print(f"Model:      {best.model_uri}  with MLFLOW_TRACKING_URI={best.tracking_uri}")
     if best.predictor_uri:

@@ -28,6 +28,7 @@ class ModelEntry:
 
     owner: str  # the id of its sweep, or the fingerprint of a local run
     key: str  # of its MLflow run
+    epoch: int | None = None  # if that run can be trained on, and so give several models
     title: str
     encoder: Location
     model: Location | None  # the encoder with its probe
@@ -41,7 +42,7 @@ class ModelEntry:
 
     @property
     def origin(self) -> str:
-        return f"{self.owner}/{self.key}"
+        return f"{self.owner}/{self.key}" + (f"@{self.epoch}" if self.epoch else "")
 
     @property
     def tags(self) -> dict[str, str]:
@@ -70,13 +71,14 @@ def from_trial(sweep: Sweep, trial: Run) -> ModelEntry:
     else:
         title = f"{title}  {setting(trial.params)}".strip()
         findings, score, tags, measured = _findings_of_one_run(sweep, trial), trial.metrics[spec.metric], {}, config
-    model = sweep.probe_folder(trial, trial.scores[-1].epoch) / "model.pt"
+    model = sweep.model_file(trial)
     # The search chose among these values, so they belong to the model and not to how it was measured.
     chosen = dict.fromkeys([*spec.space, *["data.points"] * ("probe.points" in spec.space)], "searched")
     measure = flat(as_probed(measured).model_dump()) | chosen
     return ModelEntry(
         owner=sweep.id,
         key=trial.key,
+        epoch=trial.scores[-1].epoch if spec.can_train_on else None,
         title=title,
         encoder=sweep.encoder_file(trial),
         model=model if model.is_file() else None,

@@ -30,10 +30,11 @@ def promote_trial(sweep: Sweep, trial: Run, name: str, store: Store) -> syncing.
 
 def promote_run(folder: Location, name: str, store: Store) -> syncing.Promotion:
     entry, history = _from_run(folder), read_history(folder)
+    times = [row["time"] for row in history] or [entry.encoder.stat().st_mtime]
     content = RunContent(
         name=f"promoted: {folder.name}",
-        started=history[0]["time"],
-        ended=history[-1]["time"],
+        started=times[0],
+        ended=times[-1],
         params=dict(entry.settings),
         points=curves(folder),
         tags={"state": "complete", "folder": str(folder), "data": entry.data},
@@ -66,9 +67,10 @@ def _from_run(folder: Location) -> ModelEntry:
     )
     if changed := [name for name, now in plugin_digests(encoder.config).items() if inputs.get(name, now) != now]:
         raise InputError(f"The {changed[0]} has changed since {folder} was made. Give --plugin the file as it was.")
-    if not history:
+    if not history and (model or not encoder.pretraining or encoder.pretraining.epochs):  # a budget may end the first
         raise InputError(f"{folder} has lost its {METRICS_FILE}. Repeat the command that made it, which restores that.")
-    score = history[-1].get(metric)
+    last = history[-1] if history else {}
+    score = last.get(metric)
     return ModelEntry(
         owner=digest((fingerprint(model or encoder), _as_first_recorded(flat))),
         key=PARENT,
@@ -84,5 +86,5 @@ def _from_run(folder: Location) -> ModelEntry:
             else f"{score:.2%} ({metric[4:]}), from one run"
         },
         score=score,
-        measure=measure_of(metric, flat, inputs["data"], int(history[-1].get("folds", 1))),
+        measure=measure_of(metric, flat, inputs["data"], int(last.get("folds", 1))),
     )

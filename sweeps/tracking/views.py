@@ -118,6 +118,8 @@ def _child(sweep: Sweep, trial: Run, state: str, headline: list[Point]) -> RunCo
         if name.startswith(_MEASURED)
     ]
     tags = {"state": state, "seed": str(params["seed"]), "folder": str(folder), "data": sweep.inputs["data"]}
+    if trial.scores:  # MLflow cannot rewrite the parameter pretrain.epochs when a sweep is lengthened
+        tags["epochs"] = str(trial.scores[-1].epoch)
     if starts := sweep.starts(trial):
         seats = starts[-1]["workers"]
         tags["hardware"] = (

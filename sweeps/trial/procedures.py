@@ -2,6 +2,7 @@
 
 from functools import singledispatch
 
+from graphter.config.run_record import read_record
 from graphter.config.tree import resolved_config
 from graphter.models.files import ENCODER_FILE, MODEL_FILE
 from graphter.runs.probing import run_probe
@@ -70,13 +71,14 @@ def _winner_test(run: WinnerTest, scorer: Scorer, epoch: int) -> Metrics:
 def _comparison(run: ComparisonRun, scorer: Scorer, epoch: int) -> Metrics:
     """Fit one more probe. A finetuned encoder also gets the linear one, to be measured as the frozen ones are."""
     path = scorer.sweep.spec.encoder or scorer.sweep.folder(run.source) / ENCODER_FILE
-    probed = scorer.probe(scorer.encoder(path) if run.source.pretrains else None, scorer.folder)
+    earlier = workers.from_leader(lambda: read_record(scorer.folder))
+    trained_on = run.source.pretrains and earlier and earlier.config["pretrain.epochs"] != scorer.config.pretrain.epochs
+    out = scorer.folder / f"probe-{epoch}" if trained_on else scorer.folder
+    probed = scorer.probe(scorer.encoder(path) if run.source.pretrains else None, out)
     found = {"test": scorer.on_test(probed.model)}
     if scorer.config.probe.kind == "finetune":
         linear = resolved_config(scorer.config.model_dump(), {"probe.kind": "linear"})
-        again = run_probe(
-            scorer.encoder(probed.model), linear, scorer.data, scorer.folder / "linear", Reporter(), folds=1
-        )
+        again = run_probe(scorer.encoder(probed.model), linear, scorer.data, out / "linear", Reporter(), folds=1)
         found[AFTER_FINETUNING] = scorer.on_test(again.model)
     scorer.keep_shape_scores(run, found)
     return probed.metrics | found["test"].metrics("test")

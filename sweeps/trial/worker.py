@@ -37,8 +37,7 @@ def run_trial(sweep: Sweep, key: str, cpus: float, gpus: float, seat: Mapping[st
     workers.from_leader(lambda: sweep.record_start(run, seats))
 
     with _share_of_gpu(device, gpus):
-        while run.state == "running":
-            epoch = sweep.scored_epochs(run)[len(run.scores)]
+        while run.state == "running" and (epoch := sweep.next_epoch(run)) is not None:
             repeats = [
                 measure(run, Scorer(sweep, config.model_copy(update={"seed": seed}), folder), epoch)
                 for seed, folder in enumerate(sweep.repeat_folders(run), config.seed)

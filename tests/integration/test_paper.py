@@ -30,6 +30,8 @@ def test_presets_pin_the_papers_protocol(name, trials):
     assert spec.trial_limit == trials and spec.metric.startswith("val/")
     assert (config.pretrain.optimizer, config.pretrain.lr, config.pretrain.epochs) == ("sgd", 0.1, epochs)
     assert (config.probe.kind, config.probe.epochs, config.probe.recalibrate) == ("head", epochs, False)
+    assert (config.model.decoder, config.pretrain.schedule, config.transform.magnitude) == ("paper", "cosine", 1)
+    assert config.pretrain.objective == {"graphter": 1} and config.data.resample == "random"
     assert spec.search is None or spec.search.pruner == "none"
 
 

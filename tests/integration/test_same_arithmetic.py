@@ -48,6 +48,20 @@ def test_torchrun(alone, tmp_path, monkeypatch):
     assert_same_models(graphter.load_encoder, tmp_path / "linear", tmp_path / "single")
 
 
+def test_the_contrastive_term_under_torchrun(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    settings = {
+        **SETTINGS,
+        "pretrain.objective.contrastive": 0.3,
+        "model.decoder": "light",
+        "data.resample": "farthest",
+    }
+    torchrun("pretrain", *arguments(settings), "--out", tmp_path / "shared")
+    graphter.pretrain(settings, tmp_path / "single")
+    assert_same_weights(tmp_path / "shared/state.pt", tmp_path / "single/state.pt")
+    assert_same_models(graphter.load_encoder, tmp_path / "shared", tmp_path / "single")
+
+
 def test_finetuning_parts_under_torchrun(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     settings = {**SETTINGS, "task": "segmentation", "probe.kind": "finetune"}

@@ -108,7 +108,7 @@ class Hdf5Source(Source):
     def read(self, split: str, indices: Indices, points: int) -> Shapes:
         clouds = np.empty((len(indices), points, 3), np.float32)
         parts = np.empty((len(indices), points), np.int16) if self._has_parts else None
-        first = 0
+        first, spreads = 0, self.resample == "farthest"
         for file in self._files[split]:
             wanted = slice(*np.searchsorted(indices, [first, first + len(file.labels)]))
             rows = indices[wanted] - first
@@ -116,13 +116,15 @@ class Hdf5Source(Source):
             if not len(rows):
                 continue
             with opened(file.path) as stored:
-                read = _clouds(stored["data"], rows, file.points if self.scaling == "always" else points)
-                if parts is not None:
-                    parts[wanted] = read_rows(stored["pid"], rows, points)
+                read = _clouds(stored["data"], rows, file.points if spreads or self.scaling == "always" else points)
+                read_parts = None if parts is None else read_rows(stored["pid"], rows, read.shape[1])
             broken = rows[~np.isfinite(read).all((1, 2))]
             if len(broken):
                 raise InputError(f"{file.path}: shape {broken[0]} has NaN or infinite points. Remove it.")
-            clouds[wanted] = (_into_unit_sphere(read) if self.scaling == "always" else read)[:, :points]
+            taken = _spread_out(read, points) if spreads else np.s_[:, :points]
+            clouds[wanted] = (_into_unit_sphere(read) if self.scaling == "always" else read)[taken]
+            if parts is not None and read_parts is not None:
+                parts[wanted] = read_parts[taken]
         return Shapes(clouds, parts)
 
     def parts(self, split: str) -> set[tuple[int, int]]:
@@ -151,6 +153,12 @@ def _clouds(array: h5py.Dataset, rows: Indices, points: int) -> NDArray[Any]:
     if is_channels_first(*array.shape[1:]):
         return read_rows(array, rows, 3).swapaxes(1, 2)[:, :points]
     return read_rows(array, rows, points)[..., :3]
+
+
+def _spread_out(clouds: NDArray[Any], points: int) -> tuple[Indices, Indices]:
+    from graphter.clouds.farthest import farthest
+
+    return np.arange(len(clouds))[:, None], np.array([farthest(cloud, points) for cloud in clouds])
 
 
 def _row(path: Path, stamp: str, points: int, with_parts: bool, row: int) -> Geometry:

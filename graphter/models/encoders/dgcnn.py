@@ -25,10 +25,10 @@ class Dgcnn(nn.ModuleList):
             self.append(kind(sizes[-2], sizes[-1], config.model.k))
         self.channels = sum(sizes[1:])
 
-    def forward(self, points: Tensor) -> Tensor:
+    def forward(self, points: Tensor, neighbours: Tensor | None = None) -> Tensor:
         first, *others = self
         with full_precision(points.device):  # bfloat16 would blur the small differences between neighbours
-            features = [first(points)]
+            features = [first(points, neighbours)]
         for layer in others:
-            features.append(layer(features[-1]))
+            features.append(layer(features[-1], neighbours))
         return torch.cat([part.to(features[-1].dtype) for part in features], 2)

@@ -15,7 +15,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numpy.typing import NDArray
 
-from graphter.ops.cpu.compilation import kernel
+from graphter.runtime.compilation import kernel
 
 Array = NDArray[Any]
 

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numba
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
 
 from graphter.ops import argmax_dtype, statistics
 from graphter.ops.cpu import numba_edges, numba_knn, numba_norm, numba_products
@@ -14,7 +16,7 @@ from graphter.ops.cpu.lanes import Array
 
 _LARGE_BYTES, _CACHE_LINE = 1 << 19, 64
 
-moments_backward, batch_affine = statistics.moments_backward, statistics.batch_affine
+moments_backward = statistics.moments_backward
 
 
 def tiled_product(left: Tensor, right: Tensor) -> Tensor:
@@ -77,6 +79,33 @@ def moments(values: Tensor) -> Tensor:
     return sums.sum(0)
 
 
+def batch_affine(norm: nn.BatchNorm1d, totals: Tensor, sign: Tensor | None) -> tuple[Tensor, Tensor]:
+    return _BatchAffine.apply(totals, norm.weight, norm.bias, sign, norm)
+
+
+class _BatchAffine(torch.autograd.Function):
+    """In torch this is some fifty tiny operations, which take as long as a narrow layer's products."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, totals: Tensor, weight: Tensor, bias: Tensor, sign: Tensor | None, norm: Any
+    ) -> tuple[Tensor, Tensor]:
+        factors, seen = _array(weight), norm.num_batches_tracked.add_(1)
+        ctx.given = _array(totals), np.ones_like(factors) if sign is None else _array(sign), factors.copy()
+        ctx.eps, momentum = norm.eps, 1 / int(seen) if norm.momentum is None else norm.momentum
+        running, out = (_array(norm.running_mean), _array(norm.running_var)), np.empty((2, len(factors)), factors.dtype)
+        numba_norm.batch_affine(*ctx.given, _array(bias), norm.eps, momentum, running, out)
+        return torch.from_numpy(out[0]), torch.from_numpy(out[1])
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad_scale: Tensor, grad_shift: Tensor) -> tuple[Tensor, Tensor, Tensor, None, None]:
+        grad_totals, grad_weight = np.empty_like(ctx.given[0]), np.empty_like(ctx.given[2])
+        grad = _array(grad_scale), _array(grad_shift)
+        numba_norm.batch_affine_backward(*ctx.given, ctx.eps, grad, grad_totals, grad_weight)
+        return torch.from_numpy(grad_totals), torch.from_numpy(grad_weight), grad_shift, None, None
+
+
 def activate(values: Tensor, scale: Tensor, shift: Tensor, slope: float) -> Tensor:
     out = _empty(values, *values.shape)
     _launch(numba_norm.activate, values, scale.to(values.dtype), shift.to(values.dtype), slope, out)
@@ -126,13 +155,19 @@ def _matrix(tensor: Tensor) -> Array:
 def _threads() -> int:
     """Makes numba follow torch's number."""
     threads = torch.get_num_threads()
-    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+    wanted = min(threads, numba.config.NUMBA_NUM_THREADS)
+    if numba.get_num_threads() != wanted:
+        numba.set_num_threads(wanted)
     if torch.get_num_threads() != threads:  # numba's first use resets the OpenMP pool that both share
         torch.set_num_threads(threads)
-    return numba.get_num_threads()
+    return wanted
 
 
 def _launch(kernel: Callable[..., None], *arguments: Tensor | float) -> None:
     """Tensors that `kernel` writes to must be contiguous."""
     _threads()
-    kernel(*(a.detach().contiguous().numpy() if isinstance(a, Tensor) else a for a in arguments))
+    kernel(*[_array(each) if isinstance(each, Tensor) else each for each in arguments])
+
+
+def _array(tensor: Tensor) -> Array:
+    return tensor.contiguous().numpy(force=True)

@@ -7,7 +7,6 @@ as a view whose last axis ends with it.
 import numpy as np
 from numba import njit, prange
 
-from graphter.ops.cpu.compilation import kernel
 from graphter.ops.cpu.lanes import (
     LANES,
     Array,
@@ -22,6 +21,7 @@ from graphter.ops.cpu.lanes import (
     store_clipped,
     where,
 )
+from graphter.runtime.compilation import kernel
 
 _SLAB = 4 * LANES
 _AHEAD = 4  # points

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from numba import njit, prange
 
-from graphter.ops.cpu.compilation import kernel
 from graphter.ops.cpu.lanes import (
     LANES,
     Array,
@@ -26,9 +25,10 @@ from graphter.ops.cpu.lanes import (
     where,
 )
 from graphter.ops.cpu.numba_products import COLUMNS, multiply_packed, pack
+from graphter.runtime.compilation import kernel
 
 _PAIR, _WORD = 2 * LANES, 4 * LANES
-_BITS_AT_ONCE = 4
+_BITS_AT_ONCE, _MAX_HALVINGS = 4, 20
 # The Gram matrix is symmetric. Keeping one cloud's halves the products, which pays if they are long and it is small.
 _MIRROR_MIN_CHANNELS, _MIRROR_MAX_POINTS = 32, 2048
 
@@ -48,6 +48,38 @@ def _kth_smallest(values: Array, count: int, k: int) -> Any:
         found = where(below_left < limit, where(found < left, left, found), found)
         found = where(below_right < limit, where(found < right, right, found), found)
     return largest(found)
+
+
+@kernel()
+def _bisected(values: Array, count: int, k: int) -> Any:
+    """Return a bound that exactly k of the first `count` values are below, or NaN if ties or outliers hide it.
+
+    The values after them, to the next multiple of two vectors, must be infinite.
+    """
+    infinity, lowest = spread(np.inf, values), spread(-np.inf, values)
+    highs = negated_lows = lowest
+    for start in range(0, count, LANES):
+        part = load(values, (start,))
+        high, negated = where(part < infinity, part, lowest), where(lowest < part, spread(0, values) - part, lowest)
+        highs, negated_lows = where(highs < high, high, highs), where(negated_lows < negated, negated, negated_lows)
+    low, top = -largest(negated_lows), largest(highs)
+    for _ in range(_MAX_HALVINGS):
+        middle, below = spread((low + top) / 2, values), 0
+        for start in range(0, count, _PAIR):
+            left, right = load(values, (start,)) < middle, load(values, (start + LANES,)) < middle
+            below += count_bits(as_bits(left) | as_bits(right) << LANES)
+        bound = largest(middle)
+        if below == k:
+            return bound
+        low, top = (bound, top) if below < k else (low, bound)
+    return largest(infinity - infinity)
+
+
+@njit(inline="always")
+def _bound(values: Array, count: int, k: int, rank: int) -> Any:
+    """Return a bound with k values below it, or else the `rank`-th smallest, which takes count² compares."""
+    bound = _bisected(values, count, k) if count > _PAIR else largest(spread(np.nan, values))
+    return _kth_smallest(values, count, rank) if np.isnan(bound) else bound
 
 
 @njit(inline="always")
@@ -88,7 +120,7 @@ def _select(gram: Array, half_norms: Array, first_own: int, scratch: Array, colu
             store(minima, (group,), smallest)
         own = np.uint32(first_own + row)
         distances[own] = minima[own % np.uint32(groups)] = -np.inf
-        bound = _kth_smallest(minima, groups, k)
+        bound = _bound(minima, groups, k, k)
 
         count = _columns_below(distances, bound, columns)
         if count > k:
@@ -96,7 +128,7 @@ def _select(gram: Array, half_norms: Array, first_own: int, scratch: Array, colu
                 candidates[np.uint64(position)] = distances[columns[np.uint64(position)]]
             store(candidates, (count,), infinity)
             store(candidates, (count + LANES,), infinity)
-            bound = _kth_smallest(candidates, count, k + 1)
+            bound = _bound(candidates, count, k, k + 1)
             taken = 0
             for position in range(count):
                 columns[np.uint64(taken)] = columns[np.uint64(position)]

@@ -3,11 +3,13 @@
 Sums are taken over fixed blocks of rows, so that they do not depend on the number of threads.
 """
 
-import numpy as np
-from numba import prange
+from typing import Any
 
-from graphter.ops.cpu.compilation import kernel
+import numpy as np
+from numba import njit, prange
+
 from graphter.ops.cpu.lanes import LANES, Array, converted, load_padded, spread, store_clipped, where
+from graphter.runtime.compilation import kernel
 
 BLOCK = 256
 
@@ -47,3 +49,37 @@ def activate_backward(
                 store_clipped(grad_values, (i, c), passed * factor)
                 store_clipped(sums, (block, 0, c), load_padded(sums, (block, 0, c)) + passed * value)
                 store_clipped(sums, (block, 1, c), load_padded(sums, (block, 1, c)) + passed)
+
+
+@kernel()
+def batch_affine(
+    totals: Array, sign: Array, weight: Array, bias: Array, eps: float, momentum: float, running: Any, out: Array
+) -> None:
+    """Write the scale and the shift to `out` (2, C), and move the `running` mean and variance towards the batch's."""
+    for c in range(len(weight)):
+        count, mean, variance = _statistics(totals, sign, c)
+        running[0][c] += momentum * (mean - running[0][c])
+        running[1][c] += momentum * (variance * count / max(count - 1, 1) - running[1][c])
+        scale = weight[c] / np.sqrt(variance + eps)
+        out[0, c], out[1, c] = scale * sign[c], bias[c] - mean * scale
+
+
+@kernel()
+def batch_affine_backward(
+    totals: Array, sign: Array, weight: Array, eps: float, grad: Any, grad_totals: Array, grad_weight: Array
+) -> None:
+    """Differentiate `batch_affine`. `grad` holds the gradients of its scale and its shift."""
+    for c in range(len(weight)):
+        count, mean, variance = _statistics(totals, sign, c)
+        inverse, grad_scale = 1 / np.sqrt(variance + eps), grad[0][c] * sign[c] - grad[1][c] * mean
+        grad_variance = -grad_scale * weight[c] * inverse**3 / 2 if variance > 0 else 0.0
+        grad_mean = -grad[1][c] * inverse * weight[c] - 2 * mean * grad_variance
+        grad_totals[0, c], grad_totals[1, c], grad_totals[2, c] = grad_mean * sign[c] / count, grad_variance / count, 0
+        grad_weight[c] = grad_scale * inverse
+
+
+@njit(inline="always")
+def _statistics(totals: Array, sign: Array, c: int) -> tuple[float, float, float]:
+    count = totals[2, c] or np.nan  # as in torch, no values have no mean
+    mean = totals[0, c] * sign[c] / count
+    return count, mean, np.maximum(totals[1, c] / count - mean * mean, 0.0)

@@ -13,8 +13,8 @@ from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from graphter.ops.cpu import lanes
-from graphter.ops.cpu.compilation import kernel
 from graphter.ops.cpu.lanes import LANES, Array, aligned, copy_transposed, load_padded, prefetch, rounded_up, store
+from graphter.runtime.compilation import kernel
 
 _, _PROCESSOR, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
 _HAS_AVX512 = "+avx512f" in _FEATURES

@@ -3,7 +3,7 @@
 name: modelnet40-cpu
 data: {source: modelnet40, points: 128}
 model: {width: 0.25}
-pretrain: {epochs: 2, batch_size: 16, lr: 0.01}  # at this size, larger clouds gain more than further epochs
+pretrain: {epochs: 2, batch_size: 16}  # at this size, larger clouds gain more than further epochs
 search:
   space:
     transform.kind: [translation, rotation, shear]

@@ -1,4 +1,4 @@
-# The paper's network and schedule, for a GPU cluster.
+# The paper's encoder and number of epochs, for a GPU cluster.
 # The data is downloaded, unless data.source=FOLDER names your copy.
 name: modelnet40
 data: {source: modelnet40}

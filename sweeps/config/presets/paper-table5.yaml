@@ -4,8 +4,8 @@ name: paper-table5
 paper: table5
 task: segmentation
 data: {source: shapenetpart, points: 2048}
-model: {k: 20, width: 1}
-pretrain: {epochs: 256, batch_size: 32, optimizer: sgd, lr: 0.1, weight_decay: 0.0001}
+model: {k: 20, width: 1, decoder: paper}
+pretrain: {epochs: 256, batch_size: 32, schedule: cosine, optimizer: sgd, lr: 0.1, weight_decay: 0.0001}
 probe: {kind: head, epochs: 256, batch_size: 32, lr: 0.1, recalibrate: false}
 transform: {rate: 0.25, magnitude: 1, standardise: false}
 search:

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from sweeps.records import Registration, Sweep
+from sweeps.records import Registration, Run, Sweep
 from sweeps.tracking.client.registry import register
 from sweeps.tracking.client.runs import Runs
 from sweeps.tracking.model_entry import best_of
@@ -34,18 +34,19 @@ class Tracker:
         registration = Registration(
             trial=best.number or 0,
             seed=best.seed,
+            epoch=best.scores[-1].epoch,
             model_uri=model_uri,
             predictor_uri=predictor_uri,
             tracking_uri=self._store.public_uri,
         )
-        if self._should_record(registration):
+        if self._should_record(registration, best):
             with suppress(OSError):  # the sweep may be read-only here
                 self._sweep.write_registration(registration)
         return registration
 
-    def _should_record(self, new: Registration) -> bool:
+    def _should_record(self, new: Registration, best: Run) -> bool:
         """Tell whether to replace the sweep's record, which should name a server rather than one person's copy."""
         old = self._sweep.registration()
-        if old is None or (old.trial, old.seed) != (new.trial, new.seed):
+        if old is None or not old.is_of(best):
             return True
         return old != new and (old.tracking_uri.startswith("sqlite:") or not new.tracking_uri.startswith("sqlite:"))

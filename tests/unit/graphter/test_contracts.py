@@ -60,8 +60,9 @@ def test_an_objective_gives_each_cloud_a_loss_that_trains_the_encoder(name):
         optimizer.step()
     assert losses[0].shape == (4,) and losses[-1].mean() < 0.8 * losses[0].mean()
     assert all(weights.grad.any() for weights in network.encoder.parameters() if weights.ndim > 1)
-    network.eval()
-    torch.testing.assert_close(network(CLOUDS[2:], noise(slice(2, 4))), network(CLOUDS, noise())[2:])
+    if name != "contrastive":  # which compares each cloud with the others
+        network.eval()
+        torch.testing.assert_close(network(CLOUDS[2:], noise(slice(2, 4))), network(CLOUDS, noise())[2:])
 
 
 def test_objectives_add_up_by_their_weights():

@@ -50,3 +50,15 @@ def test_a_processor_without_wide_vectors(tmp_path):
     subprocess.run(
         [sys.executable, "-m", "pytest", *files, "-k", "numba or cpu_kernels"], env=os.environ | plain, check=True
     )
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_knn_with_many_neighbours_among_ties_and_outliers(seed):
+    random = torch.Generator().manual_seed(seed)
+    points, k = (int(torch.randint(*limits, (), generator=random)) for limits in [(130, 400), (22, 130)])
+    cloud = torch.randn(1, points, 3, dtype=torch.float64, generator=random)
+    cloud = cloud.round() if seed % 2 else cloud
+    cloud[0, :2] *= 1e4 if seed % 4 > 1 else 1
+    distances, found = (cloud[0, :, None] - cloud[0]).square().sum(2), numba_backend.nearest(cloud, k)[0].long()
+    assert all(len(row.unique()) == k for row in found)
+    torch.testing.assert_close(distances.gather(1, found).sort().values, distances.topk(k, largest=False).values)

@@ -13,7 +13,7 @@ from graphter.data.dataset import Dataset
 from graphter.evaluation.features import in_batches, recalibrated
 from graphter.evaluation.metrics import classification_metrics
 from graphter.models.encoder import Encoder
-from graphter.probes.linear import fit_linear
+from graphter.probes.logistic import fit_linear
 from graphter.runtime.reporter import Reporter
 from tests.support.helpers import TINY
 
@@ -28,7 +28,7 @@ def test_the_linear_fit_finds_scikit_learns_optimum(c):
     labels = torch.randint(4, (300,))
     features = (torch.randn(300, 6) + torch.eye(6)[labels]).double() @ torch.randn(6, 20).double() * 50 + 7
     features[:, 3] = 0.1  # a dead channel
-    fitted = fit_linear(features, labels, 4, c)
+    fitted, _ = fit_linear(features, labels, 4, c)
     logits = (features - fitted["mean"]) / fitted["deviation"] @ fitted["linear.weight"].T + fitted["linear.bias"]
     expected = scikit_learn(features, labels, c).predict_proba(features)
     assert np.abs(logits.softmax(1).numpy() - expected).max() < 0.005

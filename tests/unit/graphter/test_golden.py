@@ -6,7 +6,6 @@ import torch
 
 import graphter
 from graphter.models import authors
-from graphter.objectives.graphter import cloud_losses
 from graphter.objectives.network import PretextNetwork
 from graphter.ops import edge_layer
 from graphter.transforms.shear import shear
@@ -45,7 +44,7 @@ def test_features_and_head(reference, task, golden):
 
 
 def test_a_training_step(reference, task, golden):
-    network = PretextNetwork(graphter.load_config({"task": task}))
+    network = PretextNetwork(graphter.load_config({"task": task, "model.decoder": "paper"}))
     checkpoint = torch.load(reference / "golden" / f"{task}_backbone.pt", weights_only=True)
     network.load_state_dict(authors.backbone_weights(checkpoint))
     network.double().train()
@@ -53,8 +52,9 @@ def test_a_training_step(reference, task, golden):
     index, entries = golden["moved_index"], golden["shear"][:, None]
     chosen, moved = (golden[name].take_along_dim(index[..., None], 1) for name in ("points", "moved_points"))
     assert_relative(shear(chosen, entries), moved)
-    prediction = network.objectives[0].predict(network.encoder, golden["points"], golden["moved_points"])
-    loss = cloud_losses(prediction, index, entries).mean()
+    everywhere = torch.arange(golden["points"].shape[1]).expand(len(index), -1)
+    prediction = network.objectives[0].predict(network.encoder, golden["points"], golden["moved_points"], everywhere)
+    loss = (prediction.take_along_dim(index[..., None], 1) - entries).square().mean()
     loss.backward()
     assert_relative(prediction, golden["train/prediction"])
     assert_relative(loss, golden["train/loss"])

@@ -22,7 +22,7 @@ from graphter.data.dataset import Dataset
 from graphter.data.sources.synthetic import SyntheticSource
 from graphter.evaluation.balance import shape_weights
 from graphter.evaluation.calibration import temperature_for
-from graphter.probes.linear import fit_linear
+from graphter.probes.logistic import fit_linear
 from tests.support.helpers import arguments
 from tests.support.shapes import CLASSES, mesh, write_meshes
 from tests.unit.graphter.test_cli import invoke
@@ -169,7 +169,9 @@ def test_weighted_classes_are_scikit_learns():
     random = np.random.default_rng(0)
     labels = np.repeat([0, 1, 2], [80, 15, 5])
     features = StandardScaler().fit_transform(random.normal(size=(100, 6)) + labels[:, None] / 2)
-    state = fit_linear(torch.tensor(features), torch.tensor(labels), 3, 0.5, shape_weights(torch.tensor(labels), True))
+    state, _ = fit_linear(
+        torch.tensor(features), torch.tensor(labels), 3, 0.5, shape_weights(torch.tensor(labels), True)
+    )
     reference = LogisticRegression(C=0.5, class_weight="balanced", tol=1e-10).fit(features, labels)
     np.testing.assert_allclose(state["linear.weight"], reference.coef_, atol=5e-3)
 

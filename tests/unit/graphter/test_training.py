@@ -175,8 +175,8 @@ def test_finished_work_is_not_redone_or_overwritten(pretrained, tmp_path):
     before = contents(pretrained)
     assert graphter.pretrain(EXACT, pretrained, watcher := CrashAt(None)).epochs == 2
     assert not watcher.seen
-    with pytest.raises(InputError, match=r"model\.k was 4, now 5; pretrain\.epochs was 2, now 3"):
-        graphter.pretrain({**EXACT, "model.k": 5, "pretrain.epochs": 3}, pretrained)
+    with pytest.raises(InputError, match=r"model\.k was 4, now 5; seed was 0, now 3"):
+        graphter.pretrain({**EXACT, "model.k": 5, "seed": 3}, pretrained)
     with pytest.raises(InputError, match="holds a pretrain run"):
         graphter.probe(pretrained, {}, pretrained)
     with exclusive(pretrained), pytest.raises(InputError, match="in use by another process"):
