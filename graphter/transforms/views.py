@@ -6,6 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from graphter.clouds.farthest import farthest
 from graphter.config.tree import Config
 from graphter.runtime.randomness import BatchNoise
 from graphter.transforms.augmentation import turned_upright
@@ -46,7 +47,13 @@ def _sample(clouds: Tensor, points: int, crop: float, noise: BatchNoise) -> Tens
 
 
 def _spread_out(clouds: Tensor, points: int) -> Tensor:
-    """Take a farthest-point sample of a whole batch at once, on its device."""
+    """Take a farthest-point sample of each cloud. A GPU takes those of the whole batch at once."""
+    if clouds.is_cpu and len(clouds):
+        return torch.stack([cloud[torch.from_numpy(farthest(cloud.numpy(), points))] for cloud in clouds])
+    return spread_out_together(clouds, points)
+
+
+def spread_out_together(clouds: Tensor, points: int) -> Tensor:
     axes, chosen = clouds.mT.contiguous(), [clouds.new_zeros(len(clouds), 1, 1, dtype=torch.int64)]
     distances = torch.full_like(axes[:, :1], torch.inf)
     while len(chosen) < points:

@@ -3,9 +3,9 @@
 name: modelnet40-fast
 data: {source: modelnet40, points: 64, resample: farthest}
 model: {k: 6, decoder: light}
-transform: {rate: 1}
+transform: {rate: 1, magnitude: 3}  # beside the contrastive term, larger moves learn more
 pretrain:
   objective: {graphter: 1, contrastive: 0.3}
-  epochs: 4
+  epochs: 3
   batch_size: 16
 probe: {points: 512, c: auto}

@@ -13,7 +13,7 @@ from graphter.objectives.network import PretextNetwork
 from graphter.ops import functions
 from graphter.runs.pretraining import pretext_clouds
 from graphter.runtime.randomness import BatchNoise, generator
-from graphter.transforms.views import draw_view
+from graphter.transforms.views import draw_view, spread_out_together
 from tests.support.helpers import TINY
 
 DENSE = torch.randn(16, 96, 3, dtype=torch.float64, generator=generator("cpu", "dense"))
@@ -57,7 +57,11 @@ def test_resampling_takes_other_points_of_the_shape_once_each():
 def test_farthest_views_are_farthest_point_samples():
     spread = view(resample=True, resampling="farthest")
     assert all(len(row.unique()) == 24 for row in places_in(DENSE, spread))
-    assert all(farthest(cloud.numpy(), 24).tolist() == list(range(24)) for cloud in spread)
+    assert torch.equal(spread_out_together(spread, 24), spread)
+    assert all(
+        torch.equal(each, cloud[farthest(cloud.numpy(), 24)])
+        for each, cloud in zip(spread_out_together(DENSE, 24), DENSE, strict=True)
+    )
 
 
 def test_stretch_and_jitter_stay_within_their_limits():
