@@ -48,8 +48,10 @@ def test_knn_at_full_size(points, channels, k, dtype):
         {"precision": "bf16"},
         {"transform.kind": "lowpass", "transform.sampling": "local"},
         {"data.augment": "rotate"},
+        {"model.decoder": "paper"},
+        {"pretrain.objective.contrastive": 0.3, "data.resample": "farthest", "model.encoder": "static"},
     ],
-    ids=["float32", "bf16", "lowpass", "augmented"],
+    ids=["float32", "bf16", "lowpass", "augmented", "paper", "contrastive"],
 )
 def test_replayed_resumed_and_plain_steps_give_the_same_bits(tmp_path, monkeypatch, changes):
     config = {**SMALL, **changes}

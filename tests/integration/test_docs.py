@@ -78,6 +78,7 @@ def test_sweep_commands_and_the_mlflow_example(desk):
     for words in examples("graphter-sweep"):
         trials = [] if "study-search" in words else ["search.trials=5"]  # its replay needs the whole grid
         finals = [f"finalists.{ALL_POINTS}"] * ("modelnet40-cpu" in words)
+        trials = [ALL_POINTS] if "modelnet40-fast" in words else trials
         sized = [*SMALL, "model.width=0.25", *trials, *finals] if words[0] in ("run", "plan") else []
         finish(start("sweeps", *words, *sized, *["--times=2"] * (words[0] == "replay")))
     (example,) = (block for block in blocks("python") if "mlflow" in block)

@@ -12,6 +12,7 @@ pytestmark = pytest.mark.slow
 
 # 17 shapes: pretraining ends on a batch of 1, the head on a batch of 2, and no split divides among the workers.
 SETTINGS = {**TINY, "precision": "float64", "data.limit": 17, "probe.kind": "head", "probe.batch_size": 5}
+SETTINGS["model.decoder"] = "paper"
 
 
 @pytest.fixture(scope="module")

@@ -16,6 +16,7 @@ from graphter import serving
 from graphter.data.dataset import Dataset
 
 NETWORK = {"data.points": 256, "data.up": "z", "model.k": 12, "model.width": 0.25, "probe.c": 0.1}
+NETWORK |= {"transform.magnitude": 3, "model.decoder": "paper", "pretrain.schedule": "cosine"}
 FURNITURE = ["bathtub", "bed", "chair", "desk", "dresser", "monitor", "night_stand", "sofa", "table", "toilet"]
 PAIRS = [("table", "desk"), ("dresser", "night_stand"), ("vase", "flower_pot"), ("bed", "sofa"), ("bottle", "vase")]
 random = np.random.default_rng(1)

@@ -92,9 +92,9 @@ def test_lowpass_never_passes_the_mean_except_in_stored_runs():
     def weights(config):
         return transform(clouds(50, 40), config, noise(50)).parameters
 
-    assert 0.95 < weights(moves(kind="lowpass")).max() <= 1 and weights(moves(kind="lowpass")).min() >= 0
+    assert 0.95 < weights(moves(kind="lowpass", magnitude=3)).max() <= 1 and weights(moves(kind="lowpass")).min() >= 0
     assert 0.45 < weights(moves(kind="lowpass", magnitude=0.5)).max() <= 0.5
-    assert weights(load_config(recorded_settings({"transform": {"kind": "lowpass"}}))).max() > 2.5
+    assert weights(load_config(recorded_settings({"transform": {"kind": "lowpass", "magnitude": 3}}))).max() > 2.5
 
 
 def test_global_sampling_is_uniform():

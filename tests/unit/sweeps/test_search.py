@@ -103,7 +103,7 @@ def test_a_key_is_searched_only_when_it_applies(tmp_path, sampler):
         "magnitude=2.0 kind=shear c=2.0",
     ]
     unset = spec.config({"transform.kind": "rotation"})
-    assert (unset.transform.magnitude, unset.probe.c, spec.trial_limit) == (3, 0.03, 4)
+    assert (unset.transform.magnitude, unset.probe.c, spec.trial_limit) == (1, 0.03, 4)
 
 
 def test_conditions_are_stored_and_follow_the_command_line(tmp_path):
