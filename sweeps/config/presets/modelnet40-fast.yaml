@@ -3,7 +3,7 @@
 name: modelnet40-fast
 data: {source: modelnet40, points: 64, resample: farthest}
 model: {k: 6, decoder: light}
-transform: {rate: 1, magnitude: 3}  # beside the contrastive term, larger moves learn more
+transform: {rate: 1, magnitude: 3}  # sparse clouds need larger moves
 pretrain:
   objective: {graphter: 1, contrastive: 0.3}
   epochs: 3

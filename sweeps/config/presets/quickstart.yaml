@@ -2,6 +2,7 @@
 name: quickstart
 data: {source: synthetic, points: 64}
 model: {width: 0.25}
+transform: {magnitude: 3}  # on so few points, the paper's moves are lost in the gaps
 pretrain: {epochs: 3, batch_size: 16, lr: 0.01}
 search:
   space:
