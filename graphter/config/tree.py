@@ -34,7 +34,6 @@ WHERE_UNRECORDED = {
     "pretrain.views.stretch": 0.25,
     "pretrain.views.turn": True,
     "pretrain.views.jitter": 0.01,
-    "pretrain.time_budget": None,
     "pretrain.schedule": "cosine",
     "probe.balance": False,
 }

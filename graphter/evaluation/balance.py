@@ -1,13 +1,17 @@
 """Giving a rare class as much say as a common one."""
 
+from typing import TYPE_CHECKING
+
 import torch
 from torch import Tensor
 
 from graphter.config.tree import Config
-from graphter.data.dataset import Dataset
+
+if TYPE_CHECKING:  # a served model imports this file, and has none of the readers
+    from graphter.data.dataset import Dataset
 
 
-def weighs_classes(config: Config, data: Dataset) -> bool:
+def weighs_classes(config: Config, data: "Dataset") -> bool:
     """Tell whether a probe with these settings gives every class the same weight."""
     wanted = config.probe.balance
     return config.task == "classification" and (data.is_imbalanced if wanted == "auto" else bool(wanted))

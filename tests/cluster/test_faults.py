@@ -225,8 +225,9 @@ def test_on_a_cluster(cluster, bucket, tracking, tmp_path, undisturbed, fault, w
         {first.key} if fault is truncate_the_newest_checkpoint else set(),
     )
     origins = [version.tags["origin"] for version in client.search_model_versions(f"name = '{scene.name}'")]
-    assert sorted(origins) == [f"{sweep.id}/{key}" for key in sorted({winner, *synced})]  # `sync` registers the leader
-    assert client.get_model_version_by_alias(scene.name, "best").tags["origin"] == f"{sweep.id}/{winner}"
+    end = sweep.probe_epochs[-1]
+    assert sorted(origins) == [f"{sweep.id}/{key}@{end}" for key in sorted({winner, *synced})]  # `sync` adds one
+    assert client.get_model_version_by_alias(scene.name, "best").tags["origin"] == f"{sweep.id}/{winner}@{end}"
     assert_nothing_left(cluster)
 
 

@@ -144,7 +144,7 @@ def finish_finalists(sweep, accuracies):
     """Each setting's accuracy on each seed; None fails."""
     while (run := scheduler.next_run(sweep)).role == "finalist":
         accuracy = accuracies[run.number][run.seed - 1000]
-        scored = run.model_copy(update={"scores": () if accuracy is None else trial(0, [accuracy]).scores})
+        scored = run.model_copy(update={"scores": () if accuracy is None else trial(0, [accuracy] * 2).scores})
         sweep.write(scored.finished("failed" if accuracy is None else "complete"))
     return finals_of(sweep, sweep.trials())
 
@@ -157,7 +157,7 @@ def test_who_wins(tmp_path):
     for number, (accuracy, state) in enumerate(
         [(0.9, "complete"), (0.8, "complete"), (0.99, "pruned"), (0.7, "complete")]
     ):
-        sweep.write(trial(number, [accuracy], state, {"model.k": 2 + number}))
+        sweep.write(trial(number, [accuracy] * 2, state, {"model.k": 2 + number}))
     accuracies = {0: [0.95, 0.6, 0.6], 1: [0.8, 0.8, 0.8], 3: [1.0, None, 1.0]}
     finals = finish_finalists(begin(tmp_path, spec(*FINALS)), accuracies)
     assert [each.trial.number for each in finals.finalists] == [1, 0] and finals.winner.runs[0].seed == 1000

@@ -73,7 +73,7 @@ def test_what_a_cut_off_call_left_in_mlflow_is_not_doubled(tmp_path):
     client = mlflow.MlflowClient(store.uri)
     experiment = client.get_experiment_by_name("tiny").experiment_id
     client.create_run(experiment, tags={"graphter.sweep": sweep.id, "graphter.trial": "trials/0000"})
-    client.create_logged_model(experiment, "encoder", tags={"origin": f"{sweep.id}/trials/0000"})
+    client.create_logged_model(experiment, "encoder", tags={"origin": f"{sweep.id}/trials/0000@2"})
     publish(sweep, store, trial(0, [0.5, 0.6]))
     assert [run.info.status for run in client.search_runs([experiment], "tags.`graphter.trial` != ''")] == ["FINISHED"]
     assert [model.status for model in client.search_logged_models([experiment])] == ["READY"]

@@ -32,14 +32,16 @@ def test_a_lengthened_sweep_ends_as_one_longer_sweep(tmp_path, more):
     assert (short["best"]["epochs"], longer["best"]["epochs"]) == (1, 3)
     assert all(longer[key] == whole[key] for key in ("trials", "finalists", "baseline", "verdicts", "comparisons"))
     assert_same_models(longer["best"]["model"], whole["best"]["model"])
-    write_report(sweep)
+    write_report(sweep, tmp_path / "report")
     with pytest.raises(InputError, match=r"pretrain\.epochs was 3, now 2"):
         run("pieces", 2)
 
 
 def test_pruned_trials_stay_pruned(tmp_path):
     def states(epochs):
-        spec = make_spec(tmp_path, {"model.k": [2, 3, 4, 5, 6, 7, 8, 9]}, [f"pretrain.epochs={epochs}"], grace_steps=0)
+        spec = make_spec(
+            tmp_path, {"model.k": list(range(2, 12))}, [f"pretrain.epochs={epochs}", "data.limit=100"], grace_steps=0
+        )
         return [(each.state, each.epochs) for each in summarise(run_here(spec, tmp_path / "sweep")).trials]
 
     before, after = states(2), states(4)
