@@ -42,7 +42,9 @@ def pretrain(out: Out, arguments: Settings = None, plugins: Plugins = None, as_j
             result = pretraining.pretrain(changes, out, reporter)
 
     def for_people(output: Console) -> None:
-        reached = f"step {result.steps} of epoch {result.epochs + 1}" if result.steps else f"epoch {result.epochs}"
+        if result.steps:
+            output.print(f"The time budget ended after step {result.steps} of epoch {result.epochs + 1}.")
+        reached = f"epoch {result.epochs}" if result.epochs else "those steps"
         guess = "" if result.guess_loss is None else f" (constant guess: {result.guess_loss:.4g})"
         output.print(f"Loss after {reached}: {result.loss:.4g}{guess}")
         output.print(f"Encoder: {result.encoder}")

@@ -194,7 +194,9 @@ def validated(model: type[Model], tree: Mapping[str, Any], prefix: str = "") -> 
     try:
         return model.model_validate(tree)
     except ValidationError as invalid:
-        error = invalid.errors()[0]
+        error, *others = invalid.errors()
+    if error["loc"] and str(error["loc"][-1]).startswith("literal["):  # a union, whose sides fail one by one
+        error["loc"], error["msg"] = error["loc"][:-1], error["msg"] + others[0]["msg"].replace("Input should", ", or")
     key, value = ".".join(map(str, error["loc"])), error["input"]
     if error["type"] == "extra_forbidden":
         if isinstance(value, Mapping):

@@ -115,6 +115,10 @@ class ViewsConfig(Section):
     turn: bool = True
     jitter: Annotated[float, Field(ge=0, le=1)] = 0.01
 
+    _off = field_validator("crop", "stretch", "jitter", mode="before")(
+        lambda given: 0 if str(given).lower() in ("false", "off", "no") else given
+    )
+
 
 class PretrainConfig(Section):
     """The settings `pretrain.*`: the losses and the optimiser."""

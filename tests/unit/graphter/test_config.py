@@ -107,3 +107,22 @@ probe:
     config = load_config(tmp_path / "run.yaml")
     assert (config.pretrain.epochs, config.pretrain.batch_size, config.pretrain.lr) == (3, 4, 0.25)
     assert (config.probe.epochs, config.probe.batch_size, config.probe.lr) == (7, 9, 0.25)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "other"),
+    [
+        ("probe.c", "best", "a valid number"),
+        ("probe.c", 0, "greater than 0"),
+        ("probe.balance", "x", "a valid boolean"),
+    ],
+)
+def test_a_key_that_may_be_auto_names_both_choices(key, value, other):
+    with pytest.raises(InputError, match=f"^{key}={value} is not allowed: it must be 'auto', or be {other}"):
+        load_config({key: value})
+
+
+@pytest.mark.parametrize("off", [False, "false", "0"])
+def test_every_change_between_views_is_switched_off_alike(off):
+    keys = ("resample", "crop", "stretch", "turn", "jitter")
+    assert not any(load_config({"pretrain.views": dict.fromkeys(keys, off)}).pretrain.views.model_dump().values())
