@@ -3,6 +3,7 @@ be cut short. Stored models rely on these very samples."""
 
 import numpy as np
 
+from graphter.clouds.farthest import farthest as farthest_points
 from graphter.clouds.geometry import Geometry, Indices, Points
 
 _SEED = 0
@@ -17,10 +18,10 @@ def sample(geometry: Geometry, count: int, farthest: bool = False) -> tuple[Poin
     wanted = max(_CANDIDATES, 4 * count) if farthest else count
     if geometry.triangles is None:
         chosen = shuffled(len(geometry.vertices))[:wanted]
-        chosen = np.resize(chosen[_farthest(geometry.vertices[chosen], count)] if farthest else chosen, count)
+        chosen = np.resize(chosen[farthest_points(geometry.vertices[chosen], count)] if farthest else chosen, count)
         return geometry.vertices[chosen], chosen
     points = _on_surface(geometry, wanted)
-    return points[_farthest(points, count)] if farthest else points, None
+    return points[farthest_points(points, count)] if farthest else points, None
 
 
 def shuffled(count: int) -> Indices:
@@ -57,9 +58,3 @@ def _on_surface(mesh: Geometry, count: int) -> Points:
     beyond = along + across > 1  # the other half of the parallelogram folds back
     along, across = (np.where(beyond, 1 - each, each)[:, None] for each in (along, across))
     return first + along * (second - first) + across * (third - first)
-
-
-def _farthest(points: Points, count: int) -> Indices:
-    from graphter.clouds.farthest import farthest  # numba would slow down the start of every other preparation
-
-    return farthest(points, count)

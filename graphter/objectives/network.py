@@ -1,10 +1,9 @@
 """The network that pretraining fits: an encoder, and the objectives on top of it."""
 
-from typing import Literal
-
 import torch
 from torch import Tensor, nn
 
+from graphter.clouds.preprocessing import Up
 from graphter.config.tree import Config
 from graphter.errors import InputError
 from graphter.models.encoder import Encoder
@@ -35,7 +34,7 @@ class PretextNetwork(nn.Module):
         total = float(sum(weight * guess for weight, guess in zip(self.weights.values(), guesses, strict=True)))
         return total if total > 0 else None
 
-    def forward(self, clouds: Tensor, noise: BatchNoise | None = None, up: Literal["y", "z"] = "z") -> Tensor:
+    def forward(self, clouds: Tensor, noise: BatchNoise | None = None, up: Up = "z") -> Tensor:
         """Return the losses. Without `noise`, the random numbers are the same at every call.
 
         If an objective takes views, the clouds may have more than `data.points` points to sample those from.

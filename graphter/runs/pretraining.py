@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from os import PathLike
-from typing import Literal, cast
+from typing import cast
 
 import torch
 from torch import Tensor
 
+from graphter.clouds.preprocessing import Up
 from graphter.config import settings
 from graphter.config.members import OF_PRETRAINING, plugin_digests, plugins_in
 from graphter.config.run_record import stored_settings
@@ -164,7 +165,7 @@ def pretext_clouds(config: Config, data: Dataset) -> Clouds:
     return (data.denser if resamples else data).pretraining_clouds
 
 
-def pretext_losses(network: PretextNetwork, clouds: Clouds, up: Literal["y", "z"] = "z") -> Losses:
+def pretext_losses(network: PretextNetwork, clouds: Clouds, up: Up = "z") -> Losses:
     config, weights = network.encoder.config, next(network.parameters())
     augmentation = Augmentation(config.data.augment, up)
 

@@ -80,15 +80,14 @@ class Training:
             return position.history[-1]["loss"]
         return position.loss_sum / sum(map(len, schedule.batches(0)[: position.step]))
 
-    def run(self, until: int | None = None) -> list[Row]:
-        """Train to the end of epoch `until`, of the schedule, or of its time budget. Returns every epoch's row."""
+    def run(self, until: int | None = None) -> None:
+        """Train to the end of epoch `until`, of the schedule, or of its time budget."""
         history, until = self._position.history, until or self._schedule.epochs
         while len(history) < until and not self._is_out_of_time():
             if self._take_steps():
                 self._end_epoch(is_last=len(history) + 1 == until or self._is_out_of_time())
         if len(history) == self._schedule.epochs or self._is_out_of_time():
             workers.from_leader(lambda: checkpoints.drop_previous_state(self._folder))
-        return history
 
     def _is_out_of_time(self) -> bool:
         return self._position.spent >= (self._schedule.time_budget or math.inf)

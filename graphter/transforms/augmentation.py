@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
+from graphter.clouds.preprocessing import Up
 from graphter.runtime.randomness import BatchNoise, generator
 from graphter.transforms.rotation import rotate
 
@@ -16,7 +17,7 @@ class Augmentation(NamedTuple):
     """Puts clouds into random poses, as `data.augment` says."""
 
     kind: Literal["none", "upright", "rotate"] = "none"
-    up: Literal["y", "z"] = "z"
+    up: Up = "z"
 
     def __call__(self, clouds: Tensor, noise: BatchNoise) -> Tensor:
         if self.kind == "none":
@@ -36,7 +37,7 @@ class Augmentation(NamedTuple):
         return torch.cat([self(cloud[None], noise) for cloud, noise in zip(clouds, noises, strict=True)])
 
 
-def turned_upright(clouds: Tensor, angles: Tensor, up: Literal["y", "z"]) -> Tensor:
+def turned_upright(clouds: Tensor, angles: Tensor, up: Up) -> Tensor:
     """Turn each cloud (B, N, 3) about the up axis by its angle (B, 1)."""
     still = torch.zeros_like(angles)
     return rotate(clouds, torch.stack([still, angles, still] if up == "y" else [still, still, angles], 2))

@@ -1,12 +1,12 @@
 """Views of a cloud: the same shape, seen a little differently each time. `pretrain.views` says how."""
 
 import math
-from typing import Literal
 
 import torch
 from torch import Tensor
 
 from graphter.clouds.farthest import farthest
+from graphter.clouds.preprocessing import Up
 from graphter.config.tree import Config
 from graphter.runtime.randomness import BatchNoise
 from graphter.transforms.augmentation import turned_upright
@@ -14,7 +14,7 @@ from graphter.transforms.augmentation import turned_upright
 _CANDIDATES = 3  # for each point of a farthest-point sample
 
 
-def draw_view(clouds: Tensor, settings: Config, up: Literal["y", "z"], noise: BatchNoise) -> Tensor:
+def draw_view(clouds: Tensor, settings: Config, up: Up, noise: BatchNoise) -> Tensor:
     """Return a random view (B, `data.points`, 3) of each cloud (B, M, 3). Its centre and radius are the cloud's."""
     config, points = settings.pretrain.views, min(settings.data.points, clouds.shape[1])
     clouds = clouds if config.resample else clouds[:, :points]

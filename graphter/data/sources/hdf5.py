@@ -10,6 +10,7 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from graphter.clouds.farthest import farthest
 from graphter.clouds.geometry import Geometry, cloud_of, is_channels_first, naming
 from graphter.clouds.preprocessing import is_unit
 from graphter.data.folders.listing import Entry, stamp_of
@@ -156,8 +157,6 @@ def _clouds(array: h5py.Dataset, rows: Indices, points: int) -> NDArray[Any]:
 
 
 def _spread_out(clouds: NDArray[Any], points: int) -> tuple[Indices, Indices]:
-    from graphter.clouds.farthest import farthest
-
     return np.arange(len(clouds))[:, None], np.array([farthest(cloud, points) for cloud in clouds])
 
 
