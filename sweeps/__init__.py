@@ -8,9 +8,22 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sweeps.analysis.results import SweepResult
-    from sweeps.api import load, plan, promote, replay_searches, run, sync, ui, write_report
+    from sweeps.api import compare, list_sweeps, load, plan, promote, replay_searches, run, stop, sync, ui, write_report
 
-__all__ = ["SweepResult", "load", "plan", "promote", "replay_searches", "run", "sync", "ui", "write_report"]
+__all__ = [
+    "SweepResult",
+    "compare",
+    "list_sweeps",
+    "load",
+    "plan",
+    "promote",
+    "replay_searches",
+    "run",
+    "stop",
+    "sync",
+    "ui",
+    "write_report",
+]
 
 
 def __dir__() -> list[str]:

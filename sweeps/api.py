@@ -5,6 +5,7 @@ They raise `graphter.InputError` for bad input, and `graphter.RunError` if the w
 """
 
 import sys
+import time
 from collections.abc import Callable, Mapping
 from os import PathLike
 from pathlib import Path
@@ -16,6 +17,7 @@ from graphter.config.tree import given_settings
 from graphter.errors import MissingPluginError, RunError
 from graphter.io.storage import Location, locate
 from graphter.plugins.loading import Plugins, load_plugins
+from sweeps.analysis.listing import Listing, listing_of
 from sweeps.analysis.results import SweepResult
 from sweeps.analysis.summary import summarise
 from sweeps.config.loading import SpecLike, load_spec
@@ -23,11 +25,14 @@ from sweeps.config.sections import checked_name
 from sweeps.execution import ray_session
 from sweeps.isolation import isolated
 from sweeps.records import Sweep, sweeps_in
+from sweeps.records.claim import RENEWAL_SECONDS, ask_to_stop, live_claim
+from sweeps.records.clock import Clock
 from sweeps.tracking import syncing
 from sweeps.tracking.store import Store
 from sweeps.tracking.ui import serve_ui
 
 if TYPE_CHECKING:
+    from sweeps.comparing import HeadToHead
     from sweeps.estimate import Plan
     from sweeps.replay import Replay
     from sweeps.report.files import Report
@@ -54,12 +59,13 @@ def run(
     Raises:
         RunError: If no trial is complete at the end. Its `result` holds the trials.
     """
+    clock = Clock()
     ray_session.require_lasting_storage(None if storage is None else str(storage))
     folder = _folder(storage)
     checked = load_spec(spec, given_settings(settings), Sweep.specs_in(folder))
     from sweeps.driver import run_sweep
 
-    result = summarise(run_sweep(checked, folder, retry_failed))
+    result = summarise(run_sweep(checked, folder, retry_failed, clock))
     if result.best is None:
         first = next((trial for trial in result.trials if trial.error), None)
         if first is None:  # the trials of a warm start can set a bar that no new one clears
@@ -73,15 +79,50 @@ def load(name: str | None = None, *, storage: Place = None) -> SweepResult:
     return summarise(Sweep.find(_folder(storage), name))
 
 
+def list_sweeps(*, storage: Place = None) -> Listing:
+    """Describe each sweep of a storage in short."""
+    return listing_of(_folder(storage))
+
+
+def stop(name: str | None = None, *, storage: Place = None, wait: bool = True) -> SweepResult:
+    """End a running sweep in good order, wherever its driver is: what is training is scored, and the best registered.
+
+    Args:
+        wait: Whether to return only once it has ended.
+    """
+    path = Sweep.find(_folder(storage), name).path
+    is_running = ask_to_stop(path)
+    said = "is stopping: it scores what it has, and registers the best" if is_running else "is not running"
+    console(sys.stderr).print(f"Sweep {path.name} {said}.")
+    while wait and live_claim(path):
+        time.sleep(RENEWAL_SECONDS / 3)
+    return summarise(Sweep.open(path))
+
+
+@isolated
+def compare(first: str, second: str, *, storage: Place = None, plugins: Plugins = ()) -> "HeadToHead":
+    """Hold the winners of two sweeps against each other, on the shapes that both were scored on.
+
+    Each is named as a sweep of `storage`, or by the path or URI of its folder. Their data must be at hand.
+    """
+    load_plugins(plugins)
+    places = (_folder(each, "NAME") if "/" in str(each) else _folder(storage) / each for each in (first, second))
+    ours, theirs = (Sweep.find(place.parent, place.name) for place in places)
+    from sweeps import comparing
+
+    with terminal_reporter() as reporter:
+        return comparing.compare(ours, theirs, reporter)
+
+
 @isolated
 def plan(spec: SpecLike = None, settings: Settings = None) -> "Plan":
     """Time a few real steps of a spec as `run` takes it, and estimate the sweep's time and memory."""
-    checked = load_spec(spec, given_settings(settings))
+    clock, checked = Clock(), load_spec(spec, given_settings(settings))
     console(sys.stderr).print("Timing a few steps.")
     from sweeps import estimate
 
     with terminal_reporter() as reporter:
-        return estimate.plan(checked, reporter)
+        return estimate.plan(checked, reporter, clock)
 
 
 @isolated

@@ -1,4 +1,7 @@
-"""What the parts of a run cost here, from a few real steps on its data."""
+"""What the parts of a run cost here, from a few real steps on its data.
+
+The data may have been opened with any number of points, so that a size can be timed without preparing shapes for it.
+"""
 
 import math
 import tempfile
@@ -12,26 +15,30 @@ import torch
 from graphter.bench.timing import GPU_WARM_UP, peak_resident_bytes, seconds_of
 from graphter.config.members import plugins_in
 from graphter.config.tree import Config, as_probed
-from graphter.data.dataset import LABELLED, Dataset, Split
+from graphter.data.dataset import DENSE_POINTS, LABELLED, Dataset, Split
 from graphter.evaluation.balance import weighs_classes
 from graphter.evaluation.cache import feature_bytes
 from graphter.evaluation.features import CALIBRATION_CLOUDS, batch_size, recalibrated
 from graphter.evaluation.scoring import score
 from graphter.models.encoder import Encoder
+from graphter.models.familiarity import MAX_REFERENCES
 from graphter.models.files import dtype_of
 from graphter.models.predictor import Predictor, head_inputs, is_fitted_at_once
+from graphter.objectives.network import takes_views
 from graphter.probes.fitting import DEFAULT_FOLDS, POINT_SAMPLE, poses_for
 from graphter.probes.training import head_losses, head_schedule
-from graphter.runs.pretraining import new_network, pretext_clouds, pretext_losses, pretext_schedule
+from graphter.runs.pretraining import new_network, pretext_losses, pretext_schedule
 from graphter.runtime import workers
 from graphter.runtime.memory import reusing_memory, spare_bytes
+from graphter.runtime.randomness import generator
 from graphter.runtime.reporter import Reporter
 from graphter.training import checkpoints
 from graphter.training.gpu_memory import memory_advice
 from graphter.training.step import Step
 from graphter.transforms.augmentation import Augmentation
 
-_SECONDS_TO_TIME = 0.5
+_SECONDS_TO_TIME = 0.4
+_fits: dict[tuple[object, ...], float] = {}  # seconds, by all that they depend on
 
 
 class ProbeCost(NamedTuple):
@@ -40,25 +47,29 @@ class ProbeCost(NamedTuple):
     seconds: float  # from an encoder to its validation score
     per_shape: float  # for scoring one more
     kept_bytes: int  # of features, which are not among the memory that was measured
+    fitting: float = 0.0  # the part of `seconds` that does not grow with the points
 
 
 @memory_advice("pretrain.batch_size")
 @reusing_memory()
 def epoch_seconds(config: Config, data: Dataset, shares: int) -> float:
-    """Time an epoch on one of `shares` workers, without the time that they spend talking."""
-    device, clouds = workers.pick_device(config.device), pretext_clouds(config, data)
+    """Time an epoch on one of `shares` workers, without the time that they spend talking.
+
+    The workers of a real process group all call this with `shares=1`, and then the talking counts.
+    """
+    device, shapes, points = workers.pick_device(config.device), data.pretraining_shapes, config.data.points
     network, on_gpu = new_network(config, device), device.type == "cuda"
-    size = math.ceil(min(config.pretrain.batch_size, len(clouds)) / shares)
-    losses, schedule = pretext_losses(network, clouds[:size].to(device)), pretext_schedule(config, len(clouds))
+    size = math.ceil(min(config.pretrain.batch_size, shapes) / shares)
+    resamples = config.pretrain.views.resample and takes_views(config)
+    clouds = _stand_ins(data, size, max(DENSE_POINTS, 2 * points) if resamples else points).points[:]
+    losses, schedule = pretext_losses(network, clouds.to(device)), pretext_schedule(config, shapes)
     step = Step(network, losses, schedule, on_gpu and shares == 1 and not plugins_in(config))
     batch = torch.arange(size, device=device)
-    few = clouds[:2][:, : max(2, config.model.k)].to(device, dtype_of(config))
-    network(few).sum().backward()  # compiles the kernels
     per_shape = _typical_seconds(lambda: step(batch, 0, 0, 1), device) / size
     with tempfile.TemporaryDirectory() as folder:
         state = {"network": network.state_dict(), "optimizer": step.optimizer.state_dict()}
         saving = seconds_of(lambda: checkpoints.write_state(Path(folder), state), device)
-    return per_shape * len(clouds) / shares + saving
+    return per_shape * shapes / shares + saving
 
 
 @memory_advice("probe.batch_size")
@@ -66,10 +77,9 @@ def epoch_seconds(config: Config, data: Dataset, shares: int) -> float:
 def probe_cost(config: Config, data: Dataset, shares: int, folds: int) -> ProbeCost:
     """Measure what the probe costs on one of `shares` workers."""
     config = as_probed(config)
-    data = data.with_points(config.data.points)
-    device, train, probe = workers.pick_device(config.device), data.load("train"), config.probe
+    device, probe = workers.pick_device(config.device), config.probe
     encoder = Encoder(config).to(device, dtype_of(config)).freeze()
-    few = train.subset(torch.arange(min(len(train.points), batch_size(train.points, device))))
+    few = _stand_ins(data, batch_size(torch.empty(0, config.data.points), device), config.data.points)
 
     def for_each_shape(work: Callable[[], object]) -> float:
         return _typical_seconds(work, device) / len(few.points) / shares
@@ -80,26 +90,29 @@ def probe_cost(config: Config, data: Dataset, shares: int, folds: int) -> ProbeC
     encoding, seconds = for_each_shape(encode), 0.0
     if probe.recalibrate:
         calibrating = for_each_shape(lambda: recalibrated(encoder, few.points, Reporter()))
-        seconds += calibrating * min(len(train.points), CALIBRATION_CLOUDS)
+        seconds += calibrating * min(data.sizes["train"], CALIBRATION_CLOUDS)
 
     model = Predictor(encoder, data.classes, data.parts if config.task == "segmentation" else None).eval()
     scoring = for_each_shape(lambda: score(model, few, "val", Reporter(), lambda _: encode()))  # past the cache
     crosses = is_fitted_at_once(config) and folds > 1
     shapes = len(data.labelled(probe.label_fraction, config.seed, LABELLED if crosses else "train"))
     scored, kept = len(data.labels(LABELLED if crosses else "val")), 0
+    fitting = 0.0
     if is_fitted_at_once(config):
         embeds_once = crosses and model.parts is None and config.data.augment == "none" and shapes == scored
-        fits = (folds + 1 if crosses else 1) * (1 + DEFAULT_FOLDS * weighs_classes(config, data))
+        fits = (folds if crosses else 1) * (1 + DEFAULT_FOLDS * weighs_classes(config, data))
         shapes *= poses_for(config, shapes)
-        seconds += scoring * (shapes + scored * (not embeds_once)) + _fit_seconds(model, few, shapes) * fits
+        fitting = _fit_seconds(model, few, shapes) * fits
+        remembered = 0 if model.parts is None else min(shapes, MAX_REFERENCES)
+        seconds += encoding * (shapes + remembered) + scoring * scored * (not embeds_once) + fitting
     else:
-        each_epoch = _head_step_seconds(model, train) * shapes / shares + max(0, scoring - encoding) * scored
+        each_epoch = _head_step_seconds(model, data) * shapes / shares + max(0, scoring - encoding) * scored
         encoded = scored + shapes * (not model.finetunes)  # a finetuning step includes its encoder
         kept = feature_bytes(encoder, encoded, config.data.points)
         if model.finetunes or config.data.augment != "none" or kept > spare_bytes(device):
             kept = 0
         seconds += probe.epochs * each_epoch + encoding * encoded * (shares if kept else probe.epochs)
-    return ProbeCost(seconds, scoring, kept)
+    return ProbeCost(seconds, scoring, kept, fitting)
 
 
 def peak_bytes(device: torch.device) -> dict[str, int]:
@@ -108,21 +121,34 @@ def peak_bytes(device: torch.device) -> dict[str, int]:
     return {"main": peak_resident_bytes(), **on_gpu}
 
 
+def _stand_ins(data: Dataset, count: int, points: int) -> Split:
+    """Return some training shapes, with their points cut off or repeated to make `points`."""
+    shapes = data.read("train", torch.arange(min(count, data.sizes["train"])))
+    rows, columns = torch.arange(count) % len(shapes.labels), torch.arange(points) % data.config.points
+    clouds = shapes.points[:][rows][:, columns]
+    clouds += 0.02 * torch.randn(clouds.shape, generator=generator("cpu", "stand-ins"))  # ties would slow kNN down
+    return Split(clouds, shapes.labels[rows], None if shapes.parts is None else shapes.parts[rows][:, columns])
+
+
 def _fit_seconds(model: Predictor, few: Split, shapes: int) -> float:
     """Time the fit of a head on random features of the real size."""
     features = model.encoder(few.points[:1].to(model.device))
     size = head_inputs(features, model.one_hot(few.labels[:1], features)).shape[-1]
     rows = shapes if model.parts is None else min(shapes * features.shape[1], max(shapes, POINT_SAMPLE))
-    inputs = features.new_empty(rows, size).normal_()
-    labels = (inputs @ inputs.new_empty(size, model.outputs).normal_()).argmax(1)
-    head: Any = model.new_head()
-    return seconds_of(lambda: head.fit(inputs, labels, inputs.new_ones(rows)), model.device)
+    probe = model.config.probe
+    key = (rows, size, model.outputs, probe.kind, probe.c, features.dtype, model.device, torch.get_num_threads())
+    if key not in _fits:
+        inputs = features.new_empty(rows, size).normal_()
+        labels = (inputs @ inputs.new_empty(size, model.outputs).normal_()).argmax(1)
+        head: Any = model.new_head()
+        _fits[key] = seconds_of(lambda: head.fit(inputs, labels, inputs.new_ones(rows)), model.device)
+    return _fits[key]
 
 
-def _head_step_seconds(model: Predictor, train: Split) -> float:
+def _head_step_seconds(model: Predictor, data: Dataset) -> float:
     """Time a head's step, for each shape. A frozen encoder's features are there already."""
-    batch = torch.arange(min(model.config.probe.batch_size, len(train.points)))
-    shapes = train.subset(batch)
+    batch = torch.arange(min(model.config.probe.batch_size, data.sizes["train"]))
+    shapes = _stand_ins(data, len(batch), model.config.data.points)
     kept = None if model.finetunes else model.encoder(shapes.points[:].to(model.device)).__getitem__
     losses = head_losses(model, shapes, kept, Augmentation())
     network = (model if model.finetunes else model.head).train()
@@ -133,7 +159,7 @@ def _head_step_seconds(model: Predictor, train: Split) -> float:
 def _typical_seconds(work: Callable[[], object], device: torch.device) -> float:
     for _ in range(GPU_WARM_UP if device.type == "cuda" else 1):
         work()
-    times, started = [], time.monotonic()
-    while time.monotonic() - started < _SECONDS_TO_TIME:
+    times, started = list[float](), time.monotonic()
+    while workers.any_of(device, not times or time.monotonic() - started < _SECONDS_TO_TIME)[0]:
         times.append(seconds_of(work, device))
     return sum(times) / len(times)

@@ -25,7 +25,7 @@ from graphter.runtime.reporter import Reporter
 
 LABELLED = "labelled"  # the training shapes, then those for validation
 ALL = "all"  # every shape of the source, as it is stored
-_DENSE_POINTS = 1024
+DENSE_POINTS = 1024  # of the clouds that views are sampled from
 
 
 class Split(NamedTuple):
@@ -106,9 +106,7 @@ class Dataset:
     @cached_property
     def denser(self) -> "Dataset":
         """The same shapes with enough points to sample different clouds from, as far as the sources have them."""
-        sources = [each for each in (self.source, self._extra) if each]
-        limits = [each.stored_points if isinstance(each, FileSource) else each.points for each in sources]
-        points = min(MAX_POINTS, max(_DENSE_POINTS, 2 * self.config.points), *filter(None, limits))
+        points = min(self.most_points, max(DENSE_POINTS, 2 * self.config.points))
         if points <= self.config.points:
             return self
         takes_all = not self.source.details and points == self.source.points  # and so need not choose among them
@@ -154,6 +152,18 @@ class Dataset:
         self.require("train")
         return self._split([self._splits["train"], *self._unlabelled]).points
 
+    @property
+    def pretraining_shapes(self) -> int:
+        """The number of `pretraining_clouds`, which need not be read for it."""
+        return self.sizes.get("train", 0) + sum(len(each.indices) for each in self._unlabelled)
+
+    @property
+    def most_points(self) -> int:
+        """The largest clouds that the sources can give."""
+        sources = [each for each in (self.source, self._extra) if each]
+        limits = [each.stored_points if isinstance(each, FileSource) else each.points for each in sources]
+        return min([MAX_POINTS, *filter(None, limits)])
+
     @cached_property
     def pretraining_inputs(self) -> dict[str, str]:
         """The fingerprints of what pretraining reads."""
@@ -166,6 +176,16 @@ class Dataset:
         """Return the digests of those shapes of the split that were treated."""
         selections = [*self._selected(split), *(self._unlabelled if with_unlabelled else [])]
         return {key for each in selections if each.source.details for key in each.details["key"].tolist()}
+
+    def identities(self, split: str) -> list[tuple[object, ...]]:
+        """Return a value for each shape, which is equal for that shape and label under any other `data` settings."""
+
+        def of(each: _Selection) -> Iterator[tuple[object, ...]]:
+            home = None if each.source.details else (self.fingerprint, each.split)
+            keys = each.details["key"] if each.source.details else each.indices
+            return ((home, key, self.classes[label]) for key, label in zip(keys.tolist(), each.labels, strict=True))
+
+        return [identity for each in self._selected(split) for identity in of(each)]
 
     def signatures(self, split: str) -> Signatures:
         if split not in self._signatures:
@@ -213,7 +233,7 @@ class Dataset:
         if split not in self._loaded:
             if split != ALL:
                 self.require("train" if split == LABELLED else split)
-            self._loaded[split] = self._split(self._selected(split))
+            self._loaded[split] = (split == LABELLED and self._joined()) or self._split(self._selected(split))
         return self._loaded[split]
 
     def sample(self, split: str, limit: int) -> Split:
@@ -234,11 +254,24 @@ class Dataset:
         splits = [name for name in ("train", "val") if self.sizes.get(name)] if split == LABELLED else [split]
         return [self._splits[name] for name in splits]
 
+    def _joined(self) -> Split | None:
+        """Put the labelled shapes together from train and val, unless they are too many to keep."""
+        names = [name for name in ("train", "val") if self.sizes.get(name)]
+        if self._streams(sum(self.sizes[name] for name in names)):
+            return None
+        splits = [self.load(name) for name in names]
+        parts = [each.parts for each in splits if each.parts is not None]
+        clouds, labels = torch.cat([each.points[:] for each in splits]), torch.cat([each.labels for each in splits])
+        return Split(clouds, labels, torch.cat(parts) if parts else None)
+
+    def _streams(self, shapes: int) -> bool:
+        return shapes * self.config.points * 12 > spare_bytes(torch.device("cpu"))
+
     def _split(self, selections: list[_Selection]) -> Split:
         labels = torch.from_numpy(np.concatenate([each.labels for each in selections]))
         rows, points = np.arange(len(labels)), self.config.points
         has_parts = bool(self.source.parts(selections[0].split))
-        streams = len(rows) * points * 12 > spare_bytes(torch.device("cpu"))
+        streams = self._streams(len(rows))
         clouds: Clouds = StreamedClouds(partial(_read, selections, points), rows, points)
         clouds = clouds if streams else torch.empty(clouds.shape, dtype=torch.float32, device="cpu")
         parts = torch.empty(len(rows), points, dtype=torch.int16, device="cpu") if has_parts else None

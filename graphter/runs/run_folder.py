@@ -14,10 +14,10 @@ from graphter.config.run_record import RunRecord, read_record, write_record
 from graphter.config.tree import LENGTH, PLACES, Config, resolved_config
 from graphter.errors import InputError
 from graphter.io.history import METRICS_FILE
+from graphter.io.run_files import STATE_FILE
 from graphter.io.storage import Location, exclusive, remove_partial_files, write_atomically
 from graphter.models.files import ENCODER_FILE, MODEL_FILE
 from graphter.runtime import workers
-from graphter.training.checkpoints import STATE_FILE
 
 _CONFIG_FILE = "config.yaml"
 _OWN_FILES = (_CONFIG_FILE, METRICS_FILE, STATE_FILE, ENCODER_FILE, MODEL_FILE)

@@ -15,3 +15,7 @@ class Reporter:
     def should_stop(self) -> bool:
         """Asked as often as training reports progress. On True from any worker, all save and raise `Interrupted`."""
         return False
+
+    def should_end(self) -> bool:
+        """Asked as often. On True from any worker, pretraining ends there as if its time budget were spent."""
+        return False

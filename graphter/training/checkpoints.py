@@ -7,11 +7,10 @@ from typing import Any
 
 from graphter.errors import InputError
 from graphter.io.history import read_history, write_history
+from graphter.io.run_files import PREVIOUS_STATE_FILE, STATE_FILE
 from graphter.io.storage import Format, Location
 from graphter.io.tensor_files import read_tensors, write_tensors
 
-STATE_FILE = "state.pt"
-_PREVIOUS_FILE = "state.previous.pt"
 _DECODER_IN_VERSION_1 = re.compile(r"^(?=(tail|decoder)\.)")  # it lay beside the encoder
 _STATE = Format("graphter.state", 2)
 
@@ -19,7 +18,7 @@ _STATE = Format("graphter.state", 2)
 def write_state(folder: Location, state: Mapping[str, Any]) -> None:
     newest = folder / STATE_FILE
     if newest.is_file():
-        newest.replace(folder / _PREVIOUS_FILE)  # type: ignore[arg-type]
+        newest.replace(folder / PREVIOUS_STATE_FILE)  # type: ignore[arg-type]
     write_tensors(newest, _STATE.stamp(state))
 
 
@@ -27,7 +26,7 @@ def read_state(folder: Location) -> dict[str, Any] | None:
     """Return the newest whole state, or None to start from the beginning."""
     damaged: dict[Location, InputError] = {}
     state = None
-    for path in (folder / STATE_FILE, folder / _PREVIOUS_FILE):
+    for path in (folder / STATE_FILE, folder / PREVIOUS_STATE_FILE):
         if state is None and path.is_file():
             try:
                 stored = read_tensors(path, "Restore it from a copy, or delete it to start again.", verify=True)
@@ -52,8 +51,3 @@ def restore_history(folder: Location) -> None:
     with suppress(InputError):
         if state := read_state(folder):
             write_history(folder, state["position"]["history"])
-
-
-def drop_previous_state(folder: Location) -> None:
-    if (folder / STATE_FILE).is_file():
-        (folder / _PREVIOUS_FILE).unlink(missing_ok=True)

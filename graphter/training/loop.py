@@ -12,6 +12,7 @@ from torch import nn
 
 from graphter.errors import DivergedError, Interrupted
 from graphter.io.history import Row, write_history
+from graphter.io.run_files import drop_previous_state
 from graphter.io.storage import Location
 from graphter.runtime import workers
 from graphter.runtime.reporter import Reporter
@@ -59,6 +60,7 @@ class Training:
         self._optimizer = self._step.optimizer
         self._position = _Position()
         self._saved_at, self._save_seconds = time.monotonic(), 0.0
+        self._is_ended = False  # by the reporter
         if state := workers.from_leader(self._read_state):
             network.load_state_dict(state["network"])
             self._optimizer.load_state_dict(state["optimizer"])
@@ -83,14 +85,20 @@ class Training:
     def run(self, until: int | None = None) -> None:
         """Train to the end of epoch `until`, of the schedule, or of its time budget."""
         history, until = self._position.history, until or self._schedule.epochs
+        if self.reached > (0, 0):  # a new run takes a step in any case, so that it has a loss
+            self._is_ended = self._may_end and workers.any_of(self._step.device, self._reporter.should_end())[0]
         while len(history) < until and not self._is_out_of_time():
             if self._take_steps():
                 self._end_epoch(is_last=len(history) + 1 == until or self._is_out_of_time())
         if len(history) == self._schedule.epochs or self._is_out_of_time():
-            workers.from_leader(lambda: checkpoints.drop_previous_state(self._folder))
+            workers.from_leader(lambda: drop_previous_state(self._folder))
 
     def _is_out_of_time(self) -> bool:
-        return self._position.spent >= (self._schedule.time_budget or math.inf)
+        return self._is_ended or self._position.spent >= (self._schedule.time_budget or math.inf)
+
+    @property
+    def _may_end(self) -> bool:
+        return self._schedule.stage == "pretrain"  # a probe is of no use before its last epoch
 
     def _take_steps(self) -> bool:
         """Take the steps that are left of this epoch. Returns False if the time budget ends before they do."""
@@ -118,8 +126,9 @@ class Training:
                 self._reporter.should_stop(),
                 now - self._saved_at >= SAVE_INTERVAL_SECONDS,
                 now - self._origin >= budget,
+                self._may_end and self._reporter.should_end(),
             )
-            stop, save, late = workers.any_of(self._step.device, *flags)
+            stop, save, late, self._is_ended = workers.any_of(self._step.device, *flags)
             position.step, position.seconds = steps.stop, position.seconds + now - started
             position.spent = max(now - self._origin, budget if late else 0)  # the workers' clocks differ
             self._report_progress(epoch * len(batches) + position.step, schedule.epochs * len(batches))

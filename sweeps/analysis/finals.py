@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sweeps.analysis.ranking import planned_baseline, ranked
+from sweeps.analysis.ranking import planned_baseline, ranked, survivor_in
 from sweeps.records import ComparisonRun, FinalistRun, Records, Run, State, Trial, UntrainedRun, WinnerTest
 from sweeps.records.runs import Kind
 
@@ -15,7 +15,8 @@ FIRST_SEED = 1000  # above the sweep's own, and clear of those of search.repeats
 def joint_state(runs: Sequence[Run]) -> State:
     """Return the state of a group of runs, which is complete only if they all are."""
     states = {run.state for run in runs}
-    return "running" if "running" in states else "failed" if "failed" in states else "complete"
+    order: list[State] = ["running", "failed", "paused"]
+    return next((state for state in order if state in states), "complete")
 
 
 def first_error(runs: Sequence[Run]) -> str | None:
@@ -50,10 +51,16 @@ class Finals:
     """All runs of the finals that can be planned so far. Those that have not been started are `running` too."""
 
     finalists: list[Finalist]  # best first
-    winner: Finalist | None  # once all have finished. A setting that failed on a seed cannot win
+    winner: Finalist | None  # once all have finished. A setting that failed or was cut on a seed cannot win
     tests: list[WinnerTest]
     untrained: list[UntrainedRun]
     comparisons: list[Comparison]
+
+    @property
+    def are_cut(self) -> bool:
+        """Whether they have ended for lack of time, without a winner."""
+        states = {finalist.state for finalist in self.finalists}
+        return "paused" in states and not states & {"running", "complete"}
 
     @property
     def runs(self) -> list[Run]:
@@ -72,18 +79,21 @@ def finals_of(records: Records, trials: list[Trial]) -> Finals:
         return [records.stored(run) or run for run in planned]
 
     # A finalist stays one when a longer search finds others, since leaving it out would depend on its luck.
-    earlier = records.finalist_numbers()
-    complete = [trial for trial in ranked(trials, metric) if trial.state == "complete"]
-    chosen = [trial for place, trial in enumerate(complete) if place < plan.top or trial.number in earlier]
+    earlier, is_over = records.finalist_numbers(), survivor_in(trials) is not None
+    in_order = ranked(trials, metric)
+    best = [] if is_over else [trial for trial in in_order if trial.state == "complete"][: plan.top]
+    chosen = [Finalist(each, runs_of(FinalistRun, each)) for each in in_order if each in best or each.number in earlier]
     finalists = sorted(
-        (Finalist(trial, runs_of(FinalistRun, trial)) for trial in chosen),
+        (each for each in chosen if is_over or each.trial in best or any(run.scores for run in each.runs)),
         key=lambda finalist: -finalist.mean(metric) if finalist.state == "complete" else 1,
     )
     if not finalists or finalists[0].state != "complete" or any(each.state == "running" for each in finalists):
         return Finals(finalists, None, [], [], [])
-    best, baseline = finalists[0].trial, planned_baseline(finalists[0].trial)
+    if records.spec.survivor:  # which alone is scored on test
+        return Finals(finalists, finalists[0], [], [], [])
+    winner, baseline = finalists[0].trial, planned_baseline(finalists[0].trial)
     comparisons = [
-        Comparison(runs_of(ComparisonRun, best, probe=probe), runs_of(ComparisonRun, baseline, probe=probe))
+        Comparison(runs_of(ComparisonRun, winner, probe=probe), runs_of(ComparisonRun, baseline, probe=probe))
         for probe in plan.compare
     ]
-    return Finals(finalists, finalists[0], runs_of(WinnerTest, best), runs_of(UntrainedRun, baseline), comparisons)
+    return Finals(finalists, finalists[0], runs_of(WinnerTest, winner), runs_of(UntrainedRun, baseline), comparisons)

@@ -9,7 +9,7 @@ from graphter.io.storage import Location
 from sweeps.analysis.paper import PaperTable
 from sweeps.config.space import Params
 from sweeps.config.spec import Spec
-from sweeps.records import State, Trial
+from sweeps.records import Cut, State, Trial
 from sweeps.uncertainty import Estimate
 
 if TYPE_CHECKING:
@@ -29,14 +29,16 @@ class TrialResult:
     intervals: dict[str, float]  # half-widths of 95% intervals, for the metrics that have one
     error: str | None
     seeds: list[int | None] | None = optional()  # in the finals
+    steps: int | None = optional()  # after the whole epochs, if it was cut within the next
+    cut: Cut | None = optional()  # what ended it before its last epoch
 
 
 @dataclass(frozen=True, kw_only=True)
 class Best(TrialResult):
-    """The winner of the finals, or until there is one, the best trial."""
+    """The survivor, else the winner of the finals, or until there is one of those, the best trial."""
 
     encoder: Location
-    model: Location | None  # the encoder with its probe. Only the stored sweeps that RankMe ranked have none
+    model: Location | None  # the encoder with its probe. There is none without labels
     model_uri: str | None  # these three once it is registered in MLflow
     predictor_uri: str | None
     tracking_uri: str | None
@@ -84,6 +86,15 @@ class ComparisonResult:
     verdict: str | None = optional()
 
 
+@dataclass(frozen=True)
+class TimeSpent:
+    """Where the time of all the sweep's commands went, in seconds."""
+
+    budget: float | None
+    seconds: float
+    stages: dict[str, float]
+
+
 @dataclass(frozen=True, kw_only=True)
 class SweepResult:
     """A sweep as it stood when it was read."""
@@ -103,6 +114,8 @@ class SweepResult:
     verdicts: Verdicts
     curve: list[CurvePoint]
     comparisons: list[ComparisonResult]
+    time: TimeSpent
+    survivor: int | None = optional()  # the trial that is trained on, once it has been chosen
     paper: PaperTable | None = optional()
     spec: Spec = not_in_json()
     records: list[Trial] = not_in_json()  # of the trials, with the score at each rung

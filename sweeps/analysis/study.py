@@ -15,6 +15,7 @@ from sweeps.records import Trial
 
 _STATES = {
     "complete": TrialState.COMPLETE,
+    "paused": TrialState.PRUNED,  # for now. The study is built anew once it has gone on
     "pruned": TrialState.PRUNED,
     "failed": TrialState.FAIL,
     "running": TrialState.RUNNING,
@@ -34,7 +35,7 @@ def at_common_epoch(trials: list[Trial], metric: str) -> tuple[int, list[tuple[P
     """Return the latest epoch that most trials were scored at, and those scores. Later ones are only survivors'."""
     by_epoch: dict[int, list[tuple[Params, float]]] = {}
     for trial in trials:
-        for score in trial.scores:
+        for score in filter(lambda score: score.at_rung, trial.scores):
             by_epoch.setdefault(score.epoch, []).append((trial.params, score.metrics[metric]))
     epoch = max(by_epoch, key=lambda epoch: (len(by_epoch[epoch]), epoch), default=0)
     return epoch, by_epoch.get(epoch, [])
@@ -66,8 +67,8 @@ def _frozen(spec: Spec, trial: Trial) -> FrozenTrial:
         state=_STATES[trial.state],
         params=trial.params,
         distributions=distributions_of(spec, trial.params),
-        value=trial.metrics[spec.metric] if trial.state == "complete" else None,
-        intermediate_values={score.epoch: score.metrics[spec.metric] for score in trial.scores},
+        value=trial.metrics.get(spec.metric, 0) if trial.state == "complete" else None,
+        intermediate_values={score.epoch: score.metrics[spec.metric] for score in trial.scores if score.at_rung},
         user_attrs={"trial": trial.number},  # Optuna's own numbers close the gaps that deleted trials leave
     )
     if trial.ended:

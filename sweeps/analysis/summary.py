@@ -6,19 +6,24 @@ from dataclasses import replace
 from graphter.io.history import read_history
 from sweeps.analysis import paper
 from sweeps.analysis.finals import finals_of, first_error, joint_state
-from sweeps.analysis.findings import how_scored
-from sweeps.analysis.ranking import baseline_of, best_trial, ranked
-from sweeps.analysis.results import Best, SweepResult, TrialResult
+from sweeps.analysis.findings import how_scored, what_was_decided
+from sweeps.analysis.ranking import baseline_of, best_trial, ranked, survivor_in
+from sweeps.analysis.results import Best, SweepResult, TimeSpent, TrialResult
 from sweeps.analysis.verdicts import comparisons_of, curve_of, measured, verdicts_of
-from sweeps.records import Run, Sweep
+from sweeps.records import Run, Survivor, SurvivorBaseline, Sweep
 from sweeps.records.claim import live_claim
+from sweeps.records.clock import STAGES, read_stages
 
 
 def summarise(sweep: Sweep) -> SweepResult:
     """Read all that the sweep has found so far."""
     spec, trials = sweep.spec, sweep.trials()
     finals, best, baseline = finals_of(sweep, trials), None, None
-    if finals.winner:
+    survivor = survivor_in(trials)
+    if survivor and survivor.state == "complete":
+        best = _as_best(sweep, survivor, _of_one(sweep, survivor))
+        baseline = _of_one(sweep, untrained) if (untrained := baseline_of(sweep, survivor)) else None
+    elif finals.winner and not spec.survivor:
         winner = _over_seeds(sweep, finals.winner.runs, finals.tests)
         winner = replace(winner, error=first_error([*finals.tests, *finals.untrained]))
         best = _as_best(sweep, finals.winner.runs[0], winner)
@@ -33,19 +38,30 @@ def summarise(sweep: Sweep) -> SweepResult:
         metric=spec.metric,
         repeats=spec.repeats,
         folds=sweep.search_folds,
-        notes=how_scored(sweep),
+        notes=what_was_decided(sweep, trials, finals) | how_scored(sweep),
         trials=[_of_one(sweep, trial) for trial in trials],
         ranking=[trial.number for trial in ranked(trials, spec.metric)],
         best=best,
         baseline=baseline,
         finalists=[_over_seeds(sweep, finalist.runs) for finalist in finals.finalists],
-        verdicts=verdicts_of(sweep, finals),
+        verdicts=verdicts_of(sweep, finals, survivor),
         curve=curve_of(sweep, finals),
         comparisons=comparisons_of(sweep, finals),
+        time=_time_spent(sweep, survivor),
+        survivor=survivor.number if survivor else None,
         paper=paper.compare(sweep, trials) if spec.paper else None,
         spec=spec,
         records=trials,
     )
+
+
+def _time_spent(sweep: Sweep, survivor: Survivor | None) -> TimeSpent:
+    stages = read_stages(sweep.path)
+    if survivor and survivor.state == "complete" and "stretch" in stages:  # the driver's clock sees one run
+        head = min(stages["stretch"], survivor.scores[-1].probe_seconds or 0)
+        stages |= {"stretch": stages["stretch"] - head, "head": head}
+    in_order = {stage: stages[stage] for stage in STAGES if stage in stages}
+    return TimeSpent(sweep.spec.budget, sum(stages.values()), in_order)
 
 
 def _of_one(sweep: Sweep, run: Run) -> TrialResult:
@@ -53,14 +69,19 @@ def _of_one(sweep: Sweep, run: Run) -> TrialResult:
     if run.pretrains and not sweep.spec.encoder:
         logged = (int(row["epoch"]) for row in read_history(sweep.folder(run)))
         epochs = max([0, *logged, *(score.epoch for score in run.scores)])
+    intervals = run.intervals
+    if isinstance(run, Survivor | SurvivorBaseline) and run.state == "complete" and sweep.spec.labelled:
+        intervals = measured(sweep, **{split: [run] for split in sweep.shape_scores(run)})[1]
     return TrialResult(
         number=run.number,
         params=run.params,
         state=run.state,
         epochs=epochs,
         metrics=run.metrics,
-        intervals=run.intervals,
+        intervals=intervals,
         error=run.error,
+        steps=(run.scores[-1].steps or None) if run.scores else None,
+        cut=run.cut,
     )
 
 

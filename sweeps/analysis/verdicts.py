@@ -1,4 +1,4 @@
-"""What the finals show, and how sure that is."""
+"""What the finals and the survivor show, and how sure that is."""
 
 import math
 from collections.abc import Sequence
@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sweeps.analysis.finals import Finals, first_error, joint_state
+from sweeps.analysis.ranking import baseline_of
 from sweeps.analysis.results import ComparisonResult, CurvePoint, Verdict, Verdicts
-from sweeps.records import AFTER_FINETUNING, Run, Sweep
+from sweeps.records import AFTER_FINETUNING, Run, Survivor, Sweep
 from sweeps.uncertainty import estimate, over_seeds
 
 
@@ -25,14 +26,17 @@ def measured(sweep: Sweep, **runs_by_split: Sequence[Run]) -> tuple[dict[str, fl
     return metrics, intervals
 
 
-def verdicts_of(sweep: Sweep, finals: Finals) -> Verdicts:
+def verdicts_of(sweep: Sweep, finals: Finals, survivor: Survivor | None) -> Verdicts:
     runner_up = untrained = None
     complete = [finalist for finalist in finals.finalists if finalist.state == "complete"]
     if finals.winner and len(complete) > 1:
         compared = _compare(sweep, complete[0].runs, complete[1].runs, "val", math.comb(len(complete), 2))
         runner_up = replace(compared, trial=complete[1].trial.number)
-    if _all_complete(finals.tests) and _all_complete(finals.untrained):
-        untrained = _compare(sweep, finals.tests, finals.untrained, "test", 1)
+    ours: Sequence[Run] = [survivor] if survivor else finals.tests
+    theirs = [*filter(None, [baseline_of(sweep, survivor)])] if survivor else finals.untrained
+    if _all_complete(ours) and _all_complete(theirs):
+        is_tested = all(f"test/{sweep.spec.measure}" in run.metrics for run in (*ours, *theirs))
+        untrained = _compare(sweep, ours, theirs, "test" if is_tested else "val", 1)
     return Verdicts(runner_up, untrained)
 
 

@@ -17,7 +17,7 @@ from sweeps import api
 from sweeps.analysis.results import SweepResult
 from sweeps.config.loading import DEFAULT_PRESET, preset_names
 from sweeps.isolation import in_this_process
-from sweeps.report.terminal import print_best, print_trials
+from sweeps.report.terminal import print_best, print_listing, print_trials
 
 app = new_app("Hyperparameter sweeps of graphter on Ray, tracked in MLflow.")
 add_version_option(app)
@@ -42,7 +42,7 @@ def run(
     plugins: Plugins = None,
     as_json: AsJson = False,
 ) -> None:
-    """Run a sweep. The same command continues it, and a larger search.trials extends it."""
+    """Run a sweep. The same command continues it, and a larger search.trials or .time_budget extends it."""
     with _command(as_json):
         load_plugins(plugins or ())
         result = api.run(*split_arguments(arguments), storage=storage, retry_failed=retry_failed)
@@ -66,6 +66,43 @@ def status(name: Name = None, storage: Storage = None, as_json: AsJson = False) 
     with _command(as_json):
         result = api.load(name, storage=storage)
     _show_everything(result, as_json)
+
+
+@app.command()
+def stop(
+    name: Name = None,
+    storage: Storage = None,
+    no_wait: Annotated[bool, typer.Option("--no-wait", help="Only ask, and return at once.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """End a running sweep in good order with what it has. The command that started it continues it."""
+    with _command(as_json):
+        result = api.stop(name, storage=storage, wait=not no_wait)
+    show(result, as_json, lambda output: None if no_wait else print_best(result, output))
+
+
+@app.command("list")
+def list_sweeps(storage: Storage = None, as_json: AsJson = False) -> None:
+    """List a storage's sweeps with their best scores, from the one that was run last."""
+    with _command(as_json):
+        found = api.list_sweeps(storage=storage)
+    show(found, as_json, lambda output: print_listing(found, output))
+
+
+@app.command()
+def compare(
+    first: Annotated[str, typer.Argument(metavar="A", help="A sweep's name, or the path or URI of its folder.")],
+    second: Annotated[str, typer.Argument(metavar="B", help="Another.")],
+    storage: Storage = None,
+    plugins: Plugins = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say whether one sweep's winner is better than another's, shape by shape."""
+    with _command(as_json):
+        found = api.compare(first, second, storage=storage, plugins=plugins or ())
+    from sweeps.comparing import print_comparison
+
+    show(found, as_json, lambda output: print_comparison(found, output))
 
 
 @app.command()
@@ -129,7 +166,7 @@ def show_replay(
     arguments: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[NAME] [KEY=VALUE]...", help="A sweep, then ASHA's search.rungs or search.grace_steps."
+            metavar="[NAME] [KEY=VALUE]...", help="A sweep, then the pruners' search.rungs or search.grace_steps."
         ),
     ] = None,
     storage: Storage = None,

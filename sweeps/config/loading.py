@@ -10,7 +10,15 @@ from typing import Any
 
 from graphter.config import settings
 from graphter.config.settings import Tree
-from graphter.config.tree import Config, given_settings, load_config, load_plugins_of, read_file, settings_to_continue
+from graphter.config.tree import (
+    MAX_POINTS,
+    Config,
+    given_settings,
+    load_config,
+    load_plugins_of,
+    read_file,
+    settings_to_continue,
+)
 from graphter.errors import InputError
 from graphter.io.storage import locate
 from sweeps.config import space, space_syntax
@@ -19,6 +27,8 @@ from sweeps.config.spec import METRICS, RANKME, Spec
 
 PRESETS = Path(__file__).parent / "presets"
 DEFAULT_PRESET = "quickstart"
+GRACE_STEPS = {"halving": 100, "asha": 500, "none": 500}  # a trial that is only paused can still come back
+_ON_WHEN_EMPTY = ("finalists", "survivor")
 
 SpecLike = str | PathLike[str] | Mapping[str, Any] | None
 
@@ -48,16 +58,24 @@ def load_spec(source: SpecLike, overrides: Tree, stored_spec: Callable[[str], Sp
         if preset and stored.preset not in (None, preset):
             raise InputError(f"{name} is a sweep of the preset {stored.preset}. Start another with name=NEW.")
         set_here = {key: value for key, value in tree.items() if not preset or key in ("name", "device", "resources")}
-        tree = _over(_as_settings(stored, settings.merged(set_here, overrides), not _space_in(set_here)), set_here)
-        preset = stored.preset
-    tree = _over(tree, overrides)
+        with_space = stored.auto or not _space_in(set_here)
+        tree = over(_as_settings(stored, settings.merged(set_here, overrides), with_space), set_here)
+        return build_spec(over(tree, overrides), stored.preset)
+    tree = over(tree, overrides)
+    return _unsettled(tree, preset) if _is_auto(tree) else build_spec(tree, preset)
 
+
+def build_spec(tree: Tree, preset: str | None = None) -> Spec:
+    """Check all that has been set, and fill in the defaults."""
+    tree = dict(tree)
     known = [*settings.keys(Config), *settings.keys(SweepSections)]
     for key in settings.flat(tree):
         if key.partition(".")[0] not in {**Config.model_fields, **SweepSections.model_fields}:
             raise InputError(settings.unknown_key(key, known))
     given = {key: tree.pop(key, None) for key in SweepSections.model_fields}
-    own: dict[str, Any] = {key: value for key, value in given.items() if value or (key, value) == ("finalists", {})}
+    own: dict[str, Any] = {
+        key: value for key, value in given.items() if value or (key in _ON_WHEN_EMPTY and value == {})
+    }
     if isinstance(own.get("search"), dict):
         if "conditions" in own["search"]:
             raise InputError("search.conditions is not a known key. Write `when` beside a searched key's values.")
@@ -67,8 +85,36 @@ def load_spec(source: SpecLike, overrides: Tree, stored_spec: Callable[[str], Sp
     if sections.encoder:
         sections = sections.model_copy(update={"encoder": str(locate(sections.encoder, "encoder"))})
     spec = Spec(**dict(sections), fixed=_fixed_settings(sections, tree), preset=preset)
+    spec = _with_its_pruner(spec)
     _check(spec)
     return spec
+
+
+def _with_its_pruner(spec: Spec) -> Spec:
+    if (search := spec.search) is None:
+        return spec
+    pruner = search.pruner if "pruner" in search.model_fields_set or spec.can_train_on else "asha"
+    grace = GRACE_STEPS[pruner] if search.grace_steps is None else search.grace_steps
+    return spec.model_copy(update={"search": search.model_copy(update={"pruner": pruner, "grace_steps": grace})})
+
+
+def _is_auto(tree: Tree) -> bool:
+    return settings.validated(SweepSections, {"name": tree["name"], "auto": tree.get("auto") or False}).auto
+
+
+def _unsettled(tree: Tree, preset: str | None) -> Spec:
+    """Check what the user has set for `auto`, beside sizes that rule nothing out. It chooses the real ones later."""
+    given = settings.flat(tree)
+    if not given.get("search.time_budget"):
+        raise InputError("auto needs to know how long it may take. Add search.time_budget=, such as 15m or 2h.")
+    lenient = {} if given.get("pretrain.init") else settings.nested({"data.points": MAX_POINTS, "model.k": 1})
+    spec = build_spec(over(lenient | {"survivor": {}}, tree), preset)
+    if not spec.stretches:
+        raise InputError(
+            "auto trains one model on until its deadline, so it cannot go with encoder, pretrain.schedule=cosine, "
+            "survivor=null or search.deadline=false. Leave that out."
+        )
+    return spec.model_copy(update={"unsettled": tree})
 
 
 def _name_of(path: Path) -> str:
@@ -85,7 +131,7 @@ def _space_in(tree: Tree) -> Any:
     return tree["search"].get("space") if isinstance(tree.get("search"), dict) else None
 
 
-def _over(tree: Tree, later: Tree) -> Tree:
+def over(tree: Tree, later: Tree) -> Tree:
     """Merge `later` over `tree`. A key that it sets is no longer searched."""
     if isinstance(searched := _space_in(tree), dict):
         pinned = tuple(f"{key}." for key in settings.flat(later))
@@ -138,13 +184,15 @@ def _fixed_settings(sections: SweepSections, given: Tree) -> Tree:
 def _check(spec: Spec) -> None:
     for registry, name in spec.members():
         registry.require(name)
-    if spec.search and not spec.space and spec.search.repeats == 1 and spec.search.metric is None:
+    search = spec.search
+    if search and not (spec.space or search.repeats > 1 or search.metric or "time_budget" in search.model_fields_set):
         raise InputError("search.space is empty. Give it a key, such as `model.k: [10, 20]`, or set search=null.")
-    for params in spec.queued:
-        if outside := space.outside(spec.space, params):
-            raise InputError(
-                f"search.start_from: {outside} is outside search.space. Give a value within it, or widen it."
-            )
+    spec.queued  # noqa: B018 (reading them checks them)
+    if spec.survivor and (spec.paper or (spec.finalists and spec.finalists.compare)):
+        raise InputError(
+            "With a survivor, only that one model is scored on test, so there can be no finalists.compare or paper's "
+            "table. Add survivor=null."
+        )
     if spec.fixed["pretrain.time_budget"] and not spec.encoder:
         raise InputError(
             "pretrain.time_budget is for `graphter pretrain`, since a sweep compares trials after the same epochs. "

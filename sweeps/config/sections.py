@@ -20,16 +20,17 @@ MAX_TRIALS = 10_000
 
 
 class Search(Section):
-    space: Space
+    space: Space = Field(default_factory=dict)
     conditions: Conditions = Field(default_factory=dict)  # users write them in `space`, under `when`
     trials: Annotated[int, Field(ge=1, le=MAX_TRIALS)] | None = None
     sampler: Annotated[Literal["tpe", "gp", "random", "grid"], AnyCase] = "tpe"
-    pruner: Annotated[Literal["asha", "none"], AnyCase] = "asha"
+    pruner: Annotated[Literal["halving", "asha", "none"], AnyCase] = "halving"  # or `asha` under a cosine
     rungs: list[Annotated[float, Field(gt=0, lt=1)]] | None = None  # shares of the epochs
-    grace_steps: Annotated[int, Field(ge=0)] = 500
+    grace_steps: Annotated[int, Field(ge=0)] | None = None  # by default, the pruner's
     metric: Annotated[str, AnyCase] | None = None
     repeats: Annotated[int, Field(ge=1, le=100)] = 1
     time_budget: Positive | None = None  # in seconds
+    deadline: bool = True  # whether that covers the whole command, or only limits when trials start
     start_from: list[str | dict[str, Any]] = Field(default_factory=list)  # earlier sweeps, and settings to try first
 
     @field_validator("rungs", mode="before")
@@ -69,6 +70,19 @@ class Finalists(Section):
     def _each_checked(cls, given: Any) -> Any:
         probes = [_probe_settings(entry, "finalists.compare") for entry in _listed(given)]
         return [probe for place, probe in enumerate(probes) if probe and probe not in probes[:place]]
+
+
+class SurvivorPlan(Section):
+    """The settings `survivor.*`: how the search's best trial becomes the sweep's model."""
+
+    epochs: Count | None = None
+    probe: dict[str, Any] = Field(default_factory=dict)  # the `probe.*` settings that differ from the search's
+    default: dict[str, Any] | None = None  # the searched values that survive unless others are clearly better
+
+    _probe = field_validator("probe", mode="before")(lambda given: _probe_settings(given, "survivor.probe"))
+    _default = field_validator("default", mode="before")(
+        lambda given: settings.flat(given) if isinstance(given, Mapping) else given
+    )
 
 
 def _listed(given: Any) -> list[Any]:
@@ -112,5 +126,12 @@ class SweepSections(Section):
     paper: Literal["table2", "table3", "table5", "classification", "segmentation"] | None = None
     search: Search | None = None
     finalists: Finalists | None = None
+    survivor: SurvivorPlan | None = None
+    auto: bool = False
     registry: Registry = Registry()
     resources: Resources = Resources()
+
+    @field_validator("survivor", mode="before")
+    @classmethod
+    def _on_or_off(cls, given: Any) -> Any:
+        return {} if str(given).lower() == "true" else None if str(given).lower() == "false" else given

@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from functools import cached_property
 
+from pydantic import Field
+
 from graphter.config import members, settings
 from graphter.config.settings import Tree
-from graphter.config.tree import Config, moved_count, recorded_settings, resolved_config
+from graphter.config.tree import ENDLESS, Config, moved_count, recorded_settings, resolved_config
 from graphter.errors import InputError
 from graphter.plugins.loading import Plugin
 from graphter.plugins.registry import OBJECTIVES, PROBES, REGISTRIES, Registry
@@ -20,6 +22,7 @@ METRICS = {
     "segmentation": ("val/miou", "val/class_miou", "val/miou_flat"),
 }
 RANKME = "val/rankme"  # stored sweeps may have been ranked by it. They open and report, and run no further
+SETTLED = ("imbalanced", "labelled", "reasons")  # when a sweep begins, and then kept
 _WEIGHT = f"{OBJECTIVES.key}."
 
 
@@ -29,10 +32,15 @@ class Spec(SweepSections):
     fixed: Tree  # every setting that holds where no searched value does, resolved, under dotted keys
     preset: str | None = None  # the one that it began as
     imbalanced: bool = False  # whether one class dominates the data. That is settled when the sweep begins
+    labelled: bool = True  # likewise
+    reasons: dict[str, str] = Field(default={})  # sentences on what `auto` chose, by label
+    unsettled: Tree | None = Field(default=None, exclude=True)  # the user's settings, until `auto` has added its own
 
     @classmethod
     def from_record(cls, stored: Tree) -> "Spec":
         """Read the spec in sweep.json, whichever release wrote it."""
+        if stored["search"]:  # before version 3, a budget only limited when trials start
+            stored = stored | {"search": {"deadline": False, **stored["search"]}}
         spec = cls.model_validate(stored, extra="ignore")
         always_searched = spec.space.keys() - spec.conditions.keys()
         fixed = {key: value for key, value in recorded_settings(spec.fixed).items() if key not in always_searched}
@@ -49,8 +57,32 @@ class Spec(SweepSections):
 
     @property
     def probes(self) -> bool:
-        """Whether trials were scored by a probe, as in all but the stored sweeps that RankMe ranked."""
-        return self.metric != RANKME
+        """Whether trials are scored by a probe. That takes labels, and some stored sweeps were ranked by RankMe."""
+        return self.labelled and self.metric != RANKME
+
+    @property
+    def budget(self) -> float | None:
+        return self.search.time_budget if self.search else None
+
+    @property
+    def deadline(self) -> float | None:
+        """The budget, if it covers the whole command."""
+        return self.budget if self.search and self.search.deadline else None
+
+    @property
+    def pauses(self) -> bool:
+        return self.search is not None and self.prunes and self.search.pruner == "halving"
+
+    @property
+    def stretches(self) -> bool:
+        """Whether the search leaves most of the budget to its survivor."""
+        return bool(self.survivor and self.deadline and self.can_train_on)
+
+    @property
+    def survivor_epochs(self) -> int:
+        """The epoch at which the survivor ends, unless the deadline comes first."""
+        further = self.can_train_on and self.survivor and (self.survivor.epochs or ENDLESS * self.stretches)
+        return max(self.fixed["pretrain.epochs"], further or 0)
 
     @property
     def prunes(self) -> bool:
@@ -78,23 +110,33 @@ class Spec(SweepSections):
         return self.search.repeats if self.search else 1
 
     @cached_property
+    def default(self) -> Params | None:
+        """The setting in `survivor.default`, if there is a search for it to take part in."""
+        given = self.survivor.default if self.survivor and self.space else None
+        return None if given is None else self._completed(given, "survivor.default")
+
+    @cached_property
     def queued(self) -> list[Params]:
-        """The settings in `search.start_from`. A searched key that one leaves out has its default."""
-        queued = []
-        for given in self.search.start_from if self.search else []:
-            if isinstance(given, dict):
-                if unsearched := sorted(given.keys() - self.space.keys()):
-                    raise InputError(
-                        f"search.start_from: {unsearched[0]} is not in search.space. Add it there, or remove it."
-                    )
-                queued.append(self.params_in(settings.flat(resolved_config(self.fixed, given).model_dump())))
-        return queued
+        """The settings to try first: the default, then those in `search.start_from`."""
+        given = (each for each in (self.search.start_from if self.search else []) if isinstance(each, dict))
+        return [*filter(None, [self.default]), *(self._completed(each, "search.start_from") for each in given)]
+
+    def _completed(self, given: Tree, where: str) -> Params:
+        """Check some searched values, and give the other searched keys their defaults."""
+        if unsearched := sorted(given.keys() - self.space.keys()):
+            raise InputError(f"{where}: {unsearched[0]} is not in search.space. Add it there, or remove it.")
+        params = self.params_in(settings.flat(resolved_config(self.fixed, given).model_dump()))
+        if outside := space.outside(self.space, params):
+            raise InputError(f"{where}: {outside} is outside search.space. Give a value within it, or widen it.")
+        return params
 
     @cached_property
     def trial_limit(self) -> int:
         if self.search is None:
             return 1
-        wanted = self.search.trials or (MAX_TRIALS if self.search.sampler == "grid" else DEFAULT_TRIALS)
+        wanted = self.search.trials or (
+            MAX_TRIALS if self.search.sampler == "grid" or self.deadline else DEFAULT_TRIALS
+        )
         if space.size(self.space) > MAX_TRIALS:
             return wanted
         return min(wanted, self.distinct_settings())
@@ -104,6 +146,10 @@ class Spec(SweepSections):
         """How many runs of the finals can be under way together."""
         plan = self.finalists
         return max(min(plan.top, self.trial_limit), 2 * len(plan.compare)) * plan.seeds if plan else 0
+
+    def is_under_train(self, workers: int) -> bool:
+        """Tell whether runs on that many workers go through Ray Train, or save its start by staying in Tune's actor."""
+        return workers > 1 or not (self.space or self.survivor)
 
     def grid(self) -> Iterator[Params]:
         """Yield the possible settings of a finite space. Conditions make some of them equal."""
@@ -146,6 +192,7 @@ class Spec(SweepSections):
             if key.startswith(_WEIGHT) and any(self.values_of(key)):
                 yield OBJECTIVES, key.removeprefix(_WEIGHT)
         final_probes = [self.finalists.probe, *self.finalists.compare] if self.finalists else []
+        final_probes += [self.survivor.probe] if self.survivor else []
         yield from ((PROBES, probe["kind"]) for probe in final_probes if "kind" in probe)
 
     def plugins(self) -> list[Plugin]:
@@ -158,7 +205,7 @@ class Spec(SweepSections):
 
     def as_written(self) -> Tree:
         """Return the spec under the keys that users write, for telling them what differs."""
-        tree = self.model_dump(exclude={"preset", "imbalanced"})
+        tree = self.model_dump(exclude={"preset", *SETTLED})
         if self.search:
             tree["search"]["metric"] = self.metric
         fixed = tree.pop("fixed")
@@ -172,7 +219,7 @@ class Spec(SweepSections):
         Args:
             params: The searched values. A key that they lack gets one of its values.
             final_seed: The seed of a run of the finals, which also uses `finalists.probe`.
-            probe: A comparison's changes to that probe.
+            probe: Further changes to the probe: a comparison's, or the survivor's.
         """
         final = {"seed": final_seed, "probe": self.finalists.probe} if self.finalists and final_seed is not None else {}
         stand_ins = space.stand_ins(self.space, self.conditions)

@@ -15,7 +15,7 @@ _JOINING_LOOKS = 3  # the nodes of a cluster that has only just started may stil
 
 def room_for(spec: Spec, trials_left: int, private: bool, output: Console) -> Placement:
     """Return the placement on the nodes that are up, once they can hold one trial."""
-    placement = place(spec, _nodes(), trials_left)
+    placement = place(spec, nodes_up(), trials_left)
     if placement.fits:
         return placement
     if private:
@@ -25,7 +25,7 @@ def room_for(spec: Spec, trials_left: int, private: bool, output: Console) -> Pl
     request, looks = placement_group(bundles), 0
     try:
         # A node with room that others are using will do too.
-        while not request.wait(_LOOK_SECONDS) and not place(spec, _nodes(), trials_left).fits:
+        while not request.wait(_LOOK_SECONDS) and not place(spec, nodes_up(), trials_left).fits:
             looks += 1
             if looks >= _JOINING_LOOKS and not autoscales():
                 raise _never_fits(placement, f"the cluster does not autoscale, and has {_totals()}")
@@ -33,15 +33,15 @@ def room_for(spec: Spec, trials_left: int, private: bool, output: Console) -> Pl
                 raise _never_fits(placement, "the autoscaler may add no nodes that hold it")
     finally:
         remove_placement_group(request)
-    return place(spec, _nodes(), trials_left)
+    return place(spec, nodes_up(), trials_left)
 
 
-def _nodes() -> list[Node]:
+def nodes_up() -> list[Node]:
     return [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
 
 def _totals() -> str:
-    nodes = _nodes()
+    nodes = nodes_up()
     cpus, gpus = (sum(node.get(kind, 0) for node in nodes) for kind in ("CPU", "GPU"))
     largest = max(node.get("CPU", 0) for node in nodes)
     spread = f" on {len(nodes)} nodes, with at most {largest:g} CPU on one" if len(nodes) > 1 else ""

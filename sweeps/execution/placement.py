@@ -36,6 +36,12 @@ def usable_cpus() -> int:
     return joblib.cpu_count()
 
 
+def this_machine() -> Node:
+    import torch
+
+    return {"CPU": float(usable_cpus()), "GPU": float(torch.cuda.device_count())}
+
+
 def place(spec: Spec, nodes: Sequence[Node], trials_left: int) -> Placement:
     """Run as many trials at once as fit, then share the remaining CPUs among their workers."""
     asked, device = spec.resources, spec.fixed["device"]

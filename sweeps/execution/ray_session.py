@@ -8,6 +8,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from sweeps.execution.placement import usable_cpus
 _OBJECT_STORE_BYTES = 256 << 20  # trials exchange files, not Ray objects
 _LONGEST_TMPDIR = 30  # a socket's path may have 103 bytes, and Ray adds up to 72
 _CALLERS_RAY = "GRAPHTER_CALLERS_RAY"  # describes the Ray session of the program that called `sweeps.run`
+_IS_CONNECTED = ContextVar("is_connected", default=False)
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
 
@@ -60,7 +62,13 @@ def _callers_ray() -> dict[str, Any]:
 
 @contextmanager
 def connected() -> Iterator[None]:
-    """Start or join Ray for the block. Ray must not have been imported before, as it reads these variables then."""
+    """Start or join Ray for the block. Ray must not have been imported before, as it reads these variables then.
+
+    Within such a block, a second one changes nothing.
+    """
+    if _IS_CONNECTED.get():
+        yield
+        return
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     os.environ.update(
         TUNE_DISABLE_SIGINT_HANDLER="1",  # the records are always current, so there is nothing to wait for
@@ -86,8 +94,10 @@ def connected() -> Iterator[None]:
                 _join()
             else:
                 _start_private(Path(private_home))
+            _IS_CONNECTED.set(True)
             yield
         finally:
+            _IS_CONNECTED.set(False)
             ray.shutdown()
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from graphter.training.checkpoints import STATE_FILE
+from graphter.io.run_files import STATE_FILE
 from sweeps.records import Run, Sweep
 
 ATTEMPTS = 3

@@ -1,7 +1,7 @@
 """Ray Tune places the runs that the scheduler hands out. The records are the only state, so Tune keeps none."""
 
+import pickle
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +12,17 @@ from ray.tune.search import Searcher
 from graphter.errors import RunError
 from sweeps.background import repeating
 from sweeps.execution import ray_train
+from sweeps.execution.dispatcher import Dispatcher
 from sweeps.execution.launcher import launcher_for
 from sweeps.execution.placement import Placement
 from sweeps.execution.retries import ATTEMPTS, Retries
-from sweeps.records import Sweep
-from sweeps.search import scheduler
 
 _CLEANING_SECONDS = 5.0
 
 
-def run_search(sweep: Sweep, placement: Placement, deadline: float) -> None:
-    """Run trials until none is left. No new one starts after `deadline`, a time on the monotonic clock."""
-    searcher = _Searcher(sweep, deadline)
+def do_runs(dispatcher: Dispatcher, placement: Placement, survivor_threads: int | None) -> None:
+    """Have runs done until none is left. Without `survivor_threads`, it returns before the survivor's."""
+    sweep, searcher = dispatcher.sweep, _Searcher(dispatcher, survivor_threads)
     with tempfile.TemporaryDirectory(prefix="graphter-tune-", ignore_cleanup_errors=True) as scratch:
         tuner = tune.Tuner(
             launcher_for(sweep, placement),
@@ -51,21 +50,22 @@ def run_search(sweep: Sweep, placement: Placement, deadline: float) -> None:
 class _Searcher(Searcher):
     """Passes the scheduler's decisions to Tune, and records them."""
 
-    def __init__(self, sweep: Sweep, deadline: float) -> None:
+    def __init__(self, dispatcher: Dispatcher, survivor_threads: int | None) -> None:
         super().__init__()
         self.trouble: str | None = None  # with the storage or the data. No trial is to blame, and none starts after it
-        self._sweep, self._deadline = sweep, deadline
-        self._retries = Retries(sweep)
+        self._sweep, self._dispatcher, self._survivor_threads = dispatcher.sweep, dispatcher, survivor_threads
+        self._retries = Retries(self._sweep)
         self._under_way: dict[str, str] = {}  # Tune's trial id → our key
         self._waiting = False
 
     def suggest(self, trial_id: str) -> Any:
         if not self._waiting and not self.trouble:
             try:
-                trial = scheduler.next_run(self._sweep, self._under_way.values(), time.monotonic() < self._deadline)
-                if trial is not None:
-                    self._under_way[trial_id] = self._sweep.write(trial).key
-                    return {"key": trial.key}
+                run = self._dispatcher.waiting(self._under_way.values())
+                if run is not None and (self._survivor_threads or not run.is_last):
+                    order = self._dispatcher.start(run, self._survivor_threads if run.is_last else None)
+                    self._under_way[trial_id] = run.key
+                    return {"order": pickle.dumps(order)}  # Tune would take a tuple apart
             except OSError as error:
                 self.trouble = str(error)
         self._waiting = True  # nothing changes until a trial ends

@@ -13,7 +13,7 @@ import psutil
 
 from graphter.config.settings import Section
 from graphter.errors import InputError, RunError
-from graphter.io.storage import Format, Location, entries
+from graphter.io.storage import Format, Location, entries, write_atomically
 from sweeps.background import repeating
 from sweeps.records.reading import as_a, read_if_whole
 
@@ -71,14 +71,32 @@ def claimed(folder: Location, tracking: str) -> Iterator[Location]:
     finally:
         with suppress(OSError):
             path.unlink(missing_ok=True)
+            stop_request(path).unlink(missing_ok=True)
+
+
+def stop_request(claim: Location) -> Location:
+    """Return the file that asks the driver of this claim, and no later one, to end its sweep."""
+    return claim.parent / claim.name.replace(".json", ".stop")
+
+
+def ask_to_stop(folder: Location) -> bool:
+    """Ask the sweep's driver to end it, and tell whether there is one."""
+    live = _live_claims(folder)
+    for path in live:
+        write_atomically(stop_request(path), "")
+    return bool(live)
 
 
 def live_claim(folder: Location) -> Claim | None:
     """Return the claim of the driver which is working on the sweep, as far as can be told without waiting."""
-    for claim in _claims(folder).values():
-        if _is_running(claim) if claim.scope == _scope(folder) else time.time() - claim.renewed < LEASE_SECONDS:
-            return claim
-    return None
+    return next(iter(_live_claims(folder).values()), None)
+
+
+def _live_claims(folder: Location) -> dict[Location, Claim]:
+    def is_live(claim: Claim) -> bool:
+        return _is_running(claim) if claim.scope == _scope(folder) else time.time() - claim.renewed < LEASE_SECONDS
+
+    return {path: claim for path, claim in _claims(folder).items() if is_live(claim)}
 
 
 def _wait_until_alone(folder: Location, own: Location) -> None:

@@ -3,10 +3,12 @@
 from typing import TYPE_CHECKING
 
 from graphter.config.run_record import RUN_FILE, read_record
+from graphter.config.tree import ENDLESS
 from graphter.errors import DamagedError
 from graphter.io.history import read_history
+from graphter.io.run_files import has_checkpoint
 from graphter.io.storage import Location
-from sweeps.records.runs import Kind, Trial, mean_score
+from sweeps.records.runs import Kind, Survivor, Trial, mean_score
 
 if TYPE_CHECKING:
     from sweeps.records.sweep import Sweep
@@ -24,6 +26,15 @@ def search_trial_in(sweep: "Sweep", folder: Location) -> Trial | None:
     return Trial(number=int(folder.name), params=params, started=(folder / RUN_FILE).stat().st_mtime)
 
 
+def trial_as_it_was(sweep: "Sweep", proposed: Trial) -> Trial:
+    """Return the trial with its scores, and as the survivor if it was trained as one."""
+    trial, record = with_its_scores(sweep, proposed), read_record(sweep.folder(proposed))
+    length = record and record.config["pretrain.epochs"]
+    if sweep.spec.survivor and length == ENDLESS != sweep.spec.fixed["pretrain.epochs"]:
+        return Survivor.of(trial, sweep.spec.survivor.probe)
+    return trial
+
+
 def with_its_scores(sweep: "Sweep", planned: Kind) -> Kind:
     """Return the run with the scores that its probes' folders hold.
 
@@ -38,6 +49,8 @@ def with_its_scores(sweep: "Sweep", planned: Kind) -> Kind:
         scores.append(mean_score(epoch, repeats).model_copy(update={"time": ended}))
     if scores and len(scores) == len(epochs) and isinstance(planned, Trial) and not sweep.spec.paper:
         return planned.model_copy(update={"scores": tuple(scores), "state": "complete", "ended": scores[-1].time})
+    if scores and isinstance(planned, Trial) and not has_checkpoint(sweep.folder(planned)):
+        return planned.model_copy(update={"scores": tuple(scores), "state": "pruned", "ended": scores[-1].time})
     trained = max((row["epoch"] for row in read_history(sweep.folder(planned))), default=0)
     return planned.model_copy(update={"scores": tuple(score for score in scores if score.epoch < trained)})
 

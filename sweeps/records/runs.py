@@ -1,4 +1,4 @@
-"""The six kinds of run in a sweep. Each run has a folder, with a record of its settings, state and scores."""
+"""The kinds of run in a sweep. Each run has a folder, with a record of its settings, state and scores."""
 
 import hashlib
 import time
@@ -11,7 +11,8 @@ from graphter.config.settings import Section
 from sweeps.config.space import Params, setting
 from sweeps.uncertainty import over_seeds
 
-State = Literal["running", "complete", "pruned", "failed"]
+State = Literal["running", "paused", "complete", "pruned", "failed"]
+Cut = Literal["budget", "stop"]  # what ended a run before its last epoch
 _LONGEST_NAME = 240  # of a folder
 
 
@@ -23,6 +24,18 @@ class Score(Section):
     intervals: dict[str, float] = Field(default_factory=dict)  # then also the half-width of each one's 95% interval,
     repeats: list[dict[str, float]] = Field(default_factory=list)  # and each seed's own metrics
     time: float
+    steps: int = 0  # after the whole epochs, if training ended within the next
+    at_rung: bool = True  # false if it does not compare with other trials' scores after that epoch
+    probe_seconds: float | None = None  # for one seed
+
+    @property
+    def position(self) -> str:
+        return position_of(self.epoch, self.steps)
+
+
+def position_of(epochs: int, steps: int) -> str:
+    """Name how far training has come, such as `3`, or `3+120` after 120 steps of the fourth epoch."""
+    return f"{epochs}+{steps}" if steps else str(epochs)
 
 
 def mean_score(epoch: int, repeats: list[dict[str, float]]) -> Score:
@@ -42,9 +55,11 @@ def mean_score(epoch: int, repeats: list[dict[str, float]]) -> Score:
 class Run(Section):
     """What the records of all kinds of run have in common."""
 
-    role: ClassVar[str | None] = None  # tells the kinds of the finals apart in a stored record
+    role: ClassVar[str | None] = None  # tells the kinds apart in a stored record
     pretrains: ClassVar[bool] = False
     split: ClassVar[str] = "val"  # that of the score which users are shown
+    is_last: ClassVar[bool] = False  # whether it has all the hardware to itself, after the search
+    stage: ClassVar[str] = "finals"  # in the account of where a sweep's time went
 
     number: int | None = None  # of the trial whose settings it pretrains with. None stands for an untrained encoder
     params: Params
@@ -55,6 +70,7 @@ class Run(Section):
     scores: tuple[Score, ...] = ()
     ended: float | None = None
     error: str | None = None
+    cut: Cut | None = None
     imported_from: str | None = None  # the earlier sweep's name, and the key there
 
     @property
@@ -71,6 +87,18 @@ class Run(Section):
         return [0] if self.number is None else rungs_and_last[-1:]
 
     @property
+    def reached(self) -> int:
+        """The last of its `scored_epochs` that the run has been scored at, or -1."""
+        return max((score.epoch for score in self.scores if score.at_rung), default=-1)
+
+    def score_at(self, rung: int) -> Score | None:
+        return next((score for score in self.scores if score.at_rung and score.epoch == rung), None)
+
+    def probe_name(self, position: int | str) -> str:
+        """Name the folder of its probe after that much training."""
+        return f"probe-{position}"
+
+    @property
     def metrics(self) -> dict[str, float]:
         return self.scores[-1].metrics if self.scores else {}
 
@@ -78,8 +106,13 @@ class Run(Section):
     def intervals(self) -> dict[str, float]:
         return self.scores[-1].intervals if self.scores else {}
 
-    def finished(self, state: State, error: str | None = None) -> Self:
-        return self.model_copy(update={"state": state, "ended": time.time(), "error": error})
+    def finished(self, state: State, error: str | None = None, cut: Cut | None = None) -> Self:
+        return self.model_copy(update={"state": state, "ended": time.time(), "error": error, "cut": cut})
+
+    def resumed(self) -> Self:
+        """Return the run as unfinished again, without the score at which it was cut."""
+        scores = tuple(score for score in self.scores if score.at_rung)
+        return self.model_copy(update={"state": "running", "ended": None, "error": None, "cut": None, "scores": scores})
 
     def as_record(self) -> dict[str, Any]:
         return {"role": self.role, **self.model_dump()}
@@ -89,9 +122,9 @@ Kind = TypeVar("Kind", bound=Run)
 
 
 class Trial(Run):
-    """One setting of the search: pretrained, and scored at each rung until it is complete or pruned."""
+    """One setting of the search: pretrained, and scored at each rung until it is complete, paused or pruned."""
 
-    pretrains = True
+    pretrains, stage = True, "search"
     number: int
 
     @property
@@ -106,8 +139,42 @@ class Trial(Run):
         return rungs_and_last
 
 
+class Survivor(Trial):
+    """The trial that is trained on after the search, and then scored on test. It keeps its folder and its number."""
+
+    role, stage, is_last = "survivor", "stretch", True
+    reason: str = ""  # a sentence on why it was chosen
+
+    @classmethod
+    def of(cls, trial: Trial, probe: dict[str, Any], reason: str = "") -> "Survivor":
+        return cls.model_validate(dict(trial.resumed()) | {"probe": probe, "reason": reason})
+
+    @property
+    def reached(self) -> int:
+        return max((score.epoch for score in self.scores if not score.at_rung), default=-1)
+
+    def probe_name(self, position: int | str) -> str:
+        return f"final-{position}"  # it may have been probed there as a trial, with other settings
+
+
+class SurvivorBaseline(Run):
+    """The survivor's probe on an untrained encoder of its shape, scored on validation and on test."""
+
+    role, stage, is_last = "survivor's baseline", "baseline", True
+
+    @property
+    def key(self) -> str:
+        return _untrained_key(self.params, "final")
+
+    @property
+    def title(self) -> str:
+        return "untrained baseline"
+
+
 class Baseline(Run):
     """The search's probe on an untrained encoder of the best trial's shape."""
+
+    stage = "baseline"
 
     @property
     def key(self) -> str:
@@ -195,7 +262,8 @@ class ComparisonRun(Run):
 def run_from(record: dict[str, Any]) -> Run:
     """Make the run of the right kind from the content of its trial.json."""
     plain = Baseline if record["number"] is None else Trial
-    kinds = {kind.role: kind for kind in (plain, FinalistRun, UntrainedRun, WinnerTest, ComparisonRun)}
+    with_roles = (Survivor, SurvivorBaseline, FinalistRun, UntrainedRun, WinnerTest, ComparisonRun)
+    kinds: dict[str | None, type[Run]] = {kind.role: kind for kind in (plain, *with_roles)}
     return kinds[record.get("role")].model_validate(record, extra="ignore")
 
 

@@ -4,6 +4,7 @@ import textwrap
 import time
 import traceback
 import uuid
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,20 +17,19 @@ from graphter.config.settings import Section
 from graphter.config.tree import PLACES, as_probed
 from graphter.errors import DamagedError, InputError, RunError
 from graphter.io.storage import Format, Location, entries, report_damage, write_atomically
-from sweeps.config.spec import Spec
+from sweeps.config.spec import SETTLED, Spec
 from sweeps.records import recovery
 from sweeps.records.reading import as_a, read_if_whole, read_record
-from sweeps.records.runs import Kind, Run, Trial, run_from
+from sweeps.records.runs import Kind, Run, Survivor, SurvivorBaseline, Trial, run_from
 
-_SWEEP = Format("graphter.sweep", 2)
+_SWEEP = Format("graphter.sweep", 3)
 _TRIAL = Format("graphter.trial", 1)
 _REGISTRATION = Format("graphter.registration", 1)
-_CLOCK = Format("graphter.clock", 1)
 _WORKERS = Format("graphter.workers", 1)
 _SHAPES = Format("graphter.shapes", 1)
 _COUNTER, _COUNTER_FILE = Format("graphter.counter", 1), "counter.json"
 _FACTS = ("id", "created", "inputs", "data", "probe_epochs", "folds")
-_CLOCK_FILE, _WORKERS_FILE, _SHAPES_FILE = "clock.json", "workers.json", "shapes.json"
+_WORKERS_FILE, _SHAPES_FILE = "workers.json", "shapes.json"
 _SWEEP_FILE, _TRIAL_FILE, _REGISTRATION_FILE = "sweep.json", "trial.json", "registration.json"
 PICTURE_FILE = "picture.png"
 AFTER_FINETUNING = "test, linear probe"  # among the shapes' scores of a comparison that finetunes
@@ -39,6 +39,7 @@ _RECOVERED = "It is made anew from the other files there; `run` redoes whatever 
 _MAY_CHANGE = (
     "search.trials",
     "search.time_budget",
+    "search.deadline",
     "search.start_from",
     "registry",
     "resources",
@@ -54,13 +55,17 @@ class Registration(Section):
     trial: int
     seed: int | None = None  # if it is a finalist's
     epoch: int | None = None
+    steps: int = 0
+    survivor: bool = False
     model_uri: str
     predictor_uri: str | None = None
     tracking_uri: str  # without credentials
 
     def is_of(self, run: Run) -> bool:
         """Tell whether what was registered is this run's model as it now is."""
-        return (self.trial, self.seed) == (run.number, run.seed) and self.epoch in (None, run.scores[-1].epoch)
+        last, is_that_run = run.scores[-1], (self.trial, self.seed) == (run.number, run.seed)
+        is_that_model = (self.epoch, self.steps, self.survivor) == (last.epoch, last.steps, isinstance(run, Survivor))
+        return is_that_run and (self.epoch is None or is_that_model)
 
 
 class Records(Protocol):
@@ -73,6 +78,7 @@ class Records(Protocol):
     def trials(self) -> list[Trial]: ...
     def stored(self, planned: Kind) -> Kind | None: ...
     def finalist_numbers(self) -> set[int]: ...
+    def rung_shape_scores(self, trial: Trial, rung: int) -> list[float] | None: ...
     def next_number(self) -> int: ...
 
 
@@ -88,8 +94,9 @@ class Sweep:
     data: dict[str, Any]  # as `graphter data info` describes it
     probe_epochs: list[int]  # the rungs, then the last epoch
     folds: int = 1  # of the linear probes' cross-validation. It is settled once, so that all trials compare
-    # Only `run --retry-failed` changes a finished record, before its trials start. So each is read once.
-    _finished: dict[str, Run] = field(default_factory=dict, compare=False, repr=False)
+    # Only the driver changes the record of a run that is not running, so that is read once for each of its writes.
+    _known: dict[str, tuple[int, Run]] = field(default_factory=dict, compare=False, repr=False)
+    _writes: Counter[str] = field(default_factory=Counter, compare=False, repr=False)
 
     @classmethod
     def begin(
@@ -106,7 +113,9 @@ class Sweep:
         if cls.is_at(path):
             saved = cls.open(path)
             trains_on = saved.spec.can_train_on and probe_epochs[-1] > saved.probe_epochs[-1]
-            free = (*_MAY_CHANGE, *saved._free_finalist_keys(spec), *["pretrain.epochs"] * trains_on)
+            has_survivor = bool(saved.spec.survivor) and any(isinstance(each, Survivor) for each in saved.trials())
+            free = (*_MAY_CHANGE, *["pretrain.epochs"] * trains_on)
+            free += ("survivor.epochs",) if has_survivor else ("survivor", *saved._free_finalist_keys(spec))
             changes = settings.differences(saved.spec.as_written(), spec.as_written(), free)
             changes = changes or saved.changed_inputs(inputs)
             if changes:
@@ -114,7 +123,8 @@ class Sweep:
                     f"{path} holds a sweep with other settings: {changes}. "
                     "Leave those out to continue it, or start another with name=NEW."
                 )
-            epochs = saved.probe_epochs + probe_epochs[-1:] * trains_on  # the old end becomes a rung
+            # The old end becomes a rung. Once there is a survivor, no other trial goes further.
+            epochs = saved.probe_epochs + probe_epochs[-1:] * (trains_on and not has_survivor)
             sweep = cls(path, saved.id, saved.created, spec, saved.inputs | inputs, data, epochs, saved.folds)
         else:
             if any(not entry.name.startswith(".") for entry in entries(path)):
@@ -131,8 +141,9 @@ class Sweep:
     @classmethod
     def settled(cls, path: Location, spec: Spec, data: dict[str, Any]) -> Spec:
         """Add to a spec what the data decides for it. A sweep that has begun keeps what it decided then."""
-        imbalanced = cls.open(path).spec.imbalanced if cls.is_at(path) else data.get("imbalanced", False)
-        return spec.model_copy(update={"imbalanced": imbalanced})
+        if cls.is_at(path):
+            return spec.model_copy(update=cls.open(path).spec.model_dump(include=set(SETTLED)))
+        return spec.model_copy(update={key: data[key] for key in SETTLED if key in data})
 
     def changed_inputs(self, inputs: dict[str, str]) -> str:
         """Say which fingerprints differ from the sweep's. A plug-in that only one side uses is no difference."""
@@ -198,32 +209,38 @@ class Sweep:
     def folder(self, run: Run) -> Location:
         return self.path / run.key
 
-    def probe_folder(self, run: Run, epoch: int) -> Location:
-        """Return the folder of the first seed's probe after `epoch` epochs."""
-        return self.folder(run) if self.spec.encoder else self.folder(run) / f"probe-{epoch}"
+    def probe_folder(self, run: Run, position: int | str) -> Location:
+        """Return the folder of the first seed's probe at that epoch, or `Score.position`."""
+        in_place = self.spec.encoder and not isinstance(run, Survivor)
+        return self.folder(run) if in_place else self.folder(run) / run.probe_name(position)
+
+    def folds_of(self, run: Run) -> int:
+        """Return the folds of the run's probe, unless its settings name a number."""
+        return self.data["survivor_folds"] if isinstance(run, Survivor | SurvivorBaseline) else self.folds
 
     def encoder_file(self, run: Run) -> Location:
         """Return the file of the run's encoder as it was last scored."""
-        config = self.spec.config(run.params, run.seed)
-        resized = as_probed(config).data != config.data
-        return (self.probe_folder(run, run.scores[-1].epoch) if resized else self.folder(run)) / "encoder.pt"
+        config = self.spec.config(run.params, run.seed, run.probe)
+        resized = self.spec.encoder or as_probed(config).data != config.data
+        return (self.probe_folder(run, run.scores[-1].position) if resized else self.folder(run)) / "encoder.pt"
 
     def model_file(self, run: Run) -> Location:
         """Return the file of that encoder together with its probe."""
-        return self.probe_folder(run, run.scores[-1].epoch) / "model.pt"
+        return self.probe_folder(run, run.scores[-1].position) / "model.pt"
 
     def repeat_folders(self, run: Run) -> list[Location]:
         """Return a folder for each of `search.repeats`. The first is the run's own, whose encoder stands for it."""
-        repeats = self.spec.repeats if run.seed is None else 1
+        repeats = self.spec.repeats if run.role is None else 1
         return [self.folder(run), *(self.folder(run) / f"repeat-{n}" for n in range(1, repeats))]
 
     def scored_epochs(self, run: Run) -> list[int]:
+        if isinstance(run, Survivor):
+            return [0 if self.spec.encoder else self.spec.survivor_epochs]
         return run.scored_epochs(self.probe_epochs, self.spec.prunes)
 
     def next_epoch(self, run: Run) -> int | None:
         """Return the epoch after which the run is to be scored next, unless it has reached the last."""
-        reached = run.scores[-1].epoch if run.scores else -1
-        return next((epoch for epoch in self.scored_epochs(run) if epoch > reached), None)
+        return next((epoch for epoch in self.scored_epochs(run) if epoch > run.reached), None)
 
     def trials(self) -> list[Trial]:
         """Read the trials of the search. A damaged record is made anew from its folder, if that tells enough."""
@@ -238,16 +255,25 @@ class Sweep:
                 report_damage(
                     folder / _TRIAL_FILE, _RECOVERED if proposed else "The trial had not begun, and is left out."
                 )
-                trials += [recovery.with_its_scores(self, proposed)] if proposed else []
+                trials += [recovery.trial_as_it_was(self, proposed)] if proposed else []
         return trials
 
     def read(self, key: str) -> Run:
-        run = self._finished.get(key) or read_record(_TRIAL, self.path / key / _TRIAL_FILE, run_from)
-        if run.state == "complete" and run.scores and self.next_epoch(run) is not None:  # the sweep has been lengthened
-            run = run.model_copy(update={"state": "running", "ended": None})
+        writes, known = self._writes[key], self._known.get(key)
+        if known and known[0] == writes:
+            return known[1]
+        run = read_record(_TRIAL, self.path / key / _TRIAL_FILE, run_from)
+        if run.state == "complete" and not run.cut and run.scores and self.next_epoch(run) is not None:
+            run = run.resumed()  # the sweep has been lengthened
+        if run.role and run.state == "complete" and not self._has_whole_shape_scores(run):
+            run = run.resumed() if isinstance(run, Survivor) else recovery.with_its_scores(self, run.resumed())
         if run.state != "running":
-            self._finished[key] = run
+            self._known[key] = writes, run
         return run
+
+    def forget(self, key: str) -> None:
+        """Read that record afresh next time."""
+        self._writes[key] += 1
 
     def write(self, run: Kind) -> Kind:
         """Store a run's record, and return it. A run that was only planned starts now."""
@@ -256,7 +282,7 @@ class Sweep:
             self.count_trials(run.number + 1)
         self.folder(run).mkdir(parents=True, exist_ok=True)
         _TRIAL.write_json(self.folder(run) / _TRIAL_FILE, run.as_record())
-        self._finished.pop(run.key, None)
+        self.forget(run.key)
         return run
 
     def mend(self, run: Run) -> None:
@@ -299,44 +325,42 @@ class Sweep:
         starts = [*self.starts(run), {"time": time.time(), "workers": workers}]
         _WORKERS.write_json(self.folder(run) / _WORKERS_FILE, {"starts": starts})
 
-    def seconds_spent(self) -> float:
-        """Return for how long drivers have been running trials, in all."""
-        path = self.path / _CLOCK_FILE
-        return (
-            read_if_whole(_CLOCK, path, lambda content: content["seconds"] + 0.0, "The time budget starts anew.") or 0.0
-        )
-
-    def write_seconds_spent(self, seconds: float) -> None:
-        _CLOCK.write_json(self.path / _CLOCK_FILE, {"seconds": seconds})
-
     def stored(self, planned: Kind) -> Kind | None:
         """Read the record of a run that follows the search, if it has been started. Damage makes it unfinished."""
-        if planned.key in self._finished:
-            return cast(Kind, self._finished[planned.key])
-        path = self.folder(planned) / _TRIAL_FILE
         try:
-            run = self.read(planned.key)
-            if run.role and run.state == "complete":
-                path = self.folder(planned) / _SHAPES_FILE
-                with suppress(FileNotFoundError):
-                    self.shape_scores(run)
+            return cast(Kind, self.read(planned.key))
         except FileNotFoundError:
             return None
         except DamagedError:
-            report_damage(path, _RECOVERED)
-            self._finished.pop(planned.key, None)
+            report_damage(self.folder(planned) / _TRIAL_FILE, _RECOVERED)
             return recovery.with_its_scores(self, planned)
-        return cast(Kind, run)
+
+    def _has_whole_shape_scores(self, run: Run) -> bool:
+        try:
+            with suppress(FileNotFoundError):
+                self.shape_scores(run)
+        except DamagedError:
+            report_damage(self.folder(run) / _SHAPES_FILE, _RECOVERED)
+            return False
+        return True
 
     def finalist_numbers(self) -> set[int]:
         return {int(folder.name) for folder in entries(self.path / "finalists") if folder.name.isdecimal()}
 
     def shape_scores(self, run: Run) -> dict[str, list[float]]:
-        """Read each shape's score in a run of the finals, by split."""
+        """Read each shape's score in a run of the finals or of the survivor, by split."""
         return _SHAPES.read_json(self.folder(run) / _SHAPES_FILE)
 
     def write_shape_scores(self, run: Run, scores: dict[str, list[float]]) -> None:
         _SHAPES.write_json(self.folder(run) / _SHAPES_FILE, scores)
+
+    def rung_shape_scores(self, trial: Trial, rung: int) -> list[float] | None:
+        """Read each validation shape's score at a rung. Only a search with a `survivor.default` keeps those."""
+        path = self.probe_folder(trial, rung) / _SHAPES_FILE
+        return read_if_whole(_SHAPES, path, lambda content: list(content["val"]), "No lead can be shown at that rung.")
+
+    def write_rung_shape_scores(self, trial: Trial, rung: int, scores: list[float]) -> None:
+        _SHAPES.write_json(self.probe_folder(trial, rung) / _SHAPES_FILE, {"val": scores})
 
     def registration(self) -> Registration | None:
         path = self.path / _REGISTRATION_FILE

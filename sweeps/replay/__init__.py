@@ -12,7 +12,7 @@ from sweeps.analysis.findings import percent, points
 from sweeps.config.space import Params, setting
 from sweeps.records import Sweep
 from sweeps.replay.grid import finished_grid, recorded
-from sweeps.replay.searches import CLOSE, SearchResult, asha_epochs, best_on_validation, compare_searches
+from sweeps.replay.searches import CLOSE, SearchResult, best_on_validation, compare_searches, rung_epochs
 from sweeps.replay.signals import Signal, compare_signals
 from sweeps.trial.data import data_of
 
@@ -24,7 +24,8 @@ class Replay:
     name: str
     settings: int
     times: int
-    rungs: list[int]
+    rungs: list[int]  # ASHA's
+    halving_rungs: list[int]
     exhaustive: Params  # the setting that is best on validation
     searches: list[SearchResult]
     signals: list[Signal]
@@ -34,11 +35,12 @@ def replay_grid(sweep: Sweep, changes: Tree, times: int, reporter: Reporter) -> 
     trials = finished_grid(sweep)
     data = data_of(sweep, as_probed(sweep.spec.config()))
     data.require("test")
-    asha = asha_epochs(sweep, len(data.pretraining_clouds), changes)
+    rungs = {pruner: rung_epochs(sweep, pruner, data.pretraining_shapes, changes) for pruner in ("asha", "halving")}
     grid = recorded(sweep, trials, reporter)
     exhaustive = best_on_validation(grid, sweep.spec.metric).trial.params
-    searches = compare_searches(sweep, grid, asha, changes, times, reporter)
-    return Replay(sweep.spec.name, len(grid), times, asha[:-1], exhaustive, searches, compare_signals(sweep, grid))
+    searches = compare_searches(sweep, grid, rungs, changes, times, reporter)
+    asha, halving = rungs["asha"][:-1], rungs["halving"][:-1]
+    return Replay(sweep.spec.name, len(grid), times, asha, halving, exhaustive, searches, compare_signals(sweep, grid))
 
 
 def print_replay(found: Replay, output: Console) -> None:
@@ -47,7 +49,8 @@ def print_replay(found: Replay, output: Console) -> None:
         searches.add_row(row.search, f"{row.budget:.1%}", percent(*row.test), points(*row.gap), f"{row.close:.0%}")
     output.print(searches)
     output.print(f"Each chose on validation among {found.settings} settings, in {found.times} replays.")
-    output.print(f"± is a 95% interval over replays and shapes. ASHA's rungs are at epochs {spelled(found.rungs)}.")
+    output.print("± is a 95% interval over replays and shapes.")
+    output.print(f"ASHA's rungs are at epochs {spelled(found.rungs)}, and halving's at {spelled(found.halving_rungs)}.")
     output.print(f"The exhaustive search chose {setting(found.exhaustive)}", end="\n\n")
 
     signals = table("signal", "rank correlation", "95% interval", "keeps")

@@ -49,7 +49,9 @@ def finished_grid(sweep: Sweep) -> list[Trial]:
             f"Sweep {spec.name} cannot be replayed. That takes a probe, one seed and whole curves: run one with "
             "search.sampler=grid search.pruner=none search.rungs=[0.125,0.25,0.5]."
         )
-    complete = [trial for trial in sweep.trials() if trial.state == "complete"]
+    complete = [
+        trial for trial in sweep.trials() if trial.state == "complete" and trial.scores[-1].at_rung and not trial.cut
+    ]
     wanted = spec.distinct_settings()
     if len(complete) < max(wanted, MIN_SETTINGS):
         raise InputError(

@@ -1,7 +1,7 @@
 """Searches run again on a recorded grid, by the sampler and the pruner that real sweeps use."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import statistics
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -10,19 +10,28 @@ from graphter.config.settings import Tree
 from graphter.config.tree import resolved_config
 from graphter.errors import InputError
 from graphter.runtime.reporter import Reporter
-from sweeps.config.loading import PRESETS
+from sweeps.config.loading import GRACE_STEPS, PRESETS
 from sweeps.config.sections import MAX_TRIALS, Search
 from sweeps.config.spec import Spec
-from sweeps.records import Sweep, Trial
+from sweeps.records import Run, Sweep, Trial
+from sweeps.records.timetable import Costs, Timetable
 from sweeps.replay.grid import Recorded
+from sweeps.search.allowance import Allowance
+from sweeps.search.budget import last_start
 from sweeps.search.pruners import probe_epochs
-from sweeps.search.samplers import propose
-from sweeps.search.scheduler import next_state
+from sweeps.search.scheduler import next_run, next_state
 from sweeps.uncertainty import Estimate, estimate
 
-SEARCHES = {"random": ("random", "none"), "random with ASHA": ("random", "asha"), "TPE with ASHA": ("tpe", "asha")}
+SEARCHES = {
+    "random": ("random", "none"),
+    "random with ASHA": ("random", "asha"),
+    "TPE with ASHA": ("tpe", "asha"),
+    "TPE with halving": ("tpe", "halving"),
+}
 BUDGETS = (0.125, 0.25, 0.5)  # shares of the exhaustive search's time
 CLOSE = 0.005
+_NEVER = 1e12
+_SEARCH_ALONE = {"finalists": None, "survivor": None}
 FREE_KEYS = ("search.rungs", "search.grace_steps")
 
 
@@ -38,21 +47,27 @@ class SearchResult:
 
 
 def searching(sweep: Sweep, sampler: str, pruner: str, seed: int, changes: Tree) -> Spec:
-    """Return the sweep's spec as if it had been run with another search. `changes` holds `FREE_KEYS`, for ASHA."""
+    """Return the sweep's spec as if it had been run with another search. `changes` holds `FREE_KEYS`, for a pruner."""
     if other := sorted(settings.flat(changes).keys() - set(FREE_KEYS)):
         raise InputError(f"A replay cannot change {other[0]}. It takes only {' and '.join(FREE_KEYS)}.")
     tree = sweep.spec.model_dump()
     search = tree["search"] | {"sampler": sampler, "pruner": pruner, "rungs": None, "start_from": []}
-    search["trials"] = MAX_TRIALS  # only the budget ends a replay
-    search = settings.validated(Search, search | (changes.get("search", {}) if pruner == "asha" else {}), "search.")
-    return Spec.model_validate(tree | {"search": search, "fixed": tree["fixed"] | {"seed": seed}})
+    search |= {"trials": MAX_TRIALS, "time_budget": None}  # only the replay's own budget ends it
+    search["grace_steps"] = search["grace_steps"] if _has_own_grace(sweep.spec) else GRACE_STEPS[pruner]
+    search = settings.validated(Search, search | (changes.get("search", {}) if pruner != "none" else {}), "search.")
+    return Spec.model_validate(tree | {"search": search, "fixed": tree["fixed"] | {"seed": seed}} | _SEARCH_ALONE)
 
 
-def asha_epochs(sweep: Sweep, training_shapes: int, changes: Tree) -> list[int]:
-    epochs = probe_epochs(searching(sweep, "tpe", "asha", 0, changes), training_shapes)
+def _has_own_grace(spec: Spec) -> bool:
+    return spec.search is not None and spec.search.grace_steps != GRACE_STEPS[spec.search.pruner]
+
+
+def rung_epochs(sweep: Sweep, pruner: str, training_shapes: int, changes: Tree) -> list[int]:
+    """Return the epochs at which that pruner would have trials scored. Raises InputError if the grid lacks one."""
+    epochs = probe_epochs(searching(sweep, "tpe", pruner, 0, changes), training_shapes)
     if missing := sorted(set(epochs) - set(sweep.probe_epochs)):
         raise InputError(
-            f"ASHA would prune after epoch {missing[0]}, but the trials were scored after epochs "
+            f"search.pruner={pruner} would decide after epoch {missing[0]}, but the trials were scored after epochs "
             f"{settings.spelled(sweep.probe_epochs)}. Set search.rungs and search.grace_steps to fit those."
         )
     return epochs
@@ -62,27 +77,55 @@ def best_on_validation(grid: list[Recorded], metric: str) -> Recorded:
     return max(grid, key=lambda each: each.trial.metrics[metric])
 
 
-def completions(spec: Spec, grid: list[Recorded], epochs: list[int], budget: float) -> Iterator[tuple[float, Recorded]]:
-    """Yield each trial that one search completes, one at a time, with the seconds spent by then."""
-    known = {spec.experiment(each.trial.params): each for each in grid}
-    trials: list[Trial] = []
-    spent = 0.0
-    while spent < budget and (params := propose(spec, trials)) is not None:
-        found = known[spec.experiment(params)]
-        trial = Trial(number=len(trials), params=params)
-        for score in (score for score in found.trial.scores if score.epoch in epochs):
-            trial = trial.model_copy(update={"scores": (*trial.scores, score)})
-            if (state := next_state(spec, trial, epochs[-1], lambda: trials)) != "running":
-                trial = trial.model_copy(update={"state": state})
-                break
-        trials.append(trial)
-        spent += found.seconds(trial.scores[-1].epoch, len(trial.scores))
-        if trial.state == "complete":
-            yield spent, found
+@dataclass
+class _Simulated:
+    """The records of a search that is only replayed."""
+
+    spec: Spec
+    probe_epochs: list[int]
+    by_number: dict[int, Trial] = field(default_factory=dict)
+
+    def trials(self) -> list[Trial]:
+        return list(self.by_number.values())
+
+    def next_number(self) -> int:
+        return len(self.by_number)
+
+    def stored(self, planned: Run) -> None:
+        return None
+
+    def finalist_numbers(self) -> set[int]:
+        return set()
+
+    def rung_shape_scores(self, trial: Trial, rung: int) -> None:
+        return None
+
+
+def completions(spec: Spec, grid: list[Recorded], epochs: list[int], budget: float) -> list[Recorded]:
+    """Return the trials that one search completes within `budget` seconds, one at a time, or else its first."""
+    known, records = {spec.experiment(each.trial.params): each for each in grid}, _Simulated(spec, epochs)
+    epoch, probe = (statistics.fmean(getattr(each, f"{part}_seconds") for each in grid) for part in ("epoch", "probe"))
+    costs, spent, complete = Costs(epoch=epoch, probe=probe), 0.0, list[Recorded]()
+    # Trials are never cut here, since the grid has test scores only for whole ones.
+    ends: Tree = dict.fromkeys(("search", "finals", "end"), _NEVER)
+    new_trials = last_start(spec, costs, 0, min(budget, _NEVER))
+    timetable = Timetable(basis={}, costs=costs, at_once=1, began=0, new_trials=new_trials, **ends)
+    while isinstance(trial := next_run(records, (), Allowance(spec, spent, timetable)), Trial):
+        found = known[spec.experiment(trial.params)]
+        while trial.state == "running":
+            rung = next(rung for rung in epochs if rung > trial.reached)
+            spent += found.seconds(rung - max(0, trial.reached), 1)
+            trial = trial.model_copy(update={"scores": (*trial.scores, found.trial.score_at(rung))})
+            trial = trial.model_copy(update={"state": next_state(spec, trial, epochs[-1], records.trials)})
+        if spent > budget and complete:
+            break
+        records.by_number[trial.number] = trial
+        complete += [found] * (trial.state == "complete")
+    return complete
 
 
 def compare_searches(
-    sweep: Sweep, grid: list[Recorded], asha: list[int], changes: Tree, times: int, reporter: Reporter
+    sweep: Sweep, grid: list[Recorded], rungs: dict[str, list[int]], changes: Tree, times: int, reporter: Reporter
 ) -> list[SearchResult]:
     """Replay each way of searching `times` times, and return a row for each budget."""
     spec, last = sweep.spec, sweep.probe_epochs[-1]
@@ -98,18 +141,14 @@ def compare_searches(
     if paper := _papers_setting(spec, grid):
         rows.append(row("the paper's transformation", paper.seconds(last, 1) / total, [paper]))
     for name, (sampler, pruner) in SEARCHES.items():
-        epochs, replays = asha if pruner == "asha" else [last], []
+        choices: dict[float, list[Recorded]] = {budget: [] for budget in BUDGETS}
         for seed in range(times):
             replayed = searching(sweep, sampler, pruner, seed, changes)
-            replays.append(list(completions(replayed, grid, epochs, max(BUDGETS) * total)))
+            for budget, chosen in choices.items():
+                complete = completions(replayed, grid, rungs.get(pruner, [last]), budget * total)
+                chosen.append(best_on_validation(complete, spec.metric))
             reporter.progress(f"replaying {name}", seed + 1, times)
-        for budget in BUDGETS:
-            # Like a real sweep, a search finishes its first trial whatever the budget.
-            in_time = (
-                [found for place, (spent, found) in enumerate(replay) if not place or spent <= budget * total]
-                for replay in replays
-            )
-            rows.append(row(name, budget, [best_on_validation(found, spec.metric) for found in in_time]))
+        rows += [row(name, budget, chosen) for budget, chosen in choices.items()]
     return rows
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter, ScalarFormatter
 
 from graphter.config.settings import spelled
 from graphter.io.history import read_history
@@ -18,6 +18,7 @@ from sweeps.config.spec import RANKME
 from sweeps.records import Sweep, Trial
 
 _BEST, _COMPLETE, _PRUNED, _OTHER = "#d55e00", "#0072b2", "#8a8f98", "#009e73"
+_COLOURS = {"complete": _COMPLETE, "paused": _PRUNED, "pruned": _PRUNED}
 _MIN_FOR_IMPORTANCES = 8
 
 
@@ -98,29 +99,35 @@ def _curves(sweep: Sweep, trials: list[Trial], best: int | None) -> Plot | None:
         return None
     figure = Figure(figsize=(9.6, 3.6), layout="constrained")
     losses, scores = figure.subplots(1, 2, sharex=True)
-    legend = {}
+    legend, metric = {}, sweep.spec.metric
     for trial, rows in sorted(histories, key=lambda pair: pair[0].number == best):
         label = f"trial {best}, the best" if trial.number == best else trial.state
-        colour = _BEST if trial.number == best else {"complete": _COMPLETE, "pruned": _PRUNED}.get(trial.state, _OTHER)
+        colour = _BEST if trial.number == best else _COLOURS.get(trial.state, _OTHER)
         legend[label] = Line2D([], [], color=colour, marker="x" if label == "pruned" else "o", markersize=5)
         for axes, points in (
             (losses, [(row["epoch"], row["loss"] / row.get("guess_loss", 1)) for row in rows]),
-            (scores, [(score.epoch, score.metrics[sweep.spec.metric]) for score in trial.scores]),
+            (scores, [(score.epoch, score.metrics[metric]) for score in trial.scores if metric in score.metrics]),
         ):
             if points:
                 style = {"marker": legend[label].get_marker(), "markersize": 5, "markevery": [-1]}
                 axes.plot(*zip(*points, strict=True), color=colour, linewidth=2 if colour == _BEST else 1, **style)
-    caption = "A cross marks where a trial was pruned."
+    caption = "A cross marks where a trial was pruned." if "pruned" in legend else "A dot marks where a trial stands."
     if all("guess_loss" in rows[0] for _, rows in histories):
         losses.axhline(1, color="black", linewidth=0.6, linestyle=":")
         losses.set(yscale="log", ylabel="loss ÷ a constant guess's")
         caption += " Below the dotted line, the pretext task is being learnt."
     else:  # a plug-in's objective need not know that, and its loss may be negative
         losses.set_ylabel("loss (÷ a constant guess's, if known)")
-    _score_axis(scores, sweep.spec.metric)
+    _score_axis(scores, metric)
+    scores.set_visible(sweep.spec.labelled)
+    lengths = sorted(len(rows) for _, rows in histories)
     for axes in (losses, scores):
         axes.set_xlabel("epoch")
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        if len(lengths) > 1 and lengths[-1] > 4 * lengths[-2]:  # a survivor would leave the others no room
+            axes.set_xscale("log")
+            axes.xaxis.set_major_formatter(ScalarFormatter())
+        else:
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.spines[["top", "right"]].set_visible(False)
     figure.legend(legend.values(), legend, loc="outside lower center", ncols=len(legend), frameon=False)
     return Plot("curves", "Learning curves", caption, figure)

@@ -7,7 +7,14 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from graphter.config.settings import spelled
-from sweeps.analysis.findings import COMPARISON_COLUMNS, COMPARISON_NOTE, comparison_cells, findings, with_interval
+from sweeps.analysis.findings import (
+    COMPARISON_COLUMNS,
+    COMPARISON_NOTE,
+    comparison_cells,
+    findings,
+    time_account,
+    with_interval,
+)
 from sweeps.analysis.results import SweepResult
 from sweeps.config.space import short_names
 from sweeps.report.figures import Plot
@@ -25,6 +32,7 @@ def page(result: SweepResult, plots: list[Plot]) -> str:
         ranked=[(trial, shown_state(trial, result)) for trial in result.ranked],
         keys=short_names(result.spec.space),
         plots=plots,
+        account=time_account(result.time) if result.time.stages else [],
         compared={
             "columns": COMPARISON_COLUMNS,
             "note": COMPARISON_NOTE,

@@ -10,9 +10,20 @@ from rich.console import Console
 
 from graphter.cli.output import table
 from graphter.config.settings import spelled
-from sweeps.analysis.findings import COMPARISON_COLUMNS, COMPARISON_NOTE, comparison_cells, findings, with_interval
+from sweeps.analysis.findings import (
+    COMPARISON_COLUMNS,
+    COMPARISON_NOTE,
+    as_text,
+    comparison_cells,
+    duration,
+    findings,
+    shown_progress,
+    time_account,
+    with_interval,
+)
+from sweeps.analysis.listing import Listing
 from sweeps.analysis.paper import Figures, PaperTable
-from sweeps.analysis.results import SweepResult, TrialResult
+from sweeps.analysis.results import SweepResult, TimeSpent, TrialResult
 from sweeps.config.space import short_names
 from sweeps.config.spec import RANKME
 from sweeps.records import REPORT_FILES
@@ -20,6 +31,26 @@ from sweeps.records import REPORT_FILES
 
 def shown_state(trial: TrialResult, result: SweepResult) -> str:
     return "stopped" if trial.state == "running" and not result.active else trial.state
+
+
+def print_listing(found: Listing, output: Console) -> None:
+    if not found.sweeps:
+        output.print(f"{found.storage} holds no sweep. Name its folder with --storage, or run one first.")
+        return
+    rows = table("sweep", "state", "trials", "time", "metric", "validation", "test", "data")
+    for each in found.sweeps:
+        scores = ("-" if score is None else as_text(f"val/{each.metric}", score) for score in (each.val, each.test))
+        rows.add_row(
+            each.name, each.state, str(each.trials), duration(each.seconds), each.metric or "-", *scores, each.source
+        )
+    output.print(rows)
+    for each in found.sweeps:
+        if each.error:
+            output.print(each.error)
+
+
+def print_time(spent: TimeSpent, output: Console) -> None:
+    _print_table(["where the time goes", "time", "share"], time_account(spent), output)
 
 
 def print_trials(result: SweepResult, output: Console) -> None:
@@ -38,7 +69,10 @@ def print_trials(result: SweepResult, output: Console) -> None:
         rows.padding = 0  # five searched keys then fit in 80 columns
     output.print(rows)
     where = "training clouds" if result.metric == RANKME else "validation"
-    output.print(f"Scores are on {where}. loss/guess: the pretext loss over a constant guess's.")
+    scored = f"Scores are on {where}. " if result.spec.labelled else ""
+    output.print(f"{scored}loss/guess: the pretext loss over a constant guess's.")
+    if result.survivor is not None and len(result.trials) > 1:
+        output.print(f"Trial {result.survivor} is the survivor. Its last score is from a probe of its own.")
     if result.repeats > 1:
         output.print(f"Each is the mean of {result.repeats} seeds, ± its 95% interval.")
     _print_failures("Trial", result.trials, output)
@@ -52,6 +86,9 @@ def print_trials(result: SweepResult, output: Console) -> None:
         output.print(COMPARISON_NOTE, end="\n\n")
     if result.paper:
         print_paper_table(result.paper, output)
+    if result.time.budget:
+        print_time(result.time, output)
+        output.print()
 
 
 def print_best(result: SweepResult, output: Console) -> None:
@@ -104,7 +141,7 @@ def _print_finalists(result: SweepResult, output: Console) -> None:
             f"trial {each.number}",
             str(len(each.seeds or ())),
             with_interval(each, result.metric),
-            "to come" if each.state == "running" else each.state,
+            shown_progress(each.state),
         ]
         for each in result.finalists
     )

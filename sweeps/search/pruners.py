@@ -10,20 +10,22 @@ from sweeps.records import State, Trial
 MIN_SCORES = 4
 DEFAULT_RUNGS = (0.125, 0.25, 0.5)
 
-# Given a trial with its newest score, the other trials and the metric, a pruner returns the trial's next state.
-Pruner = Callable[[Trial, list[Trial], str], State]
+# From a trial with its newest score, a way to read the others, and the metric, a pruner tells the trial's next state.
+Pruner = Callable[[Trial, Callable[[], list[Trial]], str], State]
 
 
-def asha(trial: Trial, others: list[Trial], metric: str) -> State:
+def asha(trial: Trial, others: Callable[[], list[Trial]], metric: str) -> State:
     """Prune a trial that is below the median at its rung, once that has enough scores (Li et al., MLSys 2020)."""
     newest = trial.scores[-1]
-    scores = [
-        score.metrics[metric] for each in [trial, *others] for score in each.scores if score.epoch == newest.epoch
-    ]
+    scores = [score.metrics[metric] for each in [trial, *others()] if (score := each.score_at(newest.epoch))]
     return "pruned" if len(scores) >= MIN_SCORES and newest.metrics[metric] < statistics.median(scores) else "running"
 
 
-PRUNERS: dict[str, Pruner] = {"asha": asha, "none": lambda trial, others, metric: "running"}
+PRUNERS: dict[str, Pruner] = {
+    "halving": lambda trial, others, metric: "paused",  # halving.py says which go on
+    "asha": asha,
+    "none": lambda trial, others, metric: "running",
+}
 
 
 def probe_epochs(spec: Spec, training_shapes: int) -> list[int]:
@@ -34,7 +36,7 @@ def probe_epochs(spec: Spec, training_shapes: int) -> list[int]:
     if spec.search is None:
         return [epochs]
     shares = spec.search.rungs if spec.search.rungs is not None else DEFAULT_RUNGS if spec.prunes else ()
-    grace = spec.search.grace_steps if spec.prunes else 0
+    grace = (spec.search.grace_steps or 0) * spec.prunes
     largest_batch = max(map(int, spec.values_of("pretrain.batch_size")))
     earliest = math.ceil(grace / math.ceil(training_shapes / largest_batch))
     rungs = {max(earliest, epoch_at(share, epochs)) for share in shares}

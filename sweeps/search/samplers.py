@@ -62,9 +62,9 @@ def _draws(spec: Spec, study: optuna.Study, attempts: int) -> Iterator[Params]:
 
 
 def _pruned_as_worst(trials: list[Trial], metric: str) -> list[Trial]:
-    """Give pruned trials the lowest final score. A Gaussian process would ignore them, and try there again."""
+    """Give paused and pruned trials the lowest final score, or a Gaussian process would try there again."""
     complete = [trial for trial in trials if trial.state == "complete"]
     if not complete:
         return trials
     worst = {"state": "complete", "scores": min(complete, key=lambda trial: trial.metrics[metric]).scores}
-    return [trial.model_copy(update=worst) if trial.state == "pruned" else trial for trial in trials]
+    return [trial.model_copy(update=worst) if trial.state in ("paused", "pruned") else trial for trial in trials]

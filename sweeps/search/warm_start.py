@@ -6,9 +6,10 @@ from graphter.config import settings
 from graphter.config.tree import PLACES
 from graphter.errors import InputError
 from graphter.io.storage import Location, entries, locate, write_atomically
+from sweeps.analysis.ranking import survivor_in
 from sweeps.config import space
 from sweeps.config.spec import Spec
-from sweeps.records import Sweep, Trial
+from sweeps.records import Survivor, Sweep, Trial
 
 _MAY_DIFFER = ("device", "probe.folds", *PLACES)
 
@@ -39,14 +40,17 @@ def find(spec: Spec, inputs: dict[str, str], folds: int, storage: Location) -> l
 
 def copy_in(sweep: Sweep, earlier_trials: list[EarlierTrial]) -> None:
     """Copy trials into a sweep, without their checkpoints. A setting that the sweep has already is left out."""
-    trials = sweep.trials()
+    if survivor_in(trials := sweep.trials()):
+        return
     tried = {sweep.spec.experiment(trial.params) for trial in trials}
     number = sweep.next_number()
     for earlier, trial, params in earlier_trials:
         if sweep.spec.experiment(params) not in tried:
             tried.add(sweep.spec.experiment(params))
             origin = f"{earlier.spec.name}/{trial.key}"
-            copy = trial.model_copy(update={"number": number, "params": params, "imported_from": origin})
+            state = "pruned" if trial.state == "paused" else trial.state  # it has no checkpoint to go on from
+            changes = {"number": number, "params": params, "state": state, "imported_from": origin}
+            copy = trial.model_copy(update=changes)
             _copy_results(earlier.folder(trial), sweep.folder(copy))
             sweep.write(copy)
             number += 1
@@ -61,7 +65,7 @@ def _comparable(spec: Spec, inputs: dict[str, str], folds: int, earlier: Sweep) 
     )
     found, reason = [], obstacle or "it has no finished trial"
     for trial in earlier.trials():
-        if obstacle or trial.state not in ("complete", "pruned"):
+        if obstacle or trial.state in ("running", "failed") or trial.cut or isinstance(trial, Survivor):
             continue
         theirs = earlier.spec.flat_config(trial.params)
         params = spec.params_in(theirs)

@@ -14,7 +14,7 @@ from sweeps.analysis.findings import as_text, how_scored, on_the_winner, with_in
 from sweeps.analysis.ranking import baseline_of, best_trial
 from sweeps.analysis.summary import summarise
 from sweeps.config.space import setting
-from sweeps.records import Run, Sweep, Trial
+from sweeps.records import Run, Survivor, Sweep, Trial
 
 _MEASURE_KEYS = (
     *(f"data.{key}" for key in ("points", "limit", "val_fraction")),
@@ -28,7 +28,7 @@ class ModelEntry:
 
     owner: str  # the id of its sweep, or the fingerprint of a local run
     key: str  # of its MLflow run
-    epoch: int | None = None  # if that run can be trained on, and so give several models
+    position: str | None = None  # if that run can be trained on, and so give several models
     title: str
     encoder: Location
     model: Location | None  # the encoder with its probe
@@ -42,7 +42,7 @@ class ModelEntry:
 
     @property
     def origin(self) -> str:
-        return f"{self.owner}/{self.key}" + (f"@{self.epoch}" if self.epoch else "")
+        return f"{self.owner}/{self.key}" + (f"@{self.position}" if self.position else "")
 
     @property
     def tags(self) -> dict[str, str]:
@@ -51,9 +51,9 @@ class ModelEntry:
 
 
 def best_of(sweep: Sweep) -> tuple[Run, ModelEntry] | None:
-    """Return the winner of the finals, or until there is one, the best trial."""
+    """Return the survivor, else the winner of the finals, or until there is one of those, the best trial."""
     trials = sweep.trials()
-    winner = finals_of(sweep, trials).winner
+    winner = None if sweep.spec.survivor else finals_of(sweep, trials).winner
     best = winner.runs[0] if winner else best_trial(trials, sweep.spec.metric)
     return (best, from_trial(sweep, best)) if best else None
 
@@ -63,14 +63,20 @@ def from_trial(sweep: Sweep, trial: Run) -> ModelEntry:
     if changes := sweep.changed_inputs(sweep.inputs | sweep.spec.plugin_digests()):
         raise MissingPluginError(f"Since sweep {sweep.spec.name} ran, {changes}. Give --plugin the file as it was.")
     spec, finals = sweep.spec, finals_of(sweep, sweep.trials())
-    title, config = f"{trial.title} of sweep {spec.name}", spec.config(trial.params, trial.seed)
-    if finals.winner and spec.finalists and trial == finals.winner.runs[0]:
+    title, config = f"{trial.title} of sweep {spec.name}", spec.config(trial.params, trial.seed, trial.probe)
+    last, score = trial.scores[-1], trial.metrics.get(spec.metric)
+    position = last.position if spec.can_train_on or trial.cut else None
+    if isinstance(trial, Survivor):
+        result, position = summarise(sweep), f"{last.position}/final"
+        findings = on_the_winner(result) | result.notes
+        tags, measured = {"finals": digest(("survivor", trial.probe))}, spec.config()
+    elif finals.winner and spec.finalists and not spec.survivor and trial == finals.winner.runs[0]:
         findings, score = on_the_winner(summarise(sweep)), finals.winner.mean(spec.metric)
         # A winner compares with the single trials of its own search, whatever its probe.
         tags, measured = {"finals": digest(spec.finalists.probe)}, spec.config()
     else:
         title = f"{title}  {setting(trial.params)}".strip()
-        findings, score, tags, measured = _findings_of_one_run(sweep, trial), trial.metrics[spec.metric], {}, config
+        findings, tags, measured = _findings_of_one_run(sweep, trial), {}, config
     model = sweep.model_file(trial)
     # The search chose among these values, so they belong to the model and not to how it was measured.
     chosen = dict.fromkeys([*spec.space, *["data.points"] * ("probe.points" in spec.space)], "searched")
@@ -78,7 +84,7 @@ def from_trial(sweep: Sweep, trial: Run) -> ModelEntry:
     return ModelEntry(
         owner=sweep.id,
         key=trial.key,
-        epoch=trial.scores[-1].epoch if spec.can_train_on else None,
+        position=position,
         title=title,
         encoder=sweep.encoder_file(trial),
         model=model if model.is_file() else None,

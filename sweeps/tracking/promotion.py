@@ -19,8 +19,11 @@ from sweeps.tracking.views import PARENT, RunContent, RunView, curves
 
 
 def promote_trial(sweep: Sweep, trial: Run, name: str, store: Store) -> syncing.Promotion:
-    if not trial.pretrains or trial.state not in ("complete", "pruned"):
-        raise InputError(f"{sweep.folder(trial)} is not a finished trial. Give the folder of a complete or pruned one.")
+    has_its_model = trial.state == "complete" or (trial.state in ("paused", "pruned") and trial.role is None)
+    if not (trial.pretrains and has_its_model):
+        raise InputError(
+            f"{sweep.folder(trial)} is not a finished trial. Give the folder of a complete, paused or pruned one."
+        )
     syncing.sync(sweep, store)
     with syncing.plain_errors(store):
         runs = Runs(store, sweep.spec.name, sweep.id)

@@ -37,7 +37,7 @@ def serve_ui(storage: Location, name: str | None, port: int, announce: Callable[
         for sweep in sweeps:
             if synced[sweep.path].active:
                 with suppress(RunError):
-                    synced[sweep.path] = syncing.sync(sweep, store)
+                    synced[sweep.path] = syncing.sync(Sweep.open(sweep.path), store)  # paused trials may have gone on
 
     log = store.folder / "mlflow.log"
     with (

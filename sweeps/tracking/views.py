@@ -10,8 +10,8 @@ from graphter.config import settings
 from graphter.io.history import read_history
 from graphter.io.storage import Location
 from sweeps.analysis.finals import Finalist, finals_of
-from sweeps.analysis.findings import as_text, on_the_winner
-from sweeps.analysis.ranking import best_trial, ranked
+from sweeps.analysis.findings import on_the_winner, with_interval
+from sweeps.analysis.ranking import best_trial, ranked, survivor_in
 from sweeps.analysis.summary import summarise
 from sweeps.config.space import short_setting
 from sweeps.records import PICTURE_FILE, REPORT_FILES, Run, Sweep, Trial
@@ -19,7 +19,7 @@ from sweeps.search.scheduler import after_the_search
 from sweeps.tracking.model_card import labelled_block
 
 HEADLINE, OWNER_TAG, PARENT = "score", "graphter.sweep", ""
-_MEASURED = ("val/", "test/")
+MEASURED = ("val/", "test/")
 
 Point = tuple[str, float, float, int]  # a metric's name, its value, the time and the epoch
 
@@ -52,8 +52,9 @@ def views_of(sweep: Sweep, active: bool) -> Iterator[RunView]:
     finals = finals_of(sweep, trials)
     parent = _parent(sweep, trials, active)
     yield RunView(PARENT, (parent, [file.stat().st_mtime for file in parent.files]), lambda: parent)
-    # Finalists come first, so that the ranks follow `score`.
-    in_order = [*(finalist.runs[0] for finalist in finals.finalists), *ranked(trials, sweep.spec.metric)]
+    # The survivor and the finalists come first, so that the ranks follow `score`.
+    survivor, in_order = survivor_in(trials), list[Run](ranked(trials, sweep.spec.metric))
+    in_order[bool(survivor) : bool(survivor)] = [finalist.runs[0] for finalist in finals.finalists]
     ranks = {} if active else {trial.key: place for place, trial in enumerate(in_order, 1)}
 
     def view(trial: Run, headline: list[Point]) -> RunView:
@@ -63,10 +64,11 @@ def views_of(sweep: Sweep, active: bool) -> Iterator[RunView]:
         return RunView(trial.key, version, partial(_child, sweep, trial, state, headline), ranks.get(trial.key))
 
     for trial in trials:
-        yield view(trial, [] if sweep.spec.finalists else _headline_of_trial(sweep, trial))
+        competes = trial is survivor if survivor else not sweep.spec.finalists or finals.are_cut
+        yield view(trial, _headline_of_trial(sweep, trial) if competes else [])
     for finalist in finals.finalists:
         for run in filter(None, map(sweep.stored, finalist.runs)):
-            yield view(run, _headline_of_finalist(sweep, finalist) if run == finalist.runs[0] else [])
+            yield view(run, _headline_of_finalist(sweep, finalist) if run == finalist.runs[0] and not survivor else [])
 
 
 def table_layout(owner: str, metric: str, searched: Iterable[str]) -> str:
@@ -94,11 +96,11 @@ def curves(folder: Location) -> list[Point]:
 
 def _headline_of_trial(sweep: Sweep, trial: Trial) -> list[Point]:
     """Return the metric `score`. Only complete trials have it, so it is safe to sort by."""
-    if trial.state != "complete":
+    if trial.state != "complete" or not sweep.spec.labelled:
         return []
     last, metric = trial.scores[-1], sweep.spec.metric
     values = {HEADLINE: last.metrics[metric]} | ({"score_interval": last.intervals[metric]} if last.intervals else {})
-    return [(name, value, last.time, last.epoch) for name, value in values.items()]
+    return [(name, value, last.time, last.epoch + bool(last.steps)) for name, value in values.items()]
 
 
 def _headline_of_finalist(sweep: Sweep, finalist: Finalist) -> list[Point]:
@@ -112,10 +114,10 @@ def _headline_of_finalist(sweep: Sweep, finalist: Finalist) -> list[Point]:
 def _child(sweep: Sweep, trial: Run, state: str, headline: list[Point]) -> RunContent:
     folder, params = sweep.folder(trial), sweep.spec.flat_config(trial.params, trial.seed)
     scores = [
-        (name, value, score.time, score.epoch)
+        (name, value, score.time, score.epoch + bool(score.steps))
         for score in trial.scores
         for name, value in score.metrics.items()
-        if name.startswith(_MEASURED)
+        if name.startswith(MEASURED)
     ]
     tags = {"state": state, "seed": str(params["seed"]), "folder": str(folder), "data": sweep.inputs["data"]}
     if trial.scores:  # MLflow cannot rewrite the parameter pretrain.epochs when a sweep is lengthened
@@ -143,7 +145,8 @@ def _parent(sweep: Sweep, trials: list[Trial], active: bool) -> RunContent:
     spec, best = sweep.spec, best_trial(trials, sweep.spec.metric)
     everything = [*trials, *after_the_search(sweep, trials)]
     ended = max((trial.ended or 0 for trial in everything), default=0) or None
-    if active or not trials or any(trial.state == "running" for trial in everything):
+    has_paused = any(trial.state == "paused" for trial in trials)
+    if active or not trials or any(run.state == "running" for run in everything) or (has_paused and not best):
         state = "running" if active else "interrupted"
     else:
         state = "complete" if best else "failed"
@@ -152,13 +155,13 @@ def _parent(sweep: Sweep, trials: list[Trial], active: bool) -> RunContent:
         result = summarise(sweep)
         winner = result.best or best
         figures = {"best": winner.metrics, "baseline": result.baseline.metrics if result.baseline else {}}
-        single = f"trial {best.number}, with {spec.metric} {as_text(spec.metric, best.metrics[spec.metric])}"
+        single = f"trial {best.number}, with {spec.metric} {with_interval(best, spec.metric)}"
         undecided = {"Best": single, "Verdicts": "none: that takes finished `finalists`, and one run may be lucky"}
         undecided = undecided if spec.probes else {"Best": single}
         tags |= {"best_trial": str(winner.number)}
         tags |= {"mlflow.note.content": labelled_block((on_the_winner(result) or undecided) | result.notes)}
     search = (
-        spec.search.model_dump(exclude={"space", "conditions", "trials", "time_budget", "start_from"})
+        spec.search.model_dump(exclude={"space", "conditions", "trials", "time_budget", "deadline", "start_from"})
         if spec.search
         else {}
     )
@@ -177,7 +180,7 @@ def _parent(sweep: Sweep, trials: list[Trial], active: bool) -> RunContent:
             (f"{role}/{name}", value, ended or sweep.created, len(everything))
             for role, metrics in figures.items()
             for name, value in metrics.items()
-            if name.startswith(_MEASURED)
+            if name.startswith(MEASURED)
         ],
         tags=tags,
         files=[file for name in REPORT_FILES if (file := sweep.path / name).is_file()],

@@ -9,6 +9,7 @@ from graphter.data.folders.listing import note_passed_over
 from graphter.data.info import describe
 from graphter.errors import InputError
 from graphter.evaluation.caveats import notes_on_probe
+from graphter.models.encoder import Encoder
 from graphter.models.files import fingerprint, load_encoder
 from graphter.models.predictor import is_fitted_at_once
 from graphter.probes.fitting import folds_for
@@ -17,6 +18,8 @@ from graphter.runs.held_out import warn_if_seen
 from graphter.runtime.reporter import Reporter
 from sweeps.config.spec import Spec
 from sweeps.search.pruners import probe_epochs
+
+_FEWEST_FOLDS = 3  # with two, the validation score would be that of half the labels
 
 
 class Inspection(NamedTuple):
@@ -37,6 +40,12 @@ def inspect(spec: Spec, reporter: Reporter | None = None) -> Inspection:
     else:
         inputs, encoder = pretraining.inputs_of_pretraining(config, data)
         shapes = len(data.pretraining_clouds)
+    inputs |= spec.plugin_digests()
+    if not data.classes and spec.survivor and not (spec.space or spec.finalists or spec.encoder):
+        data.with_points(as_probed(spec.config(probe=spec.survivor.probe)).data.points)
+        note_passed_over(data.passed_over(with_unlabelled=True))
+        facts: dict[str, Any] = {"labelled": False, "survivor_folds": 1}
+        return Inspection(inputs, describe(data.source) | facts, probe_epochs(spec, shapes), 1)
     folds, data_with = folds_for(config, data, encoder), cache(data.with_points)
     # Each way of probing that the search may choose is checked, with the other keys at one of their values.
     variants = [config]
@@ -60,10 +69,20 @@ def inspect(spec: Spec, reporter: Reporter | None = None) -> Inspection:
         check_probe(variant, test=bool(spec.paper or spec.finalists))
     for probe in [{}, *spec.finalists.compare] if spec.finalists else []:
         check_probe(spec.config(final_seed=config.seed, probe=probe), test=True)
+    tests = bool(spec.paper or spec.finalists or (spec.survivor and data.sizes.get("test")))
+    if spec.survivor:
+        check_probe(spec.config(probe=spec.survivor.probe), tests)
     note_passed_over(data.passed_over(with_unlabelled=not spec.encoder))
     warn_if_seen(encoder, data)
-    *_, notes = notes_on_probe(config, data, folds, test=bool(spec.paper or spec.finalists))
+    *_, notes = notes_on_probe(config, data, folds, tests)
     facts = {"imbalanced": config.task == "classification" and data.is_imbalanced, "notes": notes}
     facts["cross_validates"] = all(fitted_at_once)
-    inputs |= spec.plugin_digests()
+    facts["survivor_folds"] = survivor_folds(spec, folds, encoder)
     return Inspection(inputs, describe(data.source) | facts, probe_epochs(spec, shapes), folds)
+
+
+def survivor_folds(spec: Spec, folds: int, encoder: Encoder | None) -> int:
+    """Choose the folds of the survivor's probe. With several, its head is fitted on validation shapes too."""
+    config = spec.config(probe=spec.survivor.probe if spec.survivor else None)
+    saw_labels = encoder and encoder.pretraining and encoder.pretraining.saw_labels
+    return config.probe.folds or (max(folds, _FEWEST_FOLDS) if is_fitted_at_once(config) and not saw_labels else 1)

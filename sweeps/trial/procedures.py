@@ -4,6 +4,7 @@ from functools import singledispatch
 
 from graphter.config.run_record import read_record
 from graphter.config.tree import resolved_config
+from graphter.io.storage import Location
 from graphter.models.files import ENCODER_FILE, MODEL_FILE
 from graphter.runs.probing import run_probe
 from graphter.runtime import workers
@@ -15,6 +16,8 @@ from sweeps.records import (
     ComparisonRun,
     FinalistRun,
     Run,
+    Survivor,
+    SurvivorBaseline,
     Trial,
     UntrainedRun,
     WinnerTest,
@@ -24,15 +27,44 @@ from sweeps.trial.scoring import Metrics, Scorer
 
 @singledispatch
 def measure(run: Run, scorer: Scorer, epoch: int) -> Metrics:
-    """Do the work of `run` up to `epoch`, by the procedure for its kind."""
+    """Do the work of `run` up to `epoch`, by the procedure for its kind. Without metrics, it was cut."""
     raise TypeError(f"{type(run).__name__} has no procedure.")
 
 
 @measure.register
 def _trial(run: Trial, scorer: Scorer, epoch: int) -> Metrics:
     """Only a paper's preset looks at test, since its tables choose nothing."""
-    for_the_paper = scorer.sweep.spec.paper is not None and epoch == scorer.sweep.probe_epochs[-1]
-    return scorer.train_and_probe(epoch, test=for_the_paper)[0]
+    sweep, arrived = scorer.sweep, scorer.train(epoch)
+    ends = epoch == sweep.probe_epochs[-1] or not arrived
+    metrics, model = scorer.probe_trained(test=sweep.spec.paper is not None and ends)
+    if sweep.spec.default and arrived and scorer.folder == sweep.folder(run):
+        scores = scorer.on_validation(model).shape_scores(sweep.spec.measure)
+        workers.from_leader(lambda: sweep.write_rung_shape_scores(run, epoch, scores))
+    return metrics
+
+
+@measure.register
+def _survivor(run: Survivor, scorer: Scorer, epoch: int) -> Metrics:
+    scorer.train(epoch)
+    if not scorer.sweep.spec.labelled:
+        scorer.keep_unprobed()
+        return scorer.losses
+    metrics, model = scorer.probe_trained()
+    return metrics | _validated_and_tested(run, scorer, model)
+
+
+@measure.register
+def _survivors_baseline(run: SurvivorBaseline, scorer: Scorer, epoch: int) -> Metrics:
+    probed = scorer.probe(None, scorer.folder)
+    return probed.metrics | _validated_and_tested(run, scorer, probed.model)
+
+
+def _validated_and_tested(run: Run, scorer: Scorer, model: Location) -> Metrics:
+    """Keep each shape's score on validation and on test, if the data has that split. Returns the test metrics."""
+    found = {"val": scorer.on_validation(model)}
+    found |= {"test": scorer.on_test(model)} if scorer.data.sizes.get("test") else {}
+    scorer.keep_shape_scores(run, found)
+    return found["test"].metrics("test") if "test" in found else {}
 
 
 @measure.register
@@ -44,7 +76,9 @@ def _baseline(run: Baseline, scorer: Scorer, epoch: int) -> Metrics:
 def _finalist(run: FinalistRun, scorer: Scorer, epoch: int) -> Metrics:
     from graphter.visualization import pictures, plots  # matplotlib would slow down the start of every trial
 
-    metrics, model = scorer.train_and_probe(epoch)
+    if not scorer.train(epoch):
+        return {}  # it would not compare with the other seeds and finalists
+    metrics, model = scorer.probe_trained()
     if epoch == scorer.sweep.probe_epochs[-1]:
         validated, picture = scorer.on_validation(model), scorer.folder / PICTURE_FILE
         workers.from_leader(lambda: plots.save(pictures.mistakes(validated, scorer.data.up), picture))
@@ -55,9 +89,7 @@ def _finalist(run: FinalistRun, scorer: Scorer, epoch: int) -> Metrics:
 @measure.register
 def _untrained(run: UntrainedRun, scorer: Scorer, epoch: int) -> Metrics:
     probed = scorer.probe(None, scorer.folder)
-    found = {"val": scorer.on_validation(probed.model), "test": scorer.on_test(probed.model)}
-    scorer.keep_shape_scores(run, found)
-    return probed.metrics | found["test"].metrics("test")
+    return probed.metrics | _validated_and_tested(run, scorer, probed.model)
 
 
 @measure.register

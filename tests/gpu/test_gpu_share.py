@@ -5,6 +5,7 @@ from graphter import RunError
 from graphter.objectives.network import PretextNetwork
 from sweeps.records import Sweep, Trial
 from sweeps.trial import preflight
+from sweeps.trial.order import Order
 from sweeps.trial.worker import run_trial
 from tests.support.sweeps import make_spec, run_here
 
@@ -22,9 +23,9 @@ def test_a_trial_over_its_share_of_a_gpu_fails_alone_and_says_what_to_lower(tmp_
     try:
         torch.cuda.reset_peak_memory_stats()
         with pytest.raises(RunError, match=r"Lower pretrain\.batch_size, .* raise resources\.gpus_per_worker"):
-            run_trial(sweep, greedy.key, cpus=1, gpus=0.25)
+            run_trial(sweep, Order(greedy.key), cpus=1, gpus=0.25)
         assert torch.cuda.max_memory_reserved() <= torch.cuda.mem_get_info()[1] / 4
-        run_trial(sweep, modest.key, cpus=1, gpus=0.25)
+        run_trial(sweep, Order(modest.key), cpus=1, gpus=0.25)
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert sweep.read(modest.key).state == "complete"

@@ -21,6 +21,7 @@ from graphter.probes.fitting import validation_answers
 from sweeps.records import Sweep
 from sweeps.search import scheduler
 from sweeps.trial import preflight
+from sweeps.trial.order import Order
 from sweeps.trial.worker import run_trial
 from tests.support.sweeps import make_spec, summary_of
 
@@ -48,7 +49,7 @@ def test_a_sweep_continues_from_the_middle_of_an_epoch(stored, tmp_path):
     spec = make_spec(tmp_path, {"model.k": {"low": 3, "high": 5}}, ["model.width=0.03125"], storage=folder)
     sweep = Sweep.begin(folder / "tiny", spec, *preflight.inspect(spec))
     key = scheduler.next_run(sweep).key
-    run_trial(sweep, key, torch.get_num_threads(), gpus=0)
+    run_trial(sweep, Order(key), torch.get_num_threads(), gpus=0)
     assert sweep.read(key).metrics == pytest.approx(expected["resumed_trial"], rel=1e-5)
 
 
@@ -58,7 +59,7 @@ def test_a_sweep_with_finals_gives_the_same_verdicts():
     summary = summary_of(sweep)
     assert summary["best"]["metrics"] == pytest.approx(expected["best"])
     assert summary["verdicts"] == {name: pytest.approx(verdict) for name, verdict in expected["verdicts"].items()}
-    assert (sweep.seconds_spent(), sweep.starts(sweep.trials()[0])[0]["workers"][0]["threads"]) == (12.5, 1)
+    assert (summary["time"]["seconds"], sweep.starts(sweep.trials()[0])[0]["workers"][0]["threads"]) == (12.5, 1)
 
 
 def test_a_prepared_file_its_model_and_its_features():

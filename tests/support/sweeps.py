@@ -10,8 +10,10 @@ from graphter.io.results import as_json
 from sweeps.analysis.summary import summarise
 from sweeps.config.loading import load_spec
 from sweeps.records import Score, Sweep, Trial
-from sweeps.search import scheduler, warm_start
+from sweeps.search import warm_start
+from sweeps.search.dispatch import waiting_run
 from sweeps.trial import preflight
+from sweeps.trial.order import Order
 from sweeps.trial.worker import run_trial
 from tests.support.helpers import TINY
 
@@ -49,8 +51,8 @@ def run_here(spec, folder, threads=None):
     found, before = preflight.inspect(spec), torch.get_num_threads()
     earlier = warm_start.find(Sweep.settled(folder, spec, found.data), found.inputs, found.folds, folder.parent)
     warm_start.copy_in(sweep := Sweep.begin(folder, spec, *found), earlier)
-    while waiting := scheduler.next_run(sweep):
-        run_trial(sweep, sweep.write(waiting).key, threads or before, gpus=0)
+    while waiting := waiting_run(sweep):
+        run_trial(sweep, Order(sweep.write(waiting).key), threads or before, gpus=0)
     torch.set_num_threads(before)
     return sweep
 

@@ -1,18 +1,22 @@
-# All of ModelNet40 with a small network: a search on small clouds, then finals on large ones. For two CPU cores.
-# The data is downloaded, unless data.source=FOLDER names your copy.
+# ModelNet40 in half an hour on two CPU cores: a search on small clouds, whose survivor is trained on.
+# The data is downloaded, unless data.source=FOLDER names your copy. Add data.up=z if that is its up axis.
 name: modelnet40-cpu
-data: {source: modelnet40, points: 128}
-model: {width: 0.25}
-pretrain: {epochs: 2, batch_size: 16}  # at this size, larger clouds gain more than further epochs
+data: {source: modelnet40, points: 64, resample: farthest}
+model: {width: 0.5}
+transform: {magnitude: 3}  # sparse clouds need larger moves
+pretrain:
+  objective: {graphter: 1, contrastive: 0.3}
+  epochs: 4
+  batch_size: 16
 search:
   space:
     transform.kind: [translation, rotation, shear]
     transform.sampling: [global, local]
     transform.isotropic: [true, false]
     transform.rate: {low: 0.1, high: 1.0, step: 0.05}
-    model.k: {low: 6, high: 16}
+    model.k: {low: 4, high: 12}
   trials: 12
-finalists:
-  top: 2
-  seeds: 3
-  probe: {points: 1024, c: 0.1}
+  time_budget: 30m
+survivor:
+  default: {transform.rate: 1, model.k: 6}
+  probe: {points: 512, c: auto}

@@ -1,7 +1,8 @@
-# The paper's encoder and number of epochs, for a GPU cluster.
+# The paper's encoder, for eight hours on a GPU cluster: a search, whose survivor is trained on.
 # The data is downloaded, unless data.source=FOLDER names your copy.
 name: modelnet40
 data: {source: modelnet40}
+pretrain: {epochs: 64}
 search:
   space:
     transform.kind: [translation, rotation, shear]
@@ -11,4 +12,7 @@ search:
     transform.magnitude: {low: 1.0, high: 5.0}
     model.k: {low: 8, high: 40}
   trials: 64
-finalists: {top: 3, seeds: 3}
+  time_budget: 8h
+survivor:
+  default: {}
+  probe: {c: auto}

@@ -82,11 +82,16 @@ def _take_alias(client: MlflowClient, version: ModelVersion) -> bool:
 
 
 def _replaces(new: Mapping[str, str], held: Mapping[str, str]) -> bool:
+    same_finals = "finals" in new and "finals" in held and _owner(new) == _owner(held)
+    if same_finals and new.get("measure") == held.get("measure"):
+        return True  # they have changed their mind, or their survivor has been trained on
     if "score" not in new or new["measure"] != held.get("measure"):
         return False
     if "finals" not in new or "finals" not in held:
         # One lucky run says less than a mean over fresh seeds.
         return "finals" in new or ("finals" not in held and float(new["score"]) > float(held["score"]))
-    if new["origin"].partition("/")[0] == held["origin"].partition("/")[0]:
-        return True  # the same finals, which have changed their mind
     return new["finals"] == held["finals"] and float(new["score"]) > float(held["score"])
+
+
+def _owner(tags: Mapping[str, str]) -> str:
+    return tags["origin"].partition("/")[0]

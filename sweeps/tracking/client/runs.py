@@ -14,7 +14,7 @@ from mlflow.entities import Metric, Param, Run, RunData, RunTag, ViewType
 from graphter.config import settings
 from sweeps.tracking.model_entry import digest
 from sweeps.tracking.store import Store
-from sweeps.tracking.views import HEADLINE, OWNER_TAG, PARENT, Point, RunView
+from sweeps.tracking.views import HEADLINE, MEASURED, OWNER_TAG, PARENT, Point, RunView
 
 _KEY_TAG, _DIGEST_TAG, _RANK_TAG = "graphter.trial", "graphter.synced", "rank"
 _NOTE_TAG, _OUR_NOTE_TAG = "mlflow.note.content", "graphter.note"
@@ -22,7 +22,8 @@ _GONE = "deleted"
 _STATUSES = {
     "running": "RUNNING",
     "complete": "FINISHED",
-    "pruned": "KILLED",  # MLflow has no status of its own for these two
+    "paused": "KILLED",  # MLflow has no status of its own for these three
+    "pruned": "KILLED",
     "interrupted": "KILLED",
     "failed": "FAILED",
 }
@@ -42,7 +43,7 @@ class Runs:
         self._ids: dict[str, str] = {}  # all by the view's key
         self._digests: dict[str, str | None] = {}  # of what the run holds
         self._ranks: dict[str, str | None] = {}
-        self._logged: dict[str, set[tuple[str, int]]] = {}  # for unfinished runs: their metrics and epochs
+        self._logged: dict[str, set[tuple[str, int, float]]] = {}  # for unfinished runs: their points' identities
         self._deleted: set[str] = set()
 
     def run_id(self, key: str) -> str | None:
@@ -163,21 +164,26 @@ class Runs:
         # An epoch that is repeated after a damaged checkpoint has a new time, but is not a new point.
         if view.key not in self._logged:
             histories = (self.client.get_metric_history(self._ids[view.key], name) for name in held.metrics)
-            self._logged[view.key] = {(point.key, point.step) for history in histories for point in history}
+            self._logged[view.key] = {_identity(each.key, each.step, each.value) for own in histories for each in own}
         logged = self._logged[view.key]
-        new = [point for point in points if (point[0], point[3]) not in logged]
+        new = [point for point in points if _identity(point[0], point[3], point[1]) not in logged]
         # Finals take over the headline. A metric cannot be deleted, but its latest value counts, and NaN sorts last.
         wanted = next((value for name, value, *_ in points if name == HEADLINE), math.nan)
         if HEADLINE in held.metrics and repr(held.metrics[HEADLINE]) != repr(wanted):
-            step = max(step for name, step in logged if name == HEADLINE)
+            step = max(step for name, step, _ in logged if name == HEADLINE)
             new = [*(point for point in new if point[0] != HEADLINE), (HEADLINE, wanted, time.time(), step)]
-        logged |= {(name, step) for name, _, _, step in new}
+        logged |= {_identity(name, step, value) for name, value, _, step in new}
         return new
 
     def _update_rank(self, view: RunView) -> None:
         if view.rank is not None and self._ranks.get(view.key) != str(view.rank):
             self.client.set_tag(self._ids[view.key], _RANK_TAG, str(view.rank))
             self._ranks[view.key] = str(view.rank)
+
+
+def _identity(name: str, epoch: int, value: float) -> tuple[str, int, float]:
+    """Tell points apart. A run that was cut within an epoch and then went on has two scores for it."""
+    return name, epoch, value if name.startswith(MEASURED) else 0
 
 
 def _metric_name(name: str) -> str:

@@ -2,7 +2,8 @@
 
 from contextlib import suppress
 
-from sweeps.records import Registration, Run, Sweep
+from sweeps.config.spec import RANKME
+from sweeps.records import Registration, Run, Survivor, Sweep
 from sweeps.tracking.client.registry import register
 from sweeps.tracking.client.runs import Runs
 from sweeps.tracking.model_entry import best_of
@@ -26,7 +27,7 @@ class Tracker:
 
     def register_best(self) -> Registration | None:
         """Register the best encoder and its predictor, unless they are already. Call it after `sync`."""
-        if not self._sweep.spec.probes or (found := best_of(self._sweep)) is None:
+        if self._sweep.spec.metric == RANKME or (found := best_of(self._sweep)) is None:
             return None
         best, entry = found
         with self._store.writing():
@@ -35,6 +36,8 @@ class Tracker:
             trial=best.number or 0,
             seed=best.seed,
             epoch=best.scores[-1].epoch,
+            steps=best.scores[-1].steps,
+            survivor=isinstance(best, Survivor),
             model_uri=model_uri,
             predictor_uri=predictor_uri,
             tracking_uri=self._store.public_uri,
