@@ -81,6 +81,7 @@ def connected() -> Iterator[None]:
         os.environ.update(
             RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # on Linux too, this keeps Ray on 127.0.0.1
             RAY_USAGE_STATS_ENABLED="0",
+            RAY_worker_niceness="0",  # or on a busy machine, runs would be far slower than the steps that were timed
             RAY_AUTH_MODE="token",
             RAY_AUTH_TOKEN=secrets.token_hex(32),
             GLOO_SOCKET_IFNAME=_LOOPBACK,

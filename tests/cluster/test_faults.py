@@ -1,4 +1,4 @@
-"""Each fault strikes in the second trial of a grid. Afterwards the sweep must be the one that met no fault."""
+"""Each fault strikes while a trial is paused, or while the survivor trains on. The sweep must end as without it."""
 
 import errno
 import json
@@ -18,21 +18,36 @@ from graphter.io.tensor_files import read_tensors
 from sweeps.analysis.ranking import baseline_of, best_trial
 from sweeps.config.loading import load_spec
 from sweeps.records import Sweep
+from sweeps.records.timetable import read_timetable
 from tests.cluster.checks import assert_mirrored, assert_nothing_left, seats
 from tests.cluster.services import private_disk
-from tests.support.helpers import assert_same_weights, finish, run_json, start, wait_until
+from tests.support.helpers import TINY, arguments, assert_same_weights, finish, run_json, start, wait_until
 from tests.support.sweeps import assert_gone, family, run_here, title, write_spec
 
 pytestmark = pytest.mark.slow
 exhaustive = pytest.mark.exhaustive
 
 # A worker takes a node's one GPU, so two workers span both nodes. Their steps are slower.
-SHAPES = {1: {"pretrain.epochs": 60}, 2: {"pretrain.epochs": 12, "resources.workers": 2, "device": "auto"}}
+SHAPES = {
+    1: {"pretrain.epochs": 50, "survivor.epochs": 100, "resources.workers": 1},
+    2: {"pretrain.epochs": 10, "survivor.epochs": 20, "resources.workers": 2, "device": "auto"},
+}
+PAUSED, STRETCH = "paused", "stretch"
 
 
 def write_grid(folder, workers):
     changes = {"resources.cpus_per_worker": 1, "resources.concurrent_trials": 1, **SHAPES[workers]}
-    return write_spec(folder, {"model.k": [3, 4]}, changes, sampler="grid", pruner="none")
+    return write_spec(
+        folder, {"model.k": [3, 4]}, changes, sampler="grid", rungs=[0.9], grace_steps=0, time_budget="1h"
+    )
+
+
+def target_of(moment, workers, expected):
+    """Return the key of the trial that is to be struck, and the epochs that it must be past."""
+    if moment == PAUSED:
+        return "trials/0001", 0
+    survivor = [state for state, _ in expected[0]].index("complete")
+    return f"trials/{survivor:04d}", SHAPES[workers]["pretrain.epochs"]
 
 
 def results(sweep):
@@ -64,12 +79,12 @@ def undisturbed(cluster, tmp_path_factory):
 class Scene:
     """A sweep on the cluster, in S3, tracked on the server."""
 
-    def __init__(self, cluster, storage, tracking, folder, workers):
+    def __init__(self, cluster, storage, tracking, folder, workers, key):
         self.cluster, self.storage, self.tracking = cluster, storage, tracking
         self.name = f"sweep-{uuid.uuid4().hex[:6]}"
         self.words = "run", write_grid(folder, workers), f"name={self.name}", "--storage", storage
         self.environment = cluster.environment | {"MLFLOW_TRACKING_URI": tracking.uri}
-        self.folder = storage / self.name / "trials/0001"
+        self.key, self.folder = key, storage / self.name / key
 
     def start(self, as_job=False):
         if as_job:
@@ -85,7 +100,7 @@ class Scene:
         self.saved = read_history(self.folder)
 
     def workers(self):
-        return [psutil.Process(seat["pid"]) for seat in seats(self.sweep, self.sweep.read("trials/0001"))]
+        return [psutil.Process(seat["pid"]) for seat in seats(self.sweep, self.sweep.read(self.key))]
 
     def start_again(self):
         assert_nothing_left(self.cluster)
@@ -100,8 +115,8 @@ def kill_a_worker(scene):
 def kill_workers_again_and_again(scene):
     for _ in range(3):
         kill_a_worker(scene)
-        wanted = len(scene.sweep.starts(scene.sweep.read("trials/0001"))) + 1
-        wait_until(lambda n=wanted: len(scene.sweep.starts(scene.sweep.read("trials/0001"))) == n, scene.driver)
+        wanted = len(scene.sweep.starts(scene.sweep.read(scene.key))) + 1
+        wait_until(lambda n=wanted: len(scene.sweep.starts(scene.sweep.read(scene.key))) == n, scene.driver)
         scene.await_epochs(1)
     kill_a_worker(scene)
 
@@ -182,53 +197,78 @@ def freeze_the_tracking_server_for_a_while(scene):
             process.resume()
 
 
+FAULTS = [
+    (truncate_the_newest_checkpoint, 1),
+    (kill_a_worker, 2),
+    (kill_a_node, 2),
+    (kill_the_driver, 2),
+    (kill_workers_again_and_again, 1),
+    (press_ctrl_c, 1),
+    (stop_the_job, 1),
+    (take_the_tracking_server_down_and_back, 1),
+    (freeze_the_tracking_server_for_a_while, 2),
+    (kill_the_launcher, 2),
+]
+ALWAYS = {truncate_the_newest_checkpoint: STRETCH, kill_a_worker: PAUSED, kill_a_node: STRETCH, kill_the_driver: PAUSED}
+
+
 @pytest.mark.parametrize(
-    ("fault", "workers"),
+    ("fault", "workers", "moment"),
     [
-        (truncate_the_newest_checkpoint, 1),
-        (kill_a_worker, 2),
-        (kill_a_node, 2),
-        (kill_the_driver, 2),
-        *(
-            pytest.param(*case, marks=exhaustive)
-            for case in [
-                (kill_workers_again_and_again, 1),
-                (press_ctrl_c, 1),
-                (stop_the_job, 1),
-                (take_the_tracking_server_down_and_back, 1),
-                (freeze_the_tracking_server_for_a_while, 2),
-                (kill_the_launcher, 2),
-            ]
-        ),
+        pytest.param(fault, workers, moment, marks=() if ALWAYS.get(fault) == moment else exhaustive)
+        for fault, workers in FAULTS
+        for moment in (PAUSED, STRETCH)
     ],
 )
-def test_on_a_cluster(cluster, bucket, tracking, tmp_path, undisturbed, fault, workers):
-    expected, scene = undisturbed(workers), Scene(cluster, bucket, tracking, tmp_path, workers)
+def test_on_a_cluster(cluster, bucket, tracking, tmp_path, undisturbed, fault, workers, moment):
+    key, past = target_of(moment, workers, expected := undisturbed(workers))
+    scene = Scene(cluster, bucket, tracking, tmp_path, workers, key)
     scene.start(as_job=fault is stop_the_job)
     try:
-        scene.await_epochs(2)
-        first = scene.sweep.read("trials/0000")
+        scene.await_epochs(past + 2)
+        (other,) = (trial for trial in scene.sweep.trials() if trial.key != key)
+        assert other.state == ("paused" if moment == PAUSED else "pruned")
+        starts, timetable = len(scene.sweep.starts(scene.sweep.read(key))), read_timetable(scene.sweep.path)
         fault(scene)
         finish(scene.driver)
     finally:
         scene.driver.kill()
     sweep = Sweep.open(scene.sweep.path)
     assert results(sweep) == expected
-    assert sweep.read(first.key) == first and len(sweep.starts(first)) == 1
+    assert sweep.read(other.key).scores[0] == other.scores[0] and read_timetable(sweep.path) == timetable
     assert read_history(scene.folder)[: len(scene.saved)] == scene.saved  # the times too, so none was trained again
     if fault not in (take_the_tracking_server_down_and_back, freeze_the_tracking_server_for_a_while):
-        assert len(sweep.starts(sweep.read("trials/0001"))) > 1
+        assert len(sweep.starts(sweep.read(key))) > starts
     assert not list(sweep.path.rglob("state.previous.pt"))
     client = assert_mirrored(sweep, tracking.uri)
-    winner, synced = (
-        best_trial(sweep.trials(), sweep.spec.metric).key,
-        {first.key} if fault is truncate_the_newest_checkpoint else set(),
-    )
-    origins = [version.tags["origin"] for version in client.search_model_versions(f"name = '{scene.name}'")]
-    end = sweep.probe_epochs[-1]
-    assert sorted(origins) == [f"{sweep.id}/{key}@{end}" for key in sorted({winner, *synced})]  # `sync` adds one
-    assert client.get_model_version_by_alias(scene.name, "best").tags["origin"] == f"{sweep.id}/{winner}@{end}"
+    origin = f"{sweep.id}/{best_trial(sweep.trials(), sweep.spec.metric).key}@{sweep.spec.survivor_epochs}/final"
+    assert [version.tags["origin"] for version in client.search_model_versions(f"name = '{scene.name}'")] == [origin]
+    assert client.get_model_version_by_alias(scene.name, "best").tags["origin"] == origin
     assert_nothing_left(cluster)
+
+
+def test_auto_is_timed_on_a_worker_and_stopped_from_another_machine(cluster, bucket, tracking):
+    given = {**TINY, "pretrain.epochs": 100_000, "probe.points": 24, "search.time_budget": "2h", "resources.workers": 1}
+    environment = cluster.environment | {"MLFLOW_TRACKING_URI": tracking.uri}
+    driver = start("sweeps", "run", "auto", *arguments(given), "--storage", bucket, "--json", env=environment)
+    try:
+        wait_until(lambda: len(read_history(bucket / "auto/trials/0001")) > 2, driver)
+        stopped = run_json("sweeps", "stop", "auto", "--storage", bucket)  # it knows neither Ray nor MLflow
+        result = json.loads(finish(driver)[0])
+    finally:
+        driver.kill()
+    assert result["best"] == stopped["best"] and not stopped["active"] and "Stopped" in stopped["notes"]
+    assert (result["best"]["model_uri"], result["baseline"]["state"]) == ("models:/auto@best", "complete")
+    assert_mirrored(Sweep.open(bucket / "auto"), tracking.uri)
+    assert_nothing_left(cluster)
+
+
+@exhaustive
+def test_the_survivor_gets_the_workers_that_are_timed_as_fastest(cluster, tmp_path):
+    spec = write_spec(tmp_path, {}, {"survivor.epochs": 4, "device": "auto"}, time_budget="1h")
+    result = run_json("sweeps", "run", spec, "--storage", tmp_path, env=cluster.environment)
+    sweep = Sweep.open(tmp_path / "tiny")
+    assert result["best"]["epochs"] == 4 and len(seats(sweep, sweep.trials()[0])) == read_timetable(sweep.path).workers
 
 
 def fill(path):
@@ -237,13 +277,14 @@ def fill(path):
             ballast.write(bytes(4096))
 
 
-def test_a_full_disk_ends_the_run_and_fails_no_trial(tmp_path, undisturbed):
+@pytest.mark.parametrize("moment", [PAUSED, pytest.param(STRETCH, marks=exhaustive)])
+def test_a_full_disk_ends_the_run_and_fails_no_trial(tmp_path, undisturbed, moment):
+    key, past = target_of(moment, 1, undisturbed(1))
     with private_disk(tmp_path / "runs", "24m") as (prefix, disk):
-        words, folder = ("run", write_grid(tmp_path, 1), "--storage", tmp_path / "runs"), disk / "tiny/trials/0001"
+        words, folder = ("run", write_grid(tmp_path, 1), "--storage", tmp_path / "runs"), disk / "tiny" / key
         driver = start("sweeps", *words, prefix=prefix)
-        wait_until(lambda: len(read_history(folder)) > 2, driver)
+        wait_until(lambda: len(read_history(folder)) > past + 2, driver)
         processes, sweep = family(driver), Sweep.open(disk / "tiny")
-        first = sweep.read("trials/0000")
         for round in range(10_000):  # each save frees the checkpoint before the last
             with suppress(OSError):
                 fill(disk / f"ballast-{round}")
@@ -253,23 +294,25 @@ def test_a_full_disk_ends_the_run_and_fails_no_trial(tmp_path, undisturbed):
         err = finish(driver, 1)[1]
         assert "No space left on device" in err and "the same command continues" in err and "Traceback" not in err
         assert_gone(processes)
-        assert [trial.state for trial in sweep.trials()] == ["complete", "running"]
+        assert {trial.state for trial in sweep.trials()} == {"paused" if moment == PAUSED else "pruned", "running"}
         saved = read_history(folder)
 
         for ballast in disk.glob("ballast-*"):
             ballast.unlink()
         finish(start("sweeps", *words, prefix=prefix))
         assert results(sweep) == undisturbed(1)
-        assert len(sweep.starts(first)) == 1 and read_history(folder)[: len(saved)] == saved
+        assert read_history(folder)[: len(saved)] == saved
         shutil.copy(disk / "mlflow.db", tmp_path)
         assert_mirrored(sweep, f"sqlite:///{tmp_path}/mlflow.db")
 
 
 @exhaustive
-def test_a_private_ray_dies_with_its_driver(tmp_path, undisturbed):
-    words, folder = ("run", write_grid(tmp_path, 1)), tmp_path / "runs/tiny/trials/0001"
+@pytest.mark.parametrize("moment", [PAUSED, STRETCH])
+def test_a_private_ray_dies_with_its_driver(tmp_path, undisturbed, moment):
+    key, past = target_of(moment, 1, undisturbed(1))
+    words, folder = ("run", write_grid(tmp_path, 1)), tmp_path / "runs/tiny" / key
     driver = start("sweeps", *words, cwd=tmp_path)
-    wait_until(lambda: len(read_history(folder)) > 2, driver)
+    wait_until(lambda: len(read_history(folder)) > past + 2, driver)
     processes, saved = family(driver), read_history(folder)
     driver.kill()
     finish(start("sweeps", *words, cwd=tmp_path))  # while the dead cluster's address is still on file

@@ -136,6 +136,9 @@ def test_the_ui_is_rebuilt_from_a_copy_of_the_folder(finished, tmp_path):
 
 def test_a_time_budget_ends_a_sweep_cleanly_and_ctrl_c_leaves_no_process(tmp_path):
     words = "run", write_spec(tmp_path, FIVE_DIMENSIONS, trials=5000, time_budget="1s"), "--json"
+    assert "Give at least search.time_budget=" in finish(start("sweeps", *words, cwd=tmp_path), 2)[1]
+    assert not (tmp_path / "runs").exists()
+    words = "run", write_spec(tmp_path, FIVE_DIMENSIONS, trials=5000, time_budget="1s", deadline=False), "--json"
     out, err = finish(start("sweeps", *words, cwd=tmp_path))
     result = json.loads(out)
     assert "time_budget is spent" in err and {trial["state"] for trial in result["trials"]} == {"complete"}

@@ -31,12 +31,14 @@ def sweep(tmp_path_factory):
     return run_here(make_spec(folder, SPACE, **CURVES), folder / "tiny")
 
 
-def test_a_replay_completes_the_trials_that_a_real_search_does(sweep, tmp_path):
-    real = run_here(make_spec(tmp_path, SPACE, grace_steps=0), tmp_path / "tiny").trials()
+@pytest.mark.parametrize("pruner", ["asha", "halving"])
+def test_a_replay_completes_the_trials_that_a_real_search_does(sweep, tmp_path, pruner):
+    real = run_here(make_spec(tmp_path, SPACE, grace_steps=0, pruner=pruner), tmp_path / "tiny").trials()
     grid = recorded(sweep, finished_grid(sweep), Reporter())
-    replayed = completions(searching(sweep, "tpe", "asha", 0, {}), grid, [1, 2], math.inf)
-    completed = [each.params for each in real if each.state == "complete"]
-    assert [found.trial.params for _, found in replayed] == completed and len(completed) < len(real)
+    replayed = completions(searching(sweep, "tpe", pruner, 0, {}), grid, [1, 2], math.inf)
+    completed = sorted((each for each in real if each.state == "complete"), key=lambda each: each.ended)
+    assert [found.trial.params for found in replayed] == [each.params for each in completed]
+    assert len(completed) < len(real)
 
 
 def test_the_command_scores_the_choice_on_test_and_leaves_the_records_blind(sweep, tmp_path):
@@ -62,7 +64,7 @@ def known_grid(folder, size=16):
 
 def test_searches_choose_on_validation_within_their_budget(tmp_path):
     sweep, grid = known_grid(tmp_path)
-    rows = as_json(compare_searches(sweep, grid, [1, 2], {}, 40, Reporter()))
+    rows = as_json(compare_searches(sweep, grid, {"asha": [1, 2], "halving": [1, 2]}, {}, 40, Reporter()))
     found = {(row["search"], row["budget"]): row for row in rows}
     assert found["exhaustive", 1]["test"]["mean"] == 1 / 16
     for budget in (0.125, 0.25, 0.5):

@@ -18,6 +18,7 @@ from sweeps.execution.placement import place
 from sweeps.execution.retries import Retries
 from sweeps.records import Sweep, Trial
 from sweeps.search import scheduler
+from sweeps.search.allowance import Allowance
 from sweeps.search.pruners import PRUNERS, probe_epochs
 from sweeps.search.samplers import propose
 from tests.support.helpers import TINY
@@ -156,14 +157,14 @@ def test_each_pruner_that_a_spec_may_name_exists():
     [(512, 9000, [64, 128, 256, 512]), (3, 4000, [1, 2, 3]), (8, 1400, [3, 4, 8]), (8, 80, [8]), (1, 9000, [1])],
 )
 def test_rungs_wait_for_the_grace_steps(tmp_path, epochs, shapes, expected):
-    spec = make_spec(tmp_path, FIVE_DIMENSIONS, [f"pretrain.epochs={epochs}"])
+    spec = make_spec(tmp_path, FIVE_DIMENSIONS, [f"pretrain.epochs={epochs}"], pruner="asha")
     assert probe_epochs(spec, shapes) == expected
     assert probe_epochs(make_spec(tmp_path, FIVE_DIMENSIONS, pruner="none"), shapes) == [2]
 
 
 def test_rungs_may_be_placed_and_without_a_pruner_they_only_score(tmp_path):
     def epochs(*changes):
-        return probe_epochs(make_spec(tmp_path, FIVE_DIMENSIONS, ["pretrain.epochs=10", *changes]), 1000)
+        return probe_epochs(make_spec(tmp_path, FIVE_DIMENSIONS, ["pretrain.epochs=10", *changes], pruner="asha"), 1000)
 
     assert epochs("search.rungs=[0.7,0.1,0.99]") == [4, 7, 10]
     assert epochs("search.rungs=[0.7,0.1]", "search.pruner=none") == [1, 7, 10]
@@ -174,7 +175,7 @@ def test_rungs_may_be_placed_and_without_a_pruner_they_only_score(tmp_path):
 
 def test_pruning_needs_four_scores_and_a_worse_half(tmp_path):
     def state(scored, trials):
-        return scheduler.next_state(make_spec(tmp_path, FIVE_DIMENSIONS), scored, 3, lambda: trials)
+        return scheduler.next_state(make_spec(tmp_path, FIVE_DIMENSIONS, pruner="asha"), scored, 3, lambda: trials)
 
     others = [trial(0, [0.5, 0.9]), trial(1, [0.6], "pruned"), trial(2, [0.7], "running")]
     assert state(trial(3, [0.54]), others) == "pruned"
@@ -208,12 +209,13 @@ def test_what_runs_next(tmp_path):
 
 
 def test_out_of_time_a_sweep_finishes_what_it_began(tmp_path):
-    sweep = begin(tmp_path, make_spec(tmp_path, FIVE_DIMENSIONS))
-    first = sweep.write(scheduler.next_run(sweep, in_time=False))
-    assert scheduler.next_run(sweep, in_time=False) == first
-    assert scheduler.next_run(sweep, [first.key], in_time=False) is None
+    sweep = begin(tmp_path, make_spec(tmp_path, FIVE_DIMENSIONS, time_budget=1, deadline=False))
+    late = Allowance(sweep.spec, now=2)
+    first = sweep.write(scheduler.next_run(sweep, allowed=late))
+    assert scheduler.next_run(sweep, allowed=late) == first
+    assert scheduler.next_run(sweep, [first.key], allowed=late) is None
     sweep.write(trial(0, [0.5, 0.6], params=first.params))
-    assert scheduler.next_run(sweep, in_time=False).title == "untrained baseline"
+    assert scheduler.next_run(sweep, allowed=late).title == "untrained baseline"
 
 
 @pytest.mark.parametrize(("written", "seconds"), [("90", 90), ("1.5H", 5400), ("1h 30m", 5400), ("2 days", 172_800)])
