@@ -8,9 +8,8 @@ from graphter.config import settings
 from graphter.config.settings import Tree
 from graphter.config.tree import Config
 from graphter.runs.pretraining import defaults_of_init
-from sweeps.config import space
 from sweeps.config.loading import build_spec, over
-from sweeps.config.space import Params, Value
+from sweeps.config.space import Params
 from sweeps.config.spec import Spec
 
 # docs/results.md has the measurements behind these.
@@ -57,14 +56,10 @@ class Draft:
         return self._spec
 
     def default(self) -> Params:
-        """Return the default's value for each searched key: the one chosen here, if the space holds it."""
-        spec, unsearched = self.spec(), self._unsearched
-        wanted: dict[str, Value] = {key: unsearched.get(key, space.ends(spec.space[key])[0]) for key in spec.space}
-        held = {
-            key: space.ends(spec.space[key])[0] if space.outside(spec.space, {key: value}) else value
-            for key, value in wanted.items()
-        }
-        return space.applicable(held, spec.conditions)
+        """Return the default's value for each searched key: the one chosen here, or the nearest in the space."""
+        spec = self.spec()
+        sizes = {key: self.choices[key] for key in ("data.points", "model.k") if key in self.choices}
+        return spec.nearest_to(sizes | {key: self.choices[key] for key in self.choices.keys() & spec.space})
 
     def config(self) -> Config:
         """Return the settings of the default's trial."""
@@ -82,7 +77,3 @@ class Draft:
             choices.pop("survivor.probe.points", None)
         tree = over({"survivor": {}} | settings.nested(choices), self.given)
         return build_spec(tree, self.asked.preset).model_copy(update={"reasons": self.reasons})
-
-    @cached_property
-    def _unsearched(self) -> Tree:
-        return settings.flat(Config().model_dump()) | {key: own for key, own in self.choices.items() if own is not None}

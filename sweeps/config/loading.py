@@ -187,7 +187,11 @@ def _check(spec: Spec) -> None:
     search = spec.search
     if search and not (spec.space or search.repeats > 1 or search.metric or "time_budget" in search.model_fields_set):
         raise InputError("search.space is empty. Give it a key, such as `model.k: [10, 20]`, or set search=null.")
-    spec.queued  # noqa: B018 (reading them checks them)
+    for params in spec.queued:
+        if outside := space.outside(spec.space, params):
+            raise InputError(
+                f"search.start_from: {outside} is outside search.space. Give a value within it, or widen it."
+            )
     if spec.survivor and (spec.paper or (spec.finalists and spec.finalists.compare)):
         raise InputError(
             "With a survivor, only that one model is scored on test, so there can be no finalists.compare or paper's "

@@ -98,6 +98,18 @@ def outside(space: Space, params: Params) -> str:
     return setting({key: value for key, value in params.items() if not _holds(space[key], value)})
 
 
+def nearest(dimension: Dimension, value: Value) -> Value:
+    """Return the value itself if the dimension holds it, else the nearest number that it holds, or its first name."""
+    if _holds(dimension, value):
+        return value
+    if isinstance(dimension, Range):
+        steps = round((float(value) - dimension.low) / dimension.step) if dimension.step else 0
+        wanted = dimension.low + steps * dimension.step if dimension.step else float(value)
+        return tidy(min(max(wanted, dimension.low), dimension.high), dimension)
+    numbers = [] if isinstance(value, str) else [each for each in dimension if not isinstance(each, str)]
+    return min(numbers, key=lambda each: abs(each - float(value)), default=dimension[0])
+
+
 def tidy(value: Value, dimension: Dimension) -> Value:
     """Round a drawn number, so that the figure in a table is exactly the one that was run."""
     if isinstance(dimension, list) or not isinstance(value, float):

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from graphter.config import members, settings
 from graphter.config.settings import Tree
-from graphter.config.tree import ENDLESS, Config, moved_count, recorded_settings, resolved_config
+from graphter.config.tree import ENDLESS, MAX_POINTS, Config, moved_count, recorded_settings, resolved_config
 from graphter.errors import InputError
 from graphter.plugins.loading import Plugin
 from graphter.plugins.registry import OBJECTIVES, PROBES, REGISTRIES, Registry
@@ -111,24 +111,30 @@ class Spec(SweepSections):
 
     @cached_property
     def default(self) -> Params | None:
-        """The setting in `survivor.default`, if there is a search for it to take part in."""
+        """The setting in `survivor.default`, or the nearest that the search's space holds."""
         given = self.survivor.default if self.survivor and self.space else None
-        return None if given is None else self._completed(given, "survivor.default")
+        return None if given is None else self.nearest_to(given)
+
+    def nearest_to(self, given: Tree) -> Params:
+        """Return the searched values that come closest to these settings, and to the defaults of all others."""
+        room_for_any_k = {} if "data.points" in self.space else {"data.points": MAX_POINTS}
+        wanted = settings.flat(resolved_config(self.fixed, given, room_for_any_k).model_dump())
+        values: Tree = {key: members.default_of(key) if wanted.get(key) is None else wanted[key] for key in self.space}
+        held = {key: space.nearest(self.space[key], value) for key, value in values.items()}
+        return space.applicable(held, self.conditions)
 
     @cached_property
     def queued(self) -> list[Params]:
         """The settings to try first: the default, then those in `search.start_from`."""
-        given = (each for each in (self.search.start_from if self.search else []) if isinstance(each, dict))
-        return [*filter(None, [self.default]), *(self._completed(each, "search.start_from") for each in given)]
-
-    def _completed(self, given: Tree, where: str) -> Params:
-        """Check some searched values, and give the other searched keys their defaults."""
-        if unsearched := sorted(given.keys() - self.space.keys()):
-            raise InputError(f"{where}: {unsearched[0]} is not in search.space. Add it there, or remove it.")
-        params = self.params_in(settings.flat(resolved_config(self.fixed, given).model_dump()))
-        if outside := space.outside(self.space, params):
-            raise InputError(f"{where}: {outside} is outside search.space. Give a value within it, or widen it.")
-        return params
+        queued = [self.default] if self.default else []
+        for given in self.search.start_from if self.search else []:
+            if isinstance(given, dict):
+                if unsearched := sorted(given.keys() - self.space.keys()):
+                    raise InputError(
+                        f"search.start_from: {unsearched[0]} is not in search.space. Add it there, or remove it."
+                    )
+                queued.append(self.params_in(settings.flat(resolved_config(self.fixed, given).model_dump())))
+        return queued
 
     @cached_property
     def trial_limit(self) -> int:

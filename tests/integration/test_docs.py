@@ -77,8 +77,9 @@ def test_sweep_commands_and_the_mlflow_example(desk):
     run_local_examples()
     for words in examples("graphter-sweep"):
         trials = [] if "study-search" in words else ["search.trials=5"]  # its replay needs the whole grid
-        finals = [f"finalists.{ALL_POINTS}"] * ("modelnet40-cpu" in words)
+        finals = [f"survivor.{ALL_POINTS}", "survivor.epochs=3"] * ("modelnet40-cpu" in words)
         trials = [ALL_POINTS] if "modelnet40-fast" in words else trials
+        trials = ["survivor.epochs=3"] if "auto" in words else trials
         sized = [*SMALL, "model.width=0.25", *trials, *finals] if words[0] in ("run", "plan") else []
         finish(start("sweeps", *words, *sized, *["--times=2"] * (words[0] == "replay")))
     (example,) = (block for block in blocks("python") if "mlflow" in block)
@@ -138,7 +139,7 @@ def test_the_configuration_page_has_every_key_with_its_default():
 
 
 def test_the_sweep_pages_have_every_key_and_preset(tmp_path):
-    assert key_rows("sweeps.md", "choosing.md").keys() == set(settings.keys(SweepSections)) - {
+    assert key_rows("sweeps.md", "choosing.md", "budgets.md").keys() == set(settings.keys(SweepSections)) - {
         "paper",
         "search.conditions",
     }

@@ -149,7 +149,7 @@ def begun(storage, source, *overrides):
     return Sweep.begin(storage / spec.name, spec, {}, {}, [1]).spec
 
 
-@pytest.mark.parametrize("preset", loading.preset_names())
+@pytest.mark.parametrize("preset", sorted(set(loading.preset_names()) - {"auto"}))  # test_auto.py has that one
 def test_every_preset_continues_as_it_began(tmp_path, preset):
     assert begun(tmp_path, preset) == begun(tmp_path, preset)
 

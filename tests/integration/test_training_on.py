@@ -39,9 +39,8 @@ def test_a_lengthened_sweep_ends_as_one_longer_sweep(tmp_path, more):
 
 def test_pruned_trials_stay_pruned(tmp_path):
     def states(epochs):
-        spec = make_spec(
-            tmp_path, {"model.k": list(range(2, 12))}, [f"pretrain.epochs={epochs}", "data.limit=100"], grace_steps=0
-        )
+        changes = [f"pretrain.epochs={epochs}", "data.limit=100"]
+        spec = make_spec(tmp_path, {"model.k": list(range(2, 12))}, changes, grace_steps=0, pruner="asha")
         return [(each.state, each.epochs) for each in summarise(run_here(spec, tmp_path / "sweep")).trials]
 
     before, after = states(2), states(4)

@@ -7,9 +7,11 @@ from random import Random
 import pytest
 
 import graphter
+from graphter.config import settings
 from graphter.io.history import read_history
 from sweeps.analysis.ranking import best_trial
 from sweeps.analysis.summary import summarise
+from sweeps.config.loading import load_spec
 from sweeps.records import Score, Sweep
 from sweeps.search import halving, scheduler
 from tests.support.helpers import TINY, assert_same_weights
@@ -20,7 +22,7 @@ K = {"model.k": [2, 3, 4, 5, 6, 7]}
 
 
 def simulate(sweep, workers, random):
-    """Return each stretch of training as (trial, first epoch, last epoch), and the share of time that workers waited."""
+    """Return each piece of training as (trial, first epoch, last epoch), and the share of time spent waiting."""
     quality, ends, legs, now, waited = {}, [], [], 0, 0
     while True:
         while len(ends) < workers and (run := scheduler.next_run(sweep, [key for _, key in ends])) and run.pretrains:
@@ -113,3 +115,12 @@ def test_a_pruned_trial_gives_up_its_checkpoint_and_its_record_can_still_be_made
     (sweep.folder(pruned) / "trial.json").write_text("{")
     again = Sweep.open(sweep.path).trials()[pruned.number]
     assert (again.state, again.metrics) == ("pruned", pruned.metrics)
+
+
+@pytest.mark.parametrize(
+    ("changes", "k"),
+    [([], 6), (["model.k=9"], None), (["search.space.model.k.low=8"], 8), (["search.space.model.k=[3,7,20]"], 7)],
+)
+def test_a_preset_s_default_follows_changes_to_its_space(changes, k):
+    default = load_spec("modelnet40-cpu", settings.read_overrides(changes)).default
+    assert (default.get("model.k"), default["transform.rate"], default["transform.kind"]) == (k, 1, "shear")

@@ -100,7 +100,7 @@ def test_the_default_k_does_not_count_when_k_is_searched():
         ("name=it's", "letters, digits"),
         ("encoder=run", "search=null"),
         ("device=cuda:1", "Ray assigns"),
-        ("no-such-preset", "The presets are modelnet40"),
+        ("no-such-preset", "The presets are auto, modelnet40"),
     ],
 )
 def test_bad_specs_are_refused_before_anything_is_made(tmp_path, argument, message):
