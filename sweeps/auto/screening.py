@@ -25,7 +25,7 @@ from sweeps.uncertainty import estimate
 SHARE = 0.08  # of the time, at most
 _SHAPES, _SHAPES_PER_CLASS = 500, 12  # from each of train and val
 _QUICK_PROBE = {"probe.kind": "linear", "probe.c": 0.1, "probe.folds": 3}
-_FEWEST_PROBES = 3
+_FEWEST_PROBES = 2
 
 
 def _other_points(draft: Draft, data: Dataset) -> Iterator[Tree]:
@@ -68,22 +68,27 @@ def screen(draft: Draft, data: Dataset, hardware: Hardware, usable_seconds: floa
             probed = run_probe(None, config, own, Path(folder), Reporter(), folds=config.probe.folds or 1)
             return validation_answers(load_model(probed.model), own, Path(folder), Reporter()).shape_scores(measure)
 
+    skipped = draft.because("Screening", "skipped, since untrained probes would take too much of the budget")
     with threads(hardware.most_threads):
         first = config_of(draft)
         per_point = costs.probe_cost(first, few, 1, first.probe.folds or 1).seconds / first.data.points
         if time.monotonic() + _FEWEST_PROBES * per_point * first.data.points > ends:
-            return draft.because("Screening", "skipped, since untrained probes would take too much of the budget")
-        tried, changed = [], []
+            return skipped
+        tried, changed, began = [], [], time.monotonic()
+        scores_of(first)
+        per_point = min(per_point, (time.monotonic() - began) / first.data.points)
         for question in QUESTIONS:
             held, leads = scores_of(config_of(draft)), []
-            for change in question(draft, data):
+            for change in (changes := list(question(draft, data))):
                 config = config_of(draft.choosing(change))
                 if time.monotonic() + per_point * config.data.points < ends:
-                    leads.append((estimate(np.subtract([scores_of(config)], [held])), change))
+                    leads.append((estimate(np.subtract([scores_of(config)], [held]), len(changes)), change))
                     tried.append(f"{_named(change)} {in_points(*leads[-1][0])}")
             if better := [(lead.mean, place) for place, (lead, _) in enumerate(leads) if lead.verdict == "better"]:
                 changed.append(leads[max(better)[1]][1])
                 draft = draft.choosing(changed[-1])
+    if not tried:
+        return skipped
     outcome = f"Took {' and '.join(map(_named, changed))}" if changed else "None led by more than the noise"
     shapes = len(few.labels(LABELLED))
     return draft.because("Screening", f"untrained, on {shapes:,} shapes, in points: {', '.join(tried)}. {outcome}")

@@ -78,7 +78,7 @@ def following(sweep: Sweep, clock: Clock, output: Console) -> Iterator[None]:
 
 def _started(sweep: Sweep) -> list[Run]:
     trials = sweep.trials()
-    searching = any(trial.state == "running" for trial in trials)
+    searching = any(trial.state == "running" and not trial.is_last for trial in trials)
     return list(trials) if searching else started_runs(sweep, trials)
 
 
