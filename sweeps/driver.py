@@ -99,7 +99,9 @@ def _run_and_register(dispatcher: Dispatcher, claim: Location, store: Store, out
     allowed, spec = dispatcher.allowance(), sweep.spec
     could_go_on = not has_work if spec.deadline else scheduler.trials_left(sweep) > 0
     if could_go_on and not (allowed.starts_trials or allowed.stopped):
-        output.print("search.time_budget is spent. A larger one goes on.")
+        table = dispatcher.timetable
+        larger = f"At least {budget.enough(spec, table.costs, clock.now())}" if table else "A larger one"
+        output.print(f"search.time_budget is spent. {larger} goes on.")
 
 
 def _work(dispatcher: Dispatcher, claim: Location, tracking: LiveSync, output: Console) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import torch
 from rich.console import Console
 
 from graphter.errors import InputError, RunError
@@ -52,7 +53,9 @@ class Machines:
     def call(self, spec: Spec, work: Callable[[], Result]) -> Result:
         """Do `work` with the resources of one worker of a run that is alone."""
         if not self.is_cluster:
-            return work()
+            result = work()
+            torch.cuda.empty_cache()  # the workers need that memory
+            return result
         import ray
         from ray.exceptions import RayError, RayTaskError
 

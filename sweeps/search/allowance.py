@@ -27,7 +27,8 @@ class Allowance:
 
     @property
     def starts_trials(self) -> bool:
-        last = self.timetable.new_trials if self.timetable else self.spec.budget
+        table = self.timetable
+        last = min(table.new_trials, table.search - 2 * table.costs.probe) if table else self.spec.budget
         return not self.stopped and self.now < (math.inf if last is None else last)
 
     def training_ends(self, run: Run) -> float:

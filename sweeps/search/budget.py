@@ -67,14 +67,22 @@ def least_budget(spec: Spec, costs: Costs, now: float) -> float:
     return (now + _starting(spec) + scored + _last_seconds(spec, costs) + CLOSING_SECONDS + 2) / (1 - _MARGIN)
 
 
+def enough(spec: Spec, costs: Costs, now: float) -> str:
+    """Spell a budget that is safely above the least, since timings vary."""
+    seconds = now + 1.25 * (least_budget(spec, costs, now) - now) + 3
+    return (
+        f"search.time_budget={5 * math.ceil(seconds / 5)}s"
+        if seconds < 300
+        else f"search.time_budget={math.ceil(seconds / 60)}m"
+    )
+
+
 def require_enough(spec: Spec, costs: Costs, now: float) -> None:
     """Refuse a deadline that is too near for anything, and name one that would do."""
-    if spec.deadline and spec.deadline < (least := least_budget(spec, costs, now)):
-        enough = 1.2 * least  # timings vary
-        spelled = f"{5 * math.ceil(enough / 5)}s" if enough < 300 else f"{math.ceil(enough / 60)}m"
+    if spec.deadline and spec.deadline < least_budget(spec, costs, now):
         raise InputError(
             f"search.time_budget={spec.deadline:g}s is too small to start, train a model, score it and register it. "
-            f"Give at least search.time_budget={spelled}."
+            f"Give at least {enough(spec, costs, now)}."
         )
 
 

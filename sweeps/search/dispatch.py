@@ -2,10 +2,10 @@
 
 from collections.abc import Collection
 
-from graphter.io.run_files import drop_checkpoints
+from graphter.io.run_files import STATE_FILE, drop_checkpoints
 from sweeps.records import Run, Survivor, Sweep
 from sweeps.search.allowance import Allowance
-from sweeps.search.scheduler import next_run, started_runs
+from sweeps.search.scheduler import next_run
 
 
 def waiting_run(sweep: Sweep, under_way: Collection[str] = (), allowed: Allowance | None = None) -> Run | None:
@@ -19,6 +19,6 @@ def waiting_run(sweep: Sweep, under_way: Collection[str] = (), allowed: Allowanc
 
 def _drop_other_checkpoints(sweep: Sweep, survivor: Survivor) -> None:
     """All further time goes to the survivor, so no other run will ever be resumed."""
-    for run in started_runs(sweep, sweep.trials()):
-        for folder in sweep.repeat_folders(run) if run.pretrains and run.key != survivor.key else []:
+    for folder in [state.parent for state in sweep.path.rglob(STATE_FILE)]:
+        if str(folder) != str(sweep.folder(survivor)):
             drop_checkpoints(folder)

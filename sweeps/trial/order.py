@@ -1,6 +1,7 @@
 """What the driver tells a worker: which run to do, and when to stop training it."""
 
 import time
+from contextlib import suppress
 from typing import NamedTuple
 
 from graphter.io.s3 import S3Path
@@ -37,6 +38,7 @@ class Timekeeper(Reporter):
 
     def _is_asked_to_stop(self) -> bool:
         if (request := self._order.stop_request) and not self._is_stopped and time.monotonic() >= self._next_look:
-            self._is_stopped = request.is_file()
+            with suppress(OSError):  # the next save will tell if the storage is really away
+                self._is_stopped = request.is_file()
             self._next_look = time.monotonic() + (_LOOK_SECONDS_IN_S3 if isinstance(request, S3Path) else _LOOK_SECONDS)
         return self._is_stopped

@@ -156,6 +156,22 @@ def test_a_time_budget_ends_a_sweep_cleanly_and_ctrl_c_leaves_no_process(tmp_pat
     assert "RUNNING" not in {run.info.status for run in children(tmp_path / "runs")[2]}
 
 
+def test_auto_without_labels_registers_an_encoder_and_a_larger_budget_replaces_it(tmp_path):
+    np.savez(tmp_path / "bare.npz", points=np.random.default_rng(0).normal(size=(12, 100, 3)))
+    words = "run", "auto", "data.source=bare.npz", "model.width=0.0625", "search.time_budget=10m"
+    first = run_json("sweeps", *words, "survivor.epochs=2", cwd=tmp_path)
+    assert (first["best"]["model_uri"], first["best"]["model"], first["baseline"]) == ("models:/auto@best", None, None)
+    assert "A few labelled shapes" in first["notes"]["Race"]
+
+    driver = start("sweeps", *words, "survivor.epochs=null", "search.time_budget=11m", cwd=tmp_path)
+    wait_until(lambda: len(read_history(tmp_path / "runs/auto/trials/0000")) > 5, driver)
+    stopped = run_json("sweeps", "stop", cwd=tmp_path)
+    assert "Stopped:" in finish(driver)[0] and stopped["time"]["seconds"] > first["time"]["seconds"]
+    version = mlflow.MlflowClient(stopped["best"]["tracking_uri"]).get_model_version_by_alias("auto", "best")
+    assert f"@{stopped['best']['epochs']}" in version.tags["origin"] and stopped["best"]["epochs"] > 5
+    assert "stopped" in finish(start("sweeps", "list", cwd=tmp_path))[0]
+
+
 def test_under_ray_train_a_diverged_trial_fails_alone_and_a_lost_worker_does_not(tmp_path):
     resources = {"resources.workers": 2, "resources.cpus_per_worker": 0.5, "resources.concurrent_trials": 1}
     spec = write_spec(

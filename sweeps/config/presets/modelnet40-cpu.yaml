@@ -2,12 +2,11 @@
 # The data is downloaded, unless data.source=FOLDER names your copy. Add data.up=z if that is its up axis.
 name: modelnet40-cpu
 data: {source: modelnet40, points: 64, resample: farthest}
-model: {width: 0.5}
 transform: {magnitude: 3}  # sparse clouds need larger moves
 pretrain:
   objective: {graphter: 1, contrastive: 0.3}
   epochs: 4
-  batch_size: 16
+  batch_size: 48
 search:
   space:
     transform.kind: [translation, rotation, shear]
@@ -15,7 +14,7 @@ search:
     transform.isotropic: [true, false]
     transform.rate: {low: 0.1, high: 1.0, step: 0.05}
     model.k: {low: 4, high: 12}
-  trials: 12
+  trials: 8
   time_budget: 30m
 survivor:
   default: {transform.rate: 1, model.k: 6}
