@@ -9,6 +9,7 @@ import torch
 from rich.console import Console
 
 from graphter.bench.costs import peak_bytes
+from graphter.config.durations import duration
 from graphter.config.tree import as_probed
 from graphter.data.dataset import Dataset
 from graphter.errors import RunError
@@ -18,7 +19,6 @@ from graphter.runs.pretraining import pretext_clouds
 from graphter.runtime import workers
 from graphter.runtime.reporter import Reporter
 from sweeps import auto
-from sweeps.analysis.findings import duration
 from sweeps.analysis.results import TimeSpent
 from sweeps.auto import screening
 from sweeps.config.loading import GRACE_STEPS
@@ -163,7 +163,7 @@ def _measure_together(
     networks, plugins, asked = timing.typical_networks(spec, _TIMED_NETWORKS), spec.plugins(), time.time()
     with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
         try:
-            shared = spec.model_copy(update={"survivor": None}) if spec.space or spec.finalists else spec
+            shared = spec.model_copy(update={"survivor": None}) if spec.has_trials else spec
             runs = [pool.submit(_measure, shared, plugins, found, networks, hardware) for _ in range(processes)]
             each, memory, started = [run.result() for run in runs][0]  # noqa: RUF015 (all must have ended)
             if shared.survivor != spec.survivor:
@@ -199,8 +199,7 @@ def _forecast(
     spec: Spec, each: Costs, epochs: list[int], at_once: int, last_start: float | None = None
 ) -> tuple[int, dict[str, float]]:
     """Return the number of trials and the seconds of each stage, if no trial starts after `last_start`."""
-    has_trials = bool(spec.space or spec.finalists or not spec.survivor)
-    trials = [spec.repeats * seconds for seconds in _trial_seconds(spec, each, epochs)] * has_trials
+    trials = [spec.repeats * seconds for seconds in _trial_seconds(spec, each, epochs)] * spec.has_trials
     if last_start is None and not spec.deadline:
         last_start = spec.budget
     stages = {"search": budget.makespan(trials, at_once, last_start)}
@@ -211,7 +210,7 @@ def _forecast(
         stages["finals"] = budget.finals_seconds(spec, each, top, at_once, stops)
     if not spec.survivor:
         return max(1, count), stages | {"baseline": spec.repeats * each.probe}
-    further = spec.survivor_epochs - epochs[-1] * has_trials
+    further = spec.survivor_epochs - epochs[-1] * spec.has_trials
     stages |= {"baseline": each.survivor_probe * spec.labelled, "stretch": further * each.survivor_epoch}
     return max(1, count), stages | {"head": each.survivor_probe}
 

@@ -115,6 +115,14 @@ def probe_cost(config: Config, data: Dataset, shares: int, folds: int) -> ProbeC
     return ProbeCost(seconds, scoring, kept, fitting)
 
 
+def saving_seconds(config: Config, data: Dataset) -> float:
+    """Time what makes an encoder ready for the probe's clouds where no probe follows: its recalibration."""
+    config, device = as_probed(config), workers.pick_device(config.device)
+    encoder, few = Encoder(config).to(device, dtype_of(config)), _stand_ins(data, 8, config.data.points).points
+    each = _typical_seconds(lambda: recalibrated(encoder, few, Reporter()), device) / len(few)
+    return each * min(data.sizes["train"], CALIBRATION_CLOUDS)
+
+
 def peak_bytes(device: torch.device) -> dict[str, int]:
     """So far, in this process."""
     on_gpu = {"gpu": torch.cuda.max_memory_reserved(device)} if device.type == "cuda" else {}

@@ -112,7 +112,16 @@ def probe_config(trained: Encoder | None, changes: ConfigLike, stored: Tree | No
 
 def check_data(trained: Encoder | None, config: Config, data: Dataset, folds: int, test: bool) -> None:
     """Check and read all that the probe will need, so that bad data is found before any work is done."""
-    source, cross_validates = data.config.source, folds > 1 and is_fitted_at_once(config)
+    cross_validates = folds > 1 and is_fitted_at_once(config)
+    check_labels(config, data, cross_validates)
+    check_held_out(trained, data)
+    for split in ("train", LABELLED if cross_validates else "val", *["test"] * test):
+        data.load(split)
+
+
+def check_labels(config: Config, data: Dataset, cross_validates: bool) -> None:
+    """Check that the data has the labels that the probe needs. This reads no clouds."""
+    source = data.config.source
     if not data.classes:
         raise InputError(
             f"{source} has no labels, which a probe needs. Give data.labels=FILE, or a data.source with a folder "
@@ -129,9 +138,6 @@ def check_data(trained: Encoder | None, config: Config, data: Dataset, folds: in
         raise InputError(f"task=segmentation needs part labels (`pid`), and {source} has none. Use other data.")
     if len(data.labelled(config.probe.label_fraction, config.seed)) < 2:
         raise InputError(f"A probe needs two labelled shapes of {source}. Raise probe.label_fraction.")
-    check_held_out(trained, data)
-    for split in ("train", LABELLED if cross_validates else "val", *["test"] * test):
-        data.load(split)
 
 
 @memory_advice("probe.batch_size")

@@ -1,5 +1,6 @@
 """A sweep's result in sentences, for the terminal, the report and MLflow."""
 
+from graphter.config.durations import duration
 from sweeps.analysis.finals import Finals
 from sweeps.analysis.ranking import survivor_in
 from sweeps.analysis.results import ComparisonResult, SweepResult, TimeSpent, TrialResult, Verdict
@@ -99,13 +100,6 @@ def time_account(spent: TimeSpent) -> list[tuple[str, str, str]]:
     rows = [(STAGES[stage], seconds) for stage, seconds in spent.stages.items() if seconds >= 0.05]
     rows.append((f"in all, of {duration(whole)}" if spent.budget else "in all", spent.seconds))
     return [(name, duration(seconds), f"{seconds / whole:.0%}") for name, seconds in rows]
-
-
-def duration(seconds: float) -> str:
-    for unit, size, up_to in (("s", 1, 120), ("min", 60, 120), ("h", 3600, 72)):
-        if seconds / size < up_to:
-            return f"{seconds / size:.{0 if seconds / size >= (10 if size == 1 else 100) else 1}f} {unit}"
-    return f"{seconds / 86_400:,.1f} days"
 
 
 def comparison_cells(row: ComparisonResult) -> list[str]:

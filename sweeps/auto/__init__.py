@@ -3,8 +3,10 @@
 import time
 from typing import NamedTuple
 
+from graphter.models.predictor import is_fitted_at_once
 from graphter.probes.fitting import folds_for
 from graphter.runs.pretraining import initial_encoder
+from graphter.runs.probing import check_labels
 from graphter.runtime.reporter import Reporter
 from sweeps.auto import race, screening, sizing
 from sweeps.auto.draft import Draft
@@ -33,18 +35,19 @@ def settle(spec: Spec, hardware: Hardware, spent: float, reporter: Reporter, scr
     def usable_seconds() -> float:
         return budget.usable_seconds(spec, time.monotonic() - origin)
 
-    draft = Draft.of(spec)
-    data = sizing.opened(draft, reporter)
+    draft, data = sizing.opened(Draft.of(spec), reporter)
+    config = draft.config()
+    folds = folds_for(config, data, encoder := initial_encoder(config))
+    if data.classes:
+        check_labels(config, data, folds > 1 and is_fitted_at_once(config))
     draft = sizing.choose(draft, data, hardware, usable_seconds)
-    draft = draft.because("Sizes", sizing.described(draft, data))
-    encoder = initial_encoder(draft.config())
-    folds = folds_for(draft.config(), data, encoder)
 
     before = time.monotonic()
     if data.classes and screens:
         draft = screening.screen(draft, data, hardware, usable_seconds(), reporter)
     screened = time.monotonic() - before
-    draft = race.plan(draft, data, hardware, usable_seconds(), folds)
-    settled = draft.spec()
+    sizes = {"Sizes": sizing.described(draft, data)}
+    settled = race.plan(draft, data, hardware, usable_seconds(), folds).spec()
+    settled = settled.model_copy(update={"reasons": sizes | settled.reasons})
     last_folds = preflight.survivor_folds(settled, folds, encoder)
     return Settled(settled, time_runs(settled, settled.default or {}, data, hardware, folds, last_folds)[0], screened)

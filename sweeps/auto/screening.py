@@ -22,10 +22,11 @@ from sweeps.config.spec import METRICS
 from sweeps.trial.timing import Hardware, threads
 from sweeps.uncertainty import estimate
 
-SHARE = 0.08  # of the time, at most
+SHARE = 0.1  # of the time, at most
 _SHAPES, _SHAPES_PER_CLASS = 500, 12  # from each of train and val
 _QUICK_PROBE = {"probe.kind": "linear", "probe.c": 0.1, "probe.folds": 3}
 _FEWEST_PROBES = 2
+_DEAREST_PROBE = 0.2  # of the time: no choice may make the survivor's probe cost more
 
 
 def _other_points(draft: Draft, data: Dataset) -> Iterator[Tree]:
@@ -33,7 +34,7 @@ def _other_points(draft: Draft, data: Dataset) -> Iterator[Tree]:
         points = as_probed(draft.last_config()).data.points
         fewest = min(draft.config().data.points, points)
         yield from (
-            {"survivor.probe.points": each} for each in (points // 2, 2 * points) if fewest <= each <= data.most_points
+            {"survivor.probe.points": each} for each in (2 * points, points // 2) if fewest <= each <= data.most_points
         )
 
 
@@ -44,7 +45,7 @@ def _other_k(draft: Draft, data: Dataset) -> Iterator[Tree]:
 
 
 # Each yields the other values of one choice. They are settled in this order, each with the winners before it.
-QUESTIONS: list[Callable[[Draft, Dataset], Iterator[Tree]]] = [_other_k, _other_points]
+QUESTIONS: list[Callable[[Draft, Dataset], Iterator[Tree]]] = [_other_points, _other_k]
 
 
 def screen(draft: Draft, data: Dataset, hardware: Hardware, usable_seconds: float, reporter: Reporter) -> Draft:
@@ -77,11 +78,13 @@ def screen(draft: Draft, data: Dataset, hardware: Hardware, usable_seconds: floa
         tried, changed, began = [], [], time.monotonic()
         scores_of(first)
         per_point = min(per_point, (time.monotonic() - began) / first.data.points)
+        on_all_shapes = per_point * sum(data.sizes.values()) / len(few.labels(LABELLED))
+        most_points = max(first.data.points, _DEAREST_PROBE * usable_seconds / on_all_shapes)
         for question in QUESTIONS:
             held, leads = scores_of(config_of(draft)), []
             for change in (changes := list(question(draft, data))):
                 config = config_of(draft.choosing(change))
-                if time.monotonic() + per_point * config.data.points < ends:
+                if config.data.points <= most_points and time.monotonic() + per_point * config.data.points < ends:
                     leads.append((estimate(np.subtract([scores_of(config)], [held]), len(changes)), change))
                     tried.append(f"{_named(change)} {in_points(*leads[-1][0])}")
             if better := [(lead.mean, place) for place, (lead, _) in enumerate(leads) if lead.verdict == "better"]:

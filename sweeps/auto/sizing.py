@@ -36,12 +36,13 @@ PROBE_POINTS = 512  # twice as many farthest points embed no better
 _PROBE_SHARE = 0.15  # of the time, for the survivor's probe, and as much for the baseline
 
 
-def opened(draft: Draft, reporter: Reporter) -> Dataset:
+def opened(draft: Draft, reporter: Reporter) -> tuple[Draft, Dataset]:
     """Open the data with the points of the usual step, or with all that it has if those are fewer."""
     ladder, usual = LADDERS[draft.asked.fixed["task"]]
     config = _at(draft, ladder[usual], None).config().data
     stored = stored_set(path_of(config.source, "data.source", reporter), config.treatment)
-    return Dataset(_at(draft, ladder[usual], stored.points if stored else None).config().data, reporter)
+    sized = _at(draft, ladder[usual], stored.points if stored else None)
+    return sized, Dataset(sized.config().data, reporter)
 
 
 def choose(draft: Draft, data: Dataset, hardware: Hardware, usable_seconds: Callable[[], float]) -> Draft:

@@ -74,6 +74,11 @@ class Spec(SweepSections):
         return self.search is not None and self.prunes and self.search.pruner == "halving"
 
     @property
+    def has_trials(self) -> bool:
+        """Whether any run is scored as a trial. With nothing to choose from, a survivor starts as one at once."""
+        return bool(self.space or self.finalists or not self.survivor)
+
+    @property
     def stretches(self) -> bool:
         """Whether the search leaves most of the budget to its survivor."""
         return bool(self.survivor and self.deadline and self.can_train_on)

@@ -2,7 +2,7 @@
 
 from rich.console import Console
 
-from sweeps.analysis.findings import duration
+from graphter.config.durations import duration
 from sweeps.analysis.ranking import survivor_in
 from sweeps.execution import capacity, scaling, tuner
 from sweeps.execution.dispatcher import Dispatcher

@@ -1,5 +1,6 @@
 """A sweep's folder, which is its only state. Optuna's study, the rungs and MLflow's runs are rebuilt from it."""
 
+from sweeps.records.registration import Registration
 from sweeps.records.runs import (
     Baseline,
     ComparisonRun,
@@ -15,7 +16,7 @@ from sweeps.records.runs import (
     WinnerTest,
     mean_score,
 )
-from sweeps.records.sweep import AFTER_FINETUNING, PICTURE_FILE, REPORT_FILES, Records, Registration, Sweep, sweeps_in
+from sweeps.records.sweep import AFTER_FINETUNING, PICTURE_FILE, REPORT_FILES, Records, Sweep, sweeps_in
 
 __all__ = [
     "AFTER_FINETUNING",

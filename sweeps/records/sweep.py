@@ -13,13 +13,13 @@ from typing import Any, Protocol, cast
 
 from graphter.config import settings
 from graphter.config.members import PLUGIN_INPUT
-from graphter.config.settings import Section
 from graphter.config.tree import PLACES, as_probed
 from graphter.errors import DamagedError, InputError, RunError
 from graphter.io.storage import Format, Location, entries, report_damage, write_atomically
 from sweeps.config.spec import SETTLED, Spec
 from sweeps.records import recovery
 from sweeps.records.reading import as_a, read_if_whole, read_record
+from sweeps.records.registration import Registration
 from sweeps.records.runs import Kind, Run, Survivor, SurvivorBaseline, Trial, run_from
 
 _SWEEP = Format("graphter.sweep", 3)
@@ -47,25 +47,6 @@ _MAY_CHANGE = (
     "encoder",
     *PLACES,
 )
-
-
-class Registration(Section):
-    """Where the best encoder was last registered."""
-
-    trial: int
-    seed: int | None = None  # if it is a finalist's
-    epoch: int | None = None
-    steps: int = 0
-    survivor: bool = False
-    model_uri: str
-    predictor_uri: str | None = None
-    tracking_uri: str  # without credentials
-
-    def is_of(self, run: Run) -> bool:
-        """Tell whether what was registered is this run's model as it now is."""
-        last, is_that_run = run.scores[-1], (self.trial, self.seed) == (run.number, run.seed)
-        is_that_model = (self.epoch, self.steps, self.survivor) == (last.epoch, last.steps, isinstance(run, Survivor))
-        return is_that_run and (self.epoch is None or is_that_model)
 
 
 class Records(Protocol):

@@ -9,13 +9,13 @@ from shutil import which
 from rich.console import Console
 
 from graphter.cli.output import table
+from graphter.config.durations import duration
 from graphter.config.settings import spelled
 from sweeps.analysis.findings import (
     COMPARISON_COLUMNS,
     COMPARISON_NOTE,
     as_text,
     comparison_cells,
-    duration,
     findings,
     shown_progress,
     time_account,

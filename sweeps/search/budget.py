@@ -63,7 +63,7 @@ def last_start(spec: Spec, costs: Costs, began: float, end: float) -> float:
 
 def least_budget(spec: Spec, costs: Costs, now: float) -> float:
     """Return the budget in which one run can train for a moment and be scored, with all that follows it."""
-    scored = costs.probe if spec.space or not spec.survivor else 0
+    scored = costs.probe * spec.has_trials
     return (now + _starting(spec) + scored + _last_seconds(spec, costs) + CLOSING_SECONDS + 2) / (1 - _MARGIN)
 
 

@@ -35,7 +35,7 @@ def next_run(records: Records, under_way: Collection[str] = (), allowed: Allowan
     trials, allowed = records.trials(), allowed or Allowance(records.spec)
     if survivor := survivor_in(trials):
         return _for_the_survivor(records, trials, survivor, under_way)
-    if records.spec.survivor and not (trials or records.spec.space or records.spec.finalists):
+    if records.spec.survivor and not (trials or records.spec.has_trials):
         return _chosen(Survivor(number=records.next_number(), params={}, probe=records.spec.survivor.probe))
     if trial := _of_the_search(records, trials, under_way, allowed):
         return trial

@@ -3,11 +3,13 @@
 import statistics
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import NamedTuple
 
 import torch
 
 from graphter.bench import costs
+from graphter.config.settings import Tree
 from graphter.config.tree import Config
 from graphter.data.dataset import Dataset
 from sweeps.config import space
@@ -61,54 +63,57 @@ def time_runs(
     spec: Spec, network: Params, data: Dataset, hardware: Hardware, folds: int, survivor_folds: int
 ) -> tuple[Costs, int]:
     """Time the runs of one setting. Also returns the most bytes of features that one of its probes keeps."""
-    kept = [0]
+    config, found, kept = hardware.config(spec.config(network)), Tree(epoch=0, probe=0), [0]
+    val_shapes, test_shapes = (data.sizes.get(split, 0) for split in ("val", "test"))
 
-    def probe(config: Config, folds: int) -> tuple[float, float, float]:
-        """Return its seconds, and those of scoring its model on validation and on test."""
-        found = costs.probe_cost(hardware.config(config), data, hardware.workers, config.probe.folds or folds)
-        kept.append(found.kept_bytes)
-        return found.seconds, *(found.per_shape * data.sizes.get(split, 0) for split in ("val", "test"))  # type: ignore[return-value]
+    @cache
+    def probe(config: Config, folds: int, _threads: int) -> costs.ProbeCost:
+        timed = costs.probe_cost(hardware.config(config), data, hardware.workers, config.probe.folds or folds)
+        kept.append(timed.kept_bytes)
+        return timed
 
-    config, found = hardware.config(spec.config(network)), dict[str, object](epoch=0, probe=0)
-    with threads(hardware.threads):
-        if spec.space or spec.finalists or not spec.survivor:
+    def with_test(timed: costs.ProbeCost) -> float:
+        return timed.seconds + timed.per_shape * test_shapes
+
+    with threads(count := hardware.threads):
+        if spec.has_trials:
             found["epoch"] = 0 if spec.encoder else costs.epoch_seconds(config, data, hardware.workers)
-            found["probe"], *scoring = probe(config, folds)
+            found["probe"] = probe(spec.config(network), folds, count).seconds
         if spec.finalists:
-            final = spec.config(network, 0)
-            same = final.probe == config.probe
-            timed = (found["probe"], *scoring) if same else probe(final, folds)
-            found |= zip(("finalist_probe", "on_val", "on_test"), timed, strict=True)
-            compared = (probe(spec.config(network, 0, changes), folds) for changes in spec.finalists.compare)
-            found["comparisons"] = [seconds + on_test for seconds, _, on_test in compared]
+            seed = spec.fixed["seed"]
+            final, *compared = (
+                probe(spec.config(network, seed, own), folds, count) for own in [{}, *spec.finalists.compare]
+            )
+            found |= {"finalist_probe": final.seconds, "comparisons": list(map(with_test, compared))}
+            found |= {"on_val": final.per_shape * val_shapes, "on_test": final.per_shape * test_shapes}
     if spec.survivor:
         count, epoch = (hardware.most_threads, 0.0) if spec.encoder else fastest_threads(config, data, hardware)
+        last = spec.config(network, probe=spec.survivor.probe)
         with threads(count):
-            seconds, _, on_test = (
-                probe(spec.config(network, probe=spec.survivor.probe), survivor_folds) if data.classes else (1, 0, 0)
+            seconds = (
+                with_test(probe(last, survivor_folds, count))
+                if data.classes
+                else costs.saving_seconds(hardware.config(last), data)
             )
-        found |= {"threads": count, "survivor_epoch": epoch, "survivor_probe": seconds + on_test}
+        found |= {"threads": count, "survivor_epoch": epoch, "survivor_probe": seconds}
     return Costs.model_validate(found), max(kept)
 
 
 def fastest_threads(config: Config, data: Dataset, hardware: Hardware) -> tuple[int, float]:
     """Halve the threads for as long as a step gets faster. Returns their number, and the seconds of an epoch."""
-    best = None
-    count = hardware.most_threads
-    while count:
+
+    def seconds_on(count: int) -> float:
         with threads(count):
-            seconds = costs.epoch_seconds(config, data, hardware.workers)
-        if best and seconds > _CLEARLY_FASTER * best[1]:
-            break
-        best, count = (count, seconds), 0 if hardware.on_gpu or count <= 2 else count // 2
-    assert best is not None
-    return best
+            return costs.epoch_seconds(config, data, hardware.workers)
+
+    count, seconds = hardware.most_threads, seconds_on(hardware.most_threads)
+    while count > 2 and not hardware.on_gpu and (fewer := seconds_on(count // 2)) < _CLEARLY_FASTER * seconds:
+        count, seconds = count // 2, fewer
+    return count, seconds
 
 
 def mean_costs(timed: list[Costs]) -> Costs:
-    means = {name: statistics.fmean(getattr(each, name) for each in timed) for name in _SECONDS}
-    comparisons = [statistics.fmean(seconds) for seconds in zip(*(each.comparisons for each in timed), strict=True)]
-    return Costs(**means, comparisons=tuple(comparisons), threads=timed[0].threads)
-
-
-_SECONDS = [name for name, field in Costs.model_fields.items() if field.annotation is float]
+    names = [name for name, field in Costs.model_fields.items() if field.annotation is float]
+    means = {name: statistics.fmean(getattr(each, name) for each in timed) for name in names}
+    comparisons = tuple(map(statistics.fmean, zip(*(each.comparisons for each in timed), strict=True)))
+    return timed[0].model_copy(update={**means, "comparisons": comparisons})

@@ -23,6 +23,7 @@ from sweeps.search import scheduler
 from sweeps.trial import preflight
 from sweeps.trial.order import Order
 from sweeps.trial.worker import run_trial
+from tests.support.stepped import run_stepped
 from tests.support.sweeps import make_spec, summary_of
 
 
@@ -95,3 +96,14 @@ def test_a_state_of_version_2_trains_on_to_the_same_loss(tmp_path):
     assert torch.load(folder / "run/state.pt", weights_only=True)["version"] == 2
     expected = json.loads((folder / "expected.json").read_text())["loss"]
     assert graphter.pretrain({}, folder / "run").loss == pytest.approx(expected, rel=1e-8)
+
+
+def test_a_sweep_of_version_3_keeps_its_survivor_and_trains_it_on(tmp_path):
+    folder = shutil.copytree(Path(__file__).parents[1] / "stored/v3-survivor", tmp_path / "stored")
+    expected, summary = json.loads((folder / "expected.json").read_text()), summary_of(Sweep.open(folder / "tiny"))
+    assert {key: summary[key] for key in expected} == expected
+    longer = run_stepped(
+        make_spec(tmp_path, {"model.k": [2, 3, 4]}, ["model.width=0.03125"], folder, time_budget=120), folder / "tiny"
+    )
+    assert summary_of(longer)["best"]["epochs"] > summary["best"]["epochs"]
+    assert summary_of(longer)["survivor"] == summary["survivor"]

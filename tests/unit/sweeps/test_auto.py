@@ -125,3 +125,9 @@ def test_without_labels_the_default_is_trained_for_the_whole_budget(tmp_path):
 def test_what_auto_cannot_do_is_refused_before_any_data_is_read(budget, given, message):
     with pytest.raises(InputError, match=message):
         asked(budget, **given, **{"data.source": "/nowhere"})
+
+
+def test_labels_that_no_probe_can_use_are_named_before_anything_is_timed(tmp_path):
+    np.savez(tmp_path / "one.npz", points=np.random.default_rng(0).normal(size=(12, 100, 3)), labels=np.arange(12) % 2)
+    with pytest.raises(InputError, match="needs part labels"):
+        settled("5m", task="segmentation", **{"data.source": str(tmp_path / "one.npz")})
