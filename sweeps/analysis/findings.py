@@ -57,7 +57,7 @@ def on_the_winner(result: SweepResult) -> dict[str, str]:
 def _on_the_survivor(result: SweepResult, model: TrialResult) -> dict[str, str]:
     steps = f" and {model.steps:,} step{'s' * (model.steps > 1)}" if model.steps else ""
     length = f"{model.epochs:,} epoch{'s' * (model.epochs != 1)}{steps}"
-    lines = {"Winner": f"trial {model.number}, after {length}  {setting(model.params)}".strip()}
+    lines = {"Winner": f"trial {model.number}, after {length}: {setting(model.params)}".removesuffix(": ")}
     if not result.spec.labelled:
         return lines
     baseline, on_test = result.baseline, result.metric.replace("val/", "test/")

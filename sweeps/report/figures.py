@@ -7,7 +7,7 @@ from typing import NamedTuple
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator, PercentFormatter, ScalarFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from graphter.config.settings import spelled
 from graphter.io.history import read_history
@@ -125,7 +125,7 @@ def _curves(sweep: Sweep, trials: list[Trial], best: int | None) -> Plot | None:
         axes.set_xlabel("epoch")
         if len(lengths) > 1 and lengths[-1] > 4 * lengths[-2]:  # a survivor would leave the others no room
             axes.set_xscale("log")
-            axes.xaxis.set_major_formatter(ScalarFormatter())
+            axes.xaxis.set_major_formatter("{x:g}")
         else:
             axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.spines[["top", "right"]].set_visible(False)
