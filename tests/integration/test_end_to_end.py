@@ -48,14 +48,16 @@ def test_the_summary(finished):
     folder, first, out, err = finished
     status = run_json("sweeps", "status", cwd=folder)
     assert status == run_json("sweeps", "best", "tiny", "--storage", folder / "runs")
-    assert status["trials"][:6] == first["trials"] and len(status["trials"]) == 12
-    assert {trial["state"] for trial in status["trials"]} == {"complete", "pruned"}
+    assert len(status["trials"]) == 12
+    for before, after in zip(first["trials"], status["trials"], strict=False):
+        assert before == after or (before["state"] == "paused" and before["epochs"] < after["epochs"])
+    assert {trial["state"] for trial in status["trials"]} == {"complete", "paused"}
     complete = [trial for trial in status["trials"] if trial["state"] == "complete"]
     assert all(trial["epochs"] == (4 if trial in complete else min(trial["epochs"], 2)) for trial in status["trials"])
     best = status["best"]
     assert best["metrics"]["val/accuracy"] == max(trial["metrics"]["val/accuracy"] for trial in complete)
     assert status["baseline"]["params"] == {"model.k": best["params"]["model.k"]}
-    for expected in ("pruned", "Untrained:", best["encoder"], "models:/tiny@best", "ui tiny --storage"):
+    for expected in ("paused", "Untrained:", best["encoder"], "models:/tiny@best", "ui tiny --storage"):
         assert expected in out
     assert all(
         line.startswith(("Starting Ray", "Sweep tiny: 6 of 12", "trial", "untrained")) for line in err.splitlines()
@@ -86,7 +88,7 @@ def test_mlflow_mirrors_the_records(finished):
     client, parent, runs = children(folder / "runs")
     assert parent.info.status == "FINISHED" and "baseline/val/accuracy" in parent.data.metrics
     for trial, run in zip(sweep.trials(), runs, strict=True):
-        assert run.info.status == {"complete": "FINISHED", "pruned": "KILLED"}[trial.state]
+        assert run.info.status == {"complete": "FINISHED", "paused": "KILLED"}[trial.state]
         assert run.data.params["model.k"] == str(trial.params["model.k"])
         assert run.data.metrics.get("score") == (trial.metrics["val/accuracy"] if trial.state == "complete" else None)
         losses = [point.value for point in client.get_metric_history(run.info.run_id, "loss")]

@@ -35,7 +35,8 @@ def page():
 @pytest.fixture(scope="module")
 def sweep(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pages")
-    spec = make_spec(folder, FIVE_DIMENSIONS, ["finalists.top=2", "finalists.seeds=2"], trials=9, grace_steps=0)
+    finals = ["finalists.top=2", "finalists.seeds=2"]
+    spec = make_spec(folder, FIVE_DIMENSIONS, finals, trials=9, grace_steps=0, pruner="asha")
     return run_here(spec, folder / "tiny")
 
 
