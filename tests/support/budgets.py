@@ -13,13 +13,13 @@ import numpy as np
 from sweeps.records import Sweep
 from sweeps.search.scheduler import started_runs
 
-OF_SHAPES = "data.points=64 model.k=6 transform.rate=1 transform.magnitude=3"
+OF_SHAPES = "data.points=64 model.k=6 transform.rate=1 transform.magnitude=3 pretrain.batch_size=16"
 OF_PARTS = "data.points=128 model.k=10 model.width=0.5 pretrain.views.turn=false pretrain.batch_size=8"
 ROWS = {  # the data, the seconds, and what auto would train without screening and a race
-    "modelnet40": ("data.source={data}/data/modelnet40 data.up=z", 900, f"{OF_SHAPES} pretrain.batch_size=48"),
-    "dales": ("data.source={data}/data/dales-objects", 300, f"{OF_SHAPES} pretrain.batch_size=16"),
+    "modelnet40": ("data.source={data}/data/modelnet40 data.up=z", 900, OF_SHAPES),
+    "dales": ("data.source={data}/data/dales-objects", 300, OF_SHAPES),
     "cars": ("data.source={data}/data/shapenetpart-cars task=segmentation", 300, OF_PARTS),
-    "ripples": ("data.source={scratch}/ripples.npz", 300, f"{OF_SHAPES} pretrain.batch_size=16"),
+    "ripples": ("data.source={scratch}/ripples.npz", 300, OF_SHAPES),
 }
 _IMPORTS = 8  # seconds, for the two plain commands
 
