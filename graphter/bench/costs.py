@@ -38,6 +38,7 @@ from graphter.training.step import Step
 from graphter.transforms.augmentation import Augmentation
 
 _SECONDS_TO_TIME = 0.4
+_REAL_FEATURES = 2.5  # a linear probe takes about so many times as long to converge on those as on random ones
 _fits: dict[tuple[object, ...], float] = {}  # seconds, by all that they depend on
 
 
@@ -150,7 +151,7 @@ def _fit_seconds(model: Predictor, few: Split, shapes: int) -> float:
         labels = (inputs @ inputs.new_empty(size, model.outputs).normal_()).argmax(1)
         head: Any = model.new_head()
         _fits[key] = seconds_of(lambda: head.fit(inputs, labels, inputs.new_ones(rows)), model.device)
-    return _fits[key]
+    return _fits[key] * (_REAL_FEATURES if probe.kind == "linear" else 1)
 
 
 def _head_step_seconds(model: Predictor, data: Dataset) -> float:
