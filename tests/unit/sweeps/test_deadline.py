@@ -169,6 +169,25 @@ def test_the_default_loses_only_to_a_lead_beyond_the_noise(tmp_path, wins, survi
     assert f"{wins - 2:+.2f} ±" in chosen.reason
 
 
+@pytest.mark.parametrize(
+    "curves",
+    [
+        [[0.65, 0.635, 0.675], [0.654, 0.66]],  # the default has since done better
+        [[0.65, 0.635], [0.654, 0.66], [0.62, 0.65], [0.647, 0.63], [0.636, 0.637]],  # all scores wander as much
+    ],
+)
+def test_a_dip_in_the_default_s_curve_is_no_lead(tmp_path, curves):
+    sweep = begin(
+        tmp_path, make_spec(tmp_path, {"model.k": [2, 3, 4, 5, 6]}, ["survivor.default.model.k=2"]), [1, 2, 3, 4]
+    )
+    for number, curve in enumerate(curves):
+        written = sweep.write(trial(number, curve, "paused", {"model.k": 2 + number}))
+        for rung, score in enumerate(curve, 1):
+            sweep.probe_folder(written, rung).mkdir()
+            sweep.write_rung_shape_scores(written, rung, [score + 0.01 * ((n + number) % 2 - 0.5) for n in range(100)])
+    assert choose_survivor(sweep, sweep.trials()).number == 0
+
+
 def test_finals_choose_the_survivor_and_leave_test_to_it(tmp_path):
     changes = ["finalists.top=2", "finalists.seeds=2", "survivor.epochs=5"]
     result = summarise(sweep := run_here(make_spec(tmp_path, K, changes, trials=3), tmp_path / "tiny"))
