@@ -300,7 +300,8 @@ def test_a_full_disk_ends_the_run_and_fails_no_trial(tmp_path, undisturbed, mome
         for ballast in disk.glob("ballast-*"):
             ballast.unlink()
         finish(start("sweeps", *words, prefix=prefix))
-        assert results(sweep := Sweep.open(sweep.path)) == undisturbed(1)
+        sweep = Sweep.open(sweep.path)
+        assert results(sweep) == undisturbed(1)
         assert read_history(folder)[: len(saved)] == saved
         shutil.copy(disk / "mlflow.db", tmp_path)
         assert_mirrored(sweep, f"sqlite:///{tmp_path}/mlflow.db")
