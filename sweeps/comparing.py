@@ -16,7 +16,7 @@ from graphter.probes.fitting import validation_answers
 from graphter.runtime import workers
 from graphter.runtime.reporter import Reporter
 from sweeps.analysis.finals import finals_of
-from sweeps.analysis.findings import percent, points
+from sweeps.analysis.findings import percent, points, relation
 from sweeps.analysis.ranking import best_trial
 from sweeps.config.space import Params, setting
 from sweeps.records import Run, Survivor, Sweep
@@ -87,11 +87,9 @@ def print_comparison(found: HeadToHead, output: Console) -> None:
     for each in sides:
         rows.add_row(each.name, f"trial {each.trial}  {setting(each.params)}", str(each.seeds), percent(*each.score))
     output.print(rows)
-    relation = "cannot be told apart from" if found.verdict.startswith("cannot") else f"is {found.verdict} than"
+    verdict = f"{found.first.name} {relation(found.verdict)} {found.second.name}"
     gap = points(found.difference, found.interval)
-    output.print(
-        f"{found.first.name} {relation} {found.second.name}: {gap} points, on the same {found.shapes:,} shapes."
-    )
+    output.print(f"{verdict}: {gap} points, on the same {found.shapes:,} shapes.")
     if min(each.seeds for each in sides) == 1:
         output.print("That compares these models. With one seed, it cannot show how much another would differ.")
     if found.metric.startswith("val/"):

@@ -90,8 +90,7 @@ def probe_cost(config: Config, data: Dataset, shares: int, folds: int) -> ProbeC
 
     encoding, seconds = for_each_shape(encode), 0.0
     if probe.recalibrate:
-        calibrating = for_each_shape(lambda: recalibrated(encoder, few.points, Reporter()))
-        seconds += calibrating * min(data.sizes["train"], CALIBRATION_CLOUDS)
+        seconds += _recalibration_seconds(encoder, few, data, device) / shares
 
     model = Predictor(encoder, data.classes, data.parts if config.task == "segmentation" else None).eval()
     scoring = for_each_shape(lambda: score(model, few, "val", Reporter(), lambda _: encode()))  # past the cache
@@ -119,8 +118,12 @@ def probe_cost(config: Config, data: Dataset, shares: int, folds: int) -> ProbeC
 def saving_seconds(config: Config, data: Dataset) -> float:
     """Time what makes an encoder ready for the probe's clouds where no probe follows: its recalibration."""
     config, device = as_probed(config), workers.pick_device(config.device)
-    encoder, few = Encoder(config).to(device, dtype_of(config)), _stand_ins(data, 8, config.data.points).points
-    each = _typical_seconds(lambda: recalibrated(encoder, few, Reporter()), device) / len(few)
+    encoder, few = Encoder(config).to(device, dtype_of(config)), _stand_ins(data, 8, config.data.points)
+    return _recalibration_seconds(encoder, few, data, device)
+
+
+def _recalibration_seconds(encoder: Encoder, few: Split, data: Dataset, device: torch.device) -> float:
+    each = _typical_seconds(lambda: recalibrated(encoder, few.points, Reporter()), device) / len(few.points)
     return each * min(data.sizes["train"], CALIBRATION_CLOUDS)
 
 

@@ -155,5 +155,10 @@ def how_scored(sweep: Sweep) -> dict[str, str]:
 
 
 def _against(verdict: Verdict, other: str, split: str) -> str:
-    relation = {"better": "is better than", "worse": "is worse than"}.get(verdict.verdict, "cannot be told apart from")
-    return f"the winner {relation} {other} ({points(verdict.difference, verdict.interval)} points on {split})"
+    gap = points(verdict.difference, verdict.interval)
+    return f"the winner {relation(verdict.verdict)} {other} ({gap} points on {split})"
+
+
+def relation(verdict: str) -> str:
+    """Return the words that stand between the two sides of a verdict."""
+    return {"better": "is better than", "worse": "is worse than"}.get(verdict, "cannot be told apart from")

@@ -19,11 +19,8 @@ def summarise(sweep: Sweep) -> SweepResult:
     """Read all that the sweep has found so far."""
     spec, trials = sweep.spec, sweep.trials()
     finals, best, baseline = finals_of(sweep, trials), None, None
-    survivor = survivor_in(trials)
-    if survivor and survivor.state == "complete":
-        best = _as_best(sweep, survivor, _of_one(sweep, survivor))
-        baseline = _of_one(sweep, untrained) if (untrained := baseline_of(sweep, survivor)) else None
-    elif finals.winner and not spec.survivor:
+    survivor = survivor_in(trials)  # once it is complete, it is the best trial
+    if finals.winner and not spec.survivor:
         winner = _over_seeds(sweep, finals.winner.runs, finals.tests)
         winner = replace(winner, error=first_error([*finals.tests, *finals.untrained]))
         best = _as_best(sweep, finals.winner.runs[0], winner)

@@ -11,13 +11,13 @@ from sweeps.auto.draft import Draft
 from sweeps.config import space
 from sweeps.config.space import Params
 from sweeps.search.budget import SEARCH_SHARE
+from sweeps.search.pruners import DEFAULT_RUNGS
 from sweeps.trial.timing import Hardware, threads
 
 _FEWEST_STEPS = 48  # before a trial's first score
 _FEWEST_SETTINGS, _AMPLE_SETTINGS = 6, 24  # with time for more, each is trained for longer
 _FEWEST_SHAPES = 30
 _COST_OF_PROMOTIONS = 2  # a race takes about so many times as long as its first rung
-_RUNGS = [0.125, 0.25, 0.5]
 _SPACE: Tree = {
     "pretrain.objective.contrastive": [0, 0.3, 1, 3],
     "transform.kind": ["translation", "rotation", "shear"],
@@ -79,8 +79,8 @@ def _with_probe(draft: Draft, data: Dataset, hardware: Hardware, folds: int, sec
 
 
 def _with_rungs(draft: Draft, first: int) -> Draft:
-    epochs = min(draft.users_values("pretrain.epochs") or [round(first / _RUNGS[0])])
-    rungs = [share for step in range(len(_RUNGS)) if (share := (first << step) / epochs) < 1]
+    epochs = min(draft.users_values("pretrain.epochs") or [round(first / DEFAULT_RUNGS[0])])
+    rungs = [share for step in range(len(DEFAULT_RUNGS)) if (share := (first << step) / epochs) < 1]
     return draft.choosing({"pretrain.epochs": epochs, "search.rungs": rungs, "search.grace_steps": 0})
 
 

@@ -10,6 +10,7 @@ from graphter.data.dataset import Dataset
 from graphter.data.opening import path_of, stored_set
 from graphter.runtime.reporter import Reporter
 from sweeps.auto.draft import Draft
+from sweeps.trial.preflight import FEWEST_FOLDS
 from sweeps.trial.timing import Hardware, fastest_threads, threads
 
 
@@ -95,7 +96,7 @@ def _with_probe(draft: Draft, data: Dataset, hardware: Hardware, seconds: float)
         return draft, True
     config = hardware.config(draft.last_config())
     with threads(hardware.most_threads):
-        timed = costs.probe_cost(config, data, hardware.workers, config.probe.folds or 3)
+        timed = costs.probe_cost(config, data, hardware.workers, config.probe.folds or FEWEST_FOLDS)
     per_point = (timed.seconds - timed.fitting) / as_probed(config).data.points
     while points > fewest and timed.fitting + per_point * points > _PROBE_SHARE * seconds:
         points = max(fewest, points // 2)

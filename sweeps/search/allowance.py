@@ -4,7 +4,7 @@ import math
 import statistics
 from dataclasses import dataclass
 
-from sweeps.analysis.ranking import baseline_of
+from sweeps.analysis.ranking import baseline_of, survivor_in
 from sweeps.config.spec import Spec
 from sweeps.records import ComparisonRun, Cut, FinalistRun, Records, Run, Survivor, Trial
 from sweeps.records.timetable import Timetable
@@ -65,7 +65,7 @@ def corrected(timetable: Timetable, records: Records) -> Timetable:
     trials, costs = records.trials(), timetable.costs
     taken = [score.probe_seconds for trial in trials for score in trial.scores if score.at_rung and score.probe_seconds]
     probe = statistics.fmean(taken) if taken else costs.probe
-    baseline = baseline_of(records, next((trial for trial in trials if isinstance(trial, Survivor)), None))
+    baseline = baseline_of(records, survivor_in(trials))
     # The baseline may have found its embeddings in the cache, so it can only raise the estimate.
     untrained = baseline.scores[-1].probe_seconds if baseline and baseline.scores else None
     costs = costs.model_copy(update={"probe": probe, "survivor_probe": max(costs.survivor_probe, untrained or 0)})

@@ -19,7 +19,7 @@ from graphter.runtime.reporter import Reporter
 from sweeps.config.spec import Spec
 from sweeps.search.pruners import probe_epochs
 
-_FEWEST_FOLDS = 3  # with two, the validation score would be that of half the labels
+FEWEST_FOLDS = 3  # with two, the validation score would be that of half the labels
 
 
 class Inspection(NamedTuple):
@@ -85,4 +85,4 @@ def survivor_folds(spec: Spec, folds: int, encoder: Encoder | None) -> int:
     """Choose the folds of the survivor's probe. With several, its head is fitted on validation shapes too."""
     config = spec.config(probe=spec.survivor.probe if spec.survivor else None)
     saw_labels = encoder and encoder.pretraining and encoder.pretraining.saw_labels
-    return config.probe.folds or (max(folds, _FEWEST_FOLDS) if is_fitted_at_once(config) and not saw_labels else 1)
+    return config.probe.folds or (max(folds, FEWEST_FOLDS) if is_fitted_at_once(config) and not saw_labels else 1)
