@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from graphter.errors import RunError as RunError
     from graphter.inference.api import embed as embed
     from graphter.inference.api import evaluate as evaluate
+    from graphter.inference.api import export as export
     from graphter.inference.api import predict as predict
     from graphter.inference.api import similar as similar
     from graphter.models.files import load_encoder as load_encoder
@@ -43,7 +44,7 @@ _MODULES = {
     "config.tree": ("Config", "load_config"),
     "data.api": ("data_info", "prepare_data"),
     "errors": ("InputError", "RunError"),
-    "inference.api": ("embed", "evaluate", "predict", "similar"),
+    "inference.api": ("embed", "evaluate", "export", "predict", "similar"),
     "models.files": ("load_encoder", "load_model"),
     "models.layers": ("EdgeConv",),
     "plugins.loading": ("load_plugins",),

@@ -9,7 +9,8 @@ import numpy as np
 import pandas
 from numpy.typing import NDArray
 
-from graphter.clouds.geometry import Points, as_rows, cloud_of, naming
+from graphter.clouds.contents import given_cloud
+from graphter.clouds.geometry import Points, as_rows, naming
 from graphter.clouds.preprocessing import UNMOVED, Prepared
 from graphter.errors import InputError
 from graphter.inference import answers
@@ -37,16 +38,16 @@ class Embedder:
         return np.fromiter(rows, (np.float32, 2 * self._encoder.channels))  # a list of them would fragment the heap
 
 
-class Classifier:
-    """The MLflow model that names a cloud's class."""
+class WholeShapeModel:
+    """The MLflow model that gives a cloud's class, or its number."""
 
     def __init__(self, model: Predictor) -> None:
         self._model = model
 
     def predict(self, clouds: Iterable[Any], params: Params = None) -> Any:
-        """Return a table with each cloud's `label`, its `probability`, and if known, whether it is `familiar`."""
-        rows = [answers.likeliest_class(self._model, each) for _, each in _prepared(self._model.encoder, clouds)]
-        table = pandas.DataFrame(rows, columns=["label", "probability", "familiar"])
+        """Return a table with each cloud's `label` and `probability`, or its `value`, and whether it is `familiar`."""
+        rows = [answers.answer_for(self._model, each) for _, each in _prepared(self._model.encoder, clouds)]
+        table = pandas.DataFrame(rows, columns=answers.columns_of(self._model))
         return table if self._model.familiarity else table.drop(columns="familiar")
 
 
@@ -61,9 +62,8 @@ class Segmenter:
         model, rows = self._model, []
         category = answers.category_of(model, (params or {}).get("category"), [], "Give params={'category': NAME}")
         for points, prepared in _prepared(model.encoder, clouds):
-            rows.append(np.full(len(points), -1))
-            finite = np.isfinite(points).all(1)
-            rows[-1][finite] = answers.parts_of(model, prepared, points[finite], category)[0]
+            labeller, _ = answers.parts_of(model, prepared, model.encoder.preparation, category)
+            rows.append(labeller(points).astype(np.int64))
         return np.stack(rows) if len({len(row) for row in rows}) == 1 else rows
 
 
@@ -73,13 +73,13 @@ def _prepared(encoder: Encoder, clouds: Iterable[Any]) -> Iterator[tuple[Points,
         if points.ndim != 2:
             raise InputError("Give clouds of the shape (clouds, points, 3).")
         with naming(f"Cloud {number}"):
-            geometry = cloud_of(points := as_rows(points))
+            geometry = given_cloud(points := as_rows(points), encoder.config.data.features)
             as_it_is = Prepared(geometry.vertices, UNMOVED, None, len(geometry.vertices))
             prepared = encoder.preprocessing.apply(geometry) if encoder.preprocessing else as_it_is
         yield points[:, :3], prepared
 
 
-def _load_pyfunc(path: str) -> Embedder | Classifier | Segmenter:
+def _load_pyfunc(path: str) -> Embedder | WholeShapeModel | Segmenter:
     """Load what MLflow hands over: a model file, or a folder with that file and the plug-ins that it came with."""
     file, device = Path(path), pick_device("auto")
     if file.is_dir():
@@ -89,4 +89,4 @@ def _load_pyfunc(path: str) -> Embedder | Classifier | Segmenter:
     if file.name != MODEL_FILE:
         return Embedder(load_encoder(file).to(device))
     model = load_model(file).to(device)
-    return Classifier(model) if model.parts is None else Segmenter(model)
+    return WholeShapeModel(model) if model.parts is None else Segmenter(model)

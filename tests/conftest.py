@@ -10,7 +10,7 @@ from tests.support.helpers import write_hdf5_set
 HAS_GPU = torch.cuda.is_available()
 if not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"
-os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", AWS_EC2_METADATA_DISABLED="true")
+os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", AWS_EC2_METADATA_DISABLED="true", ORT_DISABLE_TELEMETRY="1")
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112 (or the other test process would starve Ray's workers)
 for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS", "GRAPHTER_BACKEND", "AWS_PROFILE", "AWS_ENDPOINT_URL_S3"):
     os.environ.pop(name, None)

@@ -23,7 +23,7 @@ from graphter.evaluation.scoring import score
 from graphter.models.encoder import Encoder
 from graphter.models.familiarity import MAX_REFERENCES
 from graphter.models.files import dtype_of
-from graphter.models.predictor import Predictor, head_inputs, is_fitted_at_once
+from graphter.models.predictor import Predictor, is_fitted_at_once
 from graphter.objectives.network import takes_views
 from graphter.probes.fitting import DEFAULT_FOLDS, POINT_SAMPLE, poses_for
 from graphter.probes.training import head_losses, head_schedule
@@ -62,7 +62,7 @@ def epoch_seconds(config: Config, data: Dataset, shares: int) -> float:
     network, on_gpu = new_network(config, device), device.type == "cuda"
     size = math.ceil(min(config.pretrain.batch_size, shapes) / shares)
     resamples = config.pretrain.views.resample and takes_views(config)
-    clouds = _stand_ins(data, size, max(DENSE_POINTS, 2 * points) if resamples else points).points[:]
+    clouds = _stand_ins(data, config, size, max(DENSE_POINTS, 2 * points) if resamples else points).points[:]
     losses, schedule = pretext_losses(network, clouds.to(device)), pretext_schedule(config, shapes)
     step = Step(network, losses, schedule, on_gpu and shares == 1 and not plugins_in(config))
     batch = torch.arange(size, device=device)
@@ -80,19 +80,19 @@ def probe_cost(config: Config, data: Dataset, shares: int, folds: int) -> ProbeC
     config = as_probed(config)
     device, probe = workers.pick_device(config.device), config.probe
     encoder = Encoder(config).to(device, dtype_of(config)).freeze()
-    few = _stand_ins(data, batch_size(torch.empty(0, config.data.points), device), config.data.points)
+    few = _stand_ins(data, config, batch_size(torch.empty(0, config.data.points), device))
 
     def for_each_shape(work: Callable[[], object]) -> float:
         return _typical_seconds(work, device) / len(few.points) / shares
 
     def encode() -> torch.Tensor:
-        return encoder(few.points[:].to(device))
+        return model.encode(few.points[:].to(device))
 
+    model = Predictor(encoder, data.classes, data.parts if config.task == "segmentation" else None).eval()
     encoding, seconds = for_each_shape(encode), 0.0
     if probe.recalibrate:
         seconds += _recalibration_seconds(encoder, few, data, device) / shares
 
-    model = Predictor(encoder, data.classes, data.parts if config.task == "segmentation" else None).eval()
     scoring = for_each_shape(lambda: score(model, few, "val", Reporter(), lambda _: encode()))  # past the cache
     crosses = is_fitted_at_once(config) and folds > 1
     shapes = len(data.labelled(probe.label_fraction, config.seed, LABELLED if crosses else "train"))
@@ -118,7 +118,7 @@ def probe_cost(config: Config, data: Dataset, shares: int, folds: int) -> ProbeC
 def saving_seconds(config: Config, data: Dataset) -> float:
     """Time what makes an encoder ready for the probe's clouds where no probe follows: its recalibration."""
     config, device = as_probed(config), workers.pick_device(config.device)
-    encoder, few = Encoder(config).to(device, dtype_of(config)), _stand_ins(data, 8, config.data.points)
+    encoder, few = Encoder(config).to(device, dtype_of(config)), _stand_ins(data, config, 8)
     return _recalibration_seconds(encoder, few, data, device)
 
 
@@ -133,34 +133,38 @@ def peak_bytes(device: torch.device) -> dict[str, int]:
     return {"main": peak_resident_bytes(), **on_gpu}
 
 
-def _stand_ins(data: Dataset, count: int, points: int) -> Split:
-    """Return some training shapes, with their points cut off or repeated to make `points`."""
+def _stand_ins(data: Dataset, config: Config, count: int, points: int | None = None) -> Split:
+    """Return some training shapes, cut off or filled up to the points and the channels that `config` asks for."""
+    points = points or config.data.points
     shapes = data.read("train", torch.arange(min(count, data.sizes["train"])))
     rows, columns = torch.arange(count) % len(shapes.labels), torch.arange(points) % data.config.points
     clouds = shapes.points[:][rows][:, columns]
+    clouds = torch.nn.functional.pad(clouds, (0, config.data.channels - clouds.shape[2]))
     clouds += 0.02 * torch.randn(clouds.shape, generator=generator("cpu", "stand-ins"))  # ties would slow kNN down
-    return Split(clouds, shapes.labels[rows], None if shapes.parts is None else shapes.parts[rows][:, columns])
+    parts, values = None if shapes.parts is None else shapes.parts[rows][:, columns], shapes.values
+    return Split(clouds, shapes.labels[rows], parts, shapes.radii[rows], None if values is None else values[rows])
 
 
 def _fit_seconds(model: Predictor, few: Split, shapes: int) -> float:
     """Time the fit of a head on random features of the real size."""
-    features = model.encoder(few.points[:1].to(model.device))
-    size = head_inputs(features, model.one_hot(few.labels[:1], features)).shape[-1]
+    features = model.encode(few.points[:1].to(model.device))
+    size = model.head_inputs(features, few.labels[:1], None).shape[-1]
     rows = shapes if model.parts is None else min(shapes * features.shape[1], max(shapes, POINT_SAMPLE))
     probe = model.config.probe
     key = (rows, size, model.outputs, probe.kind, probe.c, features.dtype, model.device, torch.get_num_threads())
     if key not in _fits:
         inputs = features.new_empty(rows, size).normal_()
         labels = (inputs @ inputs.new_empty(size, model.outputs).normal_()).argmax(1)
+        labels = inputs[:, 0] if model.value_scale else labels
         head: Any = model.new_head()
         _fits[key] = seconds_of(lambda: head.fit(inputs, labels, inputs.new_ones(rows)), model.device)
-    return _fits[key] * (_REAL_FEATURES if probe.kind == "linear" else 1)
+    return _fits[key] * (_REAL_FEATURES if probe.kind == "linear" and not model.value_scale else 1)
 
 
 def _head_step_seconds(model: Predictor, data: Dataset) -> float:
     """Time a head's step, for each shape. A frozen encoder's features are there already."""
     batch = torch.arange(min(model.config.probe.batch_size, data.sizes["train"]))
-    shapes = _stand_ins(data, len(batch), model.config.data.points)
+    shapes = _stand_ins(data, model.config, len(batch))
     kept = None if model.finetunes else model.encoder(shapes.points[:].to(model.device)).__getitem__
     losses = head_losses(model, shapes, kept, Augmentation())
     network = (model if model.finetunes else model.head).train()

@@ -49,7 +49,7 @@ def products_of(network: PretextNetwork, clouds: int, points: int) -> Counter[Pr
 
     layers = [layer for layer in network.modules() if isinstance(layer, EdgeConv | TwoLayerEdgeConv | nn.Linear)]
     hooks = [layer.register_forward_hook(note) for layer in layers]
-    network(torch.rand(1, points, 3).to(next(network.parameters())))
+    network(torch.rand(1, points, network.encoder.config.data.channels).to(next(network.parameters())))
     for hook in hooks:
         hook.remove()
     return products

@@ -148,5 +148,5 @@ def _measure_data(config: Config, device: torch.device) -> Figures:
         for batch in batches:
             transform(clouds[batch])
 
-    transform(torch.rand(1, config.data.points, 3))  # loads the kernels
+    transform(torch.rand(1, config.data.points, config.data.channels))  # loads the kernels
     return {"seconds": seconds_of(epoch, device) / len(batches)}

@@ -1,4 +1,4 @@
-"""The commands that use a finished encoder or model: embed, similar, predict and evaluate."""
+"""The commands that use a finished encoder or model: embed, similar, predict, evaluate and export."""
 
 import sys
 from collections.abc import Callable
@@ -36,6 +36,7 @@ def embed(
     encoder: EncoderPath,
     inputs: Given,
     out: Annotated[Path, typer.Option(metavar="FILE.npz", help="It gets the arrays `features` and `names`.")],
+    append: Annotated[bool, typer.Option("--append", help="Keep its shapes, and add new or changed ones.")] = False,
     per_point: Annotated[
         bool, typer.Option("--per-point", help="Each sampled point's features, and `points`.")
     ] = False,
@@ -51,10 +52,15 @@ def embed(
     with exit_codes(as_json), terminal_reporter() as reporter:
         network = graphter.load_encoder(encoder, k, plugins or ())
         choices: dict[str, Any] = {"split": split, "up": up, "skip_bad": skip_bad, "device": device}
-        found = graphter.embed(network, inputs, out=out, per_point=per_point, reporter=reporter, **choices)
+        found = graphter.embed(
+            network, inputs, out=out, append=append, per_point=per_point, reporter=reporter, **choices
+        )
     size = found.features.shape
-    result = {"features": found.file, "shape": size, "skipped": found.skipped, "passed_over": found.passed_over}
-    _show(result, found.skipped, as_json, lambda output: output.print(f"Features: {found.file}  {size}"))
+    result: dict[str, Any] = {"features": found.file, "shape": size}
+    result |= {"skipped": found.skipped, "passed_over": found.passed_over}
+    result |= {"added": found.added, "replaced": found.replaced} if append else {}
+    changes = f"  ({found.added:,} added, {found.replaced:,} replaced)" * append
+    _show(result, found.skipped, as_json, lambda output: output.print(f"Features: {found.file}  {size}{changes}"))
 
 
 @app.command()
@@ -92,11 +98,12 @@ def predict(
     inputs: Given,
     out: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="For predictions.csv, or for parts, PLY files.  [parts: ./predictions]"),
+        typer.Option(metavar="DIR", help="For predictions.csv, or the files with parts.  [parts: ./predictions]"),
     ] = None,
     category: Annotated[
         str | None, typer.Option(metavar="NAME", help="For parts: what the shapes are, unless their folders say so.")
     ] = None,
+    ply: Annotated[bool, typer.Option("--ply", help="For parts: coloured PLY files, whatever the inputs are.")] = False,
     split: Split = None,
     up: Up = None,
     skip_bad: SkipBad = False,
@@ -106,17 +113,19 @@ def predict(
     plugins: Plugins = None,
     as_json: AsJson = False,
 ) -> None:
-    """Name each shape's class, or colour its parts."""
+    """Give each shape its class or its number, or label its parts."""
     with exit_codes(as_json), terminal_reporter() as reporter:
         network = graphter.load_model(model, head, k, plugins or ())
         out = out or (Path("predictions") if network.parts else None)
         choices: dict[str, Any] = {"split": split, "up": up, "skip_bad": skip_bad, "device": device}
-        result = graphter.predict(network, inputs, out=out, category=category, reporter=reporter, **choices)
+        result = graphter.predict(network, inputs, out=out, category=category, ply=ply, reporter=reporter, **choices)
 
     def for_people(output: Console) -> None:
-        rows = table("shape", *(("category", "file") if network.parts else ("label", "probability")), "familiar")
+        columns = {"label": "{}", "probability": "{:.1%}"} if network.value_scale is None else {"value": "{:.6g}"}
+        columns = {"category": "{}", "file": "{}"} if network.parts else columns
+        rows = table("shape", *columns, "familiar")
         for each in result.predictions:
-            answer = (each.category, str(each.file)) if network.parts else (each.label, f"{each.probability:.1%}")
+            answer = (form.format(getattr(each, column)) for column, form in columns.items())
             rows.add_row(each.name, *answer, {True: "true", False: "false", None: "unknown"}[each.familiar])
         output.print(rows)
         if unfamiliar := sum(each.familiar is False for each in result.predictions):
@@ -130,6 +139,7 @@ def evaluate(
     model: ModelPath,
     source: Source,
     arguments: Settings = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="For a page on the mistakes, and its tables.")] = None,
     split: Annotated[
         Literal["train", "val", "test", "all"] | None,
         typer.Option(help="By default test, or all of a new source that states no splits."),
@@ -144,7 +154,7 @@ def evaluate(
     with exit_codes(as_json), terminal_reporter() as reporter:
         changes = given(arguments, plugins)
         network = graphter.load_model(model, head, k)
-        result = graphter.evaluate(network, source, changes, split=split, up=up, reporter=reporter)
+        result = graphter.evaluate(network, source, changes, out=out, split=split, up=up, reporter=reporter)
 
     def for_people(output: Console) -> None:
         output.print(f"Shapes: {result.shapes:,} ({result.split})")
@@ -157,6 +167,35 @@ def evaluate(
             print_metrics(result.unseen_metrics, output)
         if result.seen is None:
             output.print("The model's own data is out of reach, so it is unknown whether it has seen these shapes.")
+        if result.page:
+            output.print(f"Mistakes: {result.page}")
+
+    show(result, as_json, for_people)
+
+
+@app.command()
+def export(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A run's or a probe's folder, or its file.")],
+    out: Annotated[Path, typer.Option(metavar="FILE.onnx", help="The file to write.")],
+    encoder: Annotated[bool, typer.Option("--encoder", help="Leave out the head, and give embeddings.")] = False,
+    head: Head = None,
+    k: Neighbours = None,
+    plugins: Plugins = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write an encoder or a model as ONNX, checked with ONNX Runtime."""
+    with exit_codes(as_json):
+        from graphter.models.files import load_encoder, load_network
+
+        network = load_encoder(model, k, plugins or ()) if encoder else load_network(model, head, k, plugins or ())
+        result = graphter.export(network, out)
+
+    def for_people(output: Console) -> None:
+        for role, tensors in (("Input", result.inputs), ("Output", result.outputs)):
+            for name, shape in tensors.items():
+                output.print(f"{role}: {name} ({', '.join(map(str, shape))})")
+        output.print(f"Checked: ONNX Runtime differs from torch by at most {result.difference:.2g}")
+        output.print(f"Exported: {result.file}")
 
     show(result, as_json, for_people)
 

@@ -61,7 +61,7 @@ def probe(
     plugins: Plugins = None,
     as_json: AsJson = False,
 ) -> None:
-    """Fit a head for classes or parts to an encoder, and measure it."""
+    """Fit a head for classes, parts or numbers to an encoder, and measure it."""
     with exit_codes(as_json):
         changes = given(arguments, plugins)
         from graphter.runs import probing

@@ -57,7 +57,7 @@ def table(*headings: str) -> Table:
 
 def print_metrics(metrics: Mapping[str, float], output: Console) -> None:
     for name, value in metrics.items():
-        output.print(f"{name}: {value:.2%}")
+        output.print(f"{name}: {results.metric_as_text(name, value)}")
 
 
 def print_notes(notes: Mapping[str, str], output: Console) -> None:

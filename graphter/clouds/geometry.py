@@ -12,6 +12,7 @@ from graphter.errors import InputError
 MAX_POINTS = 100_000_000
 MAX_FILE_BYTES = 8 << 30
 MAX_CHANNELS = 16  # coordinates, normals, colours and the like
+MAX_PARTS, NO_PART = 10_000, -1
 
 Points = NDArray[np.float64]
 Indices = NDArray[np.int64]
@@ -34,11 +35,16 @@ def naming(shape: object) -> Iterator[None]:
 
 
 class Geometry(NamedTuple):
-    """One shape as its file has it: a cloud, or a mesh."""
+    """One shape as its file has it: a cloud, or a mesh.
+
+    A cloud has `parts` (n,) and `attributes` (n, A) for each point. A mesh has them for each corner of each triangle,
+    (m, 3) and (m, 3, A), since the faces that meet in a vertex may differ.
+    """
 
     vertices: Points  # (n, 3), all finite
     triangles: Indices | None = None  # (m, 3)
-    parts: NDArray[np.int16] | None = None  # (n,)
+    parts: NDArray[np.int16] | None = None  # NO_PART where there is no label
+    attributes: NDArray[np.float32] | None = None
 
     def areas(self) -> NDArray[np.float64]:
         assert self.triangles is not None
@@ -46,8 +52,11 @@ class Geometry(NamedTuple):
         return np.linalg.norm(np.cross(second - first, third - first), axis=1) / 2
 
     def at(self, rows: NDArray[np.int64 | np.bool_]) -> "Geometry":
-        """Some of a cloud's points."""
-        return Geometry(self.vertices[rows], None, None if self.parts is None else self.parts[rows])
+        """Keep some of a cloud's points, or of a mesh's triangles."""
+        carried: Any = [None if each is None else each[rows] for each in (self.parts, self.attributes)]
+        if self.triangles is None:
+            return Geometry(self.vertices[rows], None, *carried)
+        return Geometry(self.vertices, self.triangles[rows], *carried)
 
 
 def is_channels_first(rows: int, columns: int) -> bool:
@@ -65,21 +74,32 @@ def as_rows(values: ArrayLike) -> NDArray[Any]:
     return points.T if points.ndim == 2 and is_channels_first(*points.shape) else points
 
 
-def cloud_of(values: ArrayLike, parts: NDArray[Any] | None = None) -> Geometry:
-    """Without the points that have NaN or infinity, as a depth camera gives where it saw nothing."""
+def checked_rows(values: ArrayLike) -> NDArray[Any]:
+    """Return an array with a row for each point, or raise MalformedError if it cannot hold points."""
     points = as_rows(values)
     if not points.size:
         raise NoPointsError("it holds no points")
     if points.dtype.kind not in "fiu" or points.ndim != 2 or points.shape[1] < 3:
         raise MalformedError(f"it holds {points.dtype} values of the shape {points.shape}, not numbers (points, 3)")
     check_claim(len(points))
-    points = points[:, :3].astype(np.float64)
-    finite = np.isfinite(points).all(1)
-    if not finite.any():
+    return points
+
+
+def cloud_of(values: ArrayLike, parts: NDArray[Any] | None = None, attributes: NDArray[Any] | None = None) -> Geometry:
+    """Without the points that have NaN or infinity, as a depth camera gives where it saw nothing."""
+    points = checked_rows(values)[:, :3].astype(np.float64)
+    finite = np.flatnonzero(np.isfinite(points).all(1))
+    if not len(finite):
         raise MalformedError("all its points are NaN or infinite")
-    if parts is not None and not ((parts >= 0) & (parts < 10_000) & (parts == np.round(parts))).all():
-        raise MalformedError("its part ids are not all whole numbers from 0 to 9,999")
-    return Geometry(points[finite], None, None if parts is None else parts[finite].astype(np.int16))
+    return Geometry(points, None, None if parts is None else part_ids(parts), attributes).at(finite)
+
+
+def part_ids(values: NDArray[Any]) -> NDArray[np.int16]:
+    """Read labels as part ids. A negative or missing one means that there is none, as does −1 without its sign."""
+    is_label = (values >= 0) & ~np.isin(values, (0xFFFF, 0xFFFFFFFF))
+    if ((values[is_label] >= MAX_PARTS) | (values[is_label] % 1 != 0)).any():
+        raise MalformedError(f"its part ids are not all whole numbers from 0 to {MAX_PARTS - 1:,}")
+    return np.where(is_label, values, np.int16(NO_PART)).astype(np.int16)
 
 
 def mesh_of(vertices: ArrayLike, triangles: Indices) -> Geometry:

@@ -27,6 +27,13 @@ def triangulated(vertices: Points, faces: Iterable[Sequence[int]] | Indices) -> 
     return np.concatenate(triangles)
 
 
+def faces_of_triangles(faces: Sequence[Sequence[int]] | Indices) -> Indices:
+    """Return, for each triangle that `triangulated` gives, the face that it is a piece of."""
+    sizes = np.fromiter(map(len, faces), np.int64)
+    order = np.argsort(sizes, kind="stable")
+    return order.repeat((sizes[order] - 2).clip(min=0))
+
+
 def triangulated_strips(vertices: Points, strips: Iterable[Sequence[int]]) -> Indices:
     """Turn strips into triangles. Each vertex makes one with the two before it, and −1 starts a new strip."""
     joined = np.concatenate([np.append(strip, -1) for strip in strips]).astype(np.int64)

@@ -6,14 +6,17 @@ from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 
+from graphter.clouds.contents import COORDINATES, Contents, Wanted
 from graphter.clouds.formats import e57, kitti, las, npy, obj, off, pcd, ply, ptx, scenes, stl, tables
 from graphter.clouds.geometry import MAX_FILE_BYTES, Geometry, MalformedError, NoPointsError, Points, naming
 from graphter.clouds.preprocessing import Preprocessing
+from graphter.clouds.sidecars import with_sidecars
 from graphter.clouds.strays import without_no_returns
 from graphter.errors import InputError
 
 TABLE_SUFFIXES = (".xyz", ".pts", ".txt", ".csv", ".tsv", ".asc", ".xyzn", ".xyzi", ".xyzrgb")
-READERS: dict[str, Callable[[Path], Geometry]] = {
+# Each is given the file, and whether its fields are needed.
+READERS: dict[str, Callable[[Path, bool], Contents]] = {
     ".off": off.read,
     ".ply": ply.read,
     ".obj": obj.read,
@@ -46,8 +49,13 @@ def read_cloud(path: str | PathLike[str], points: int | None = None) -> Points:
         return preprocessing.sample(preprocessing.cleaned(preprocessing.tidied(geometry))).vertices
 
 
-def read_geometry(path: Path, with_parts: bool = False) -> Geometry:
-    """Read a shape's file, or raise MalformedError. `with_parts` says that a table's last column holds part ids."""
+def read_geometry(path: Path, wanted: Wanted = COORDINATES) -> Geometry:
+    """Read a shape's file, or raise MalformedError."""
+    return read_contents(path, wanted).geometry(wanted)
+
+
+def read_contents(path: Path, wanted: Wanted = COORDINATES) -> Contents:
+    """Read the rows of a shape's file, and of the files beside it that hold wanted fields."""
     suffix = path.suffix.lower()
     if not path.is_file():
         raise MalformedError("it is not a file" if path.exists() else "there is no such file")
@@ -58,7 +66,7 @@ def read_geometry(path: Path, with_parts: bool = False) -> Geometry:
     if size > MAX_FILE_BYTES:
         raise MalformedError(f"it is over the limit of {MAX_FILE_BYTES >> 30} GiB. Thin it out")
     with parsing(suffix[1:].upper()):
-        return tables.read(path, True) if with_parts else READERS[suffix](path)
+        return with_sidecars(READERS[suffix](path, wanted.anything), path, wanted)
 
 
 @contextmanager

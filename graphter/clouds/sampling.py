@@ -2,6 +2,7 @@
 be cut short. Stored models rely on these very samples."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from graphter.clouds.farthest import farthest as farthest_points
 from graphter.clouds.geometry import Geometry, Indices, Points
@@ -13,15 +14,15 @@ _CANDIDATES = 8192  # for farthest-point sampling, or four times the sample
 _STEPS = np.array([0.6180339887498949, 0.7548776662466927, 0.5698402909980532])
 
 
-def sample(geometry: Geometry, count: int, farthest: bool = False) -> tuple[Points, Indices | None]:
-    """Sample points, and unless they lie on a mesh, say which vertices they are. Too few vertices are repeated."""
+def sample(geometry: Geometry, count: int, farthest: bool = False) -> Geometry:
+    """Sample a cloud's points or a mesh's surface. Too few points are repeated."""
     wanted = max(_CANDIDATES, 4 * count) if farthest else count
     if geometry.triangles is None:
         chosen = shuffled(len(geometry.vertices))[:wanted]
-        chosen = np.resize(chosen[farthest_points(geometry.vertices[chosen], count)] if farthest else chosen, count)
-        return geometry.vertices[chosen], chosen
-    points = _on_surface(geometry, wanted)
-    return points[farthest_points(points, count)] if farthest else points, None
+        chosen = chosen[farthest_points(geometry.vertices[chosen], count)] if farthest else chosen
+        return geometry.at(np.resize(chosen, count))
+    cloud = _on_surface(geometry, wanted)
+    return cloud.at(farthest_points(cloud.vertices, count)) if farthest else cloud
 
 
 def shuffled(count: int) -> Indices:
@@ -46,15 +47,23 @@ def filled(cloud: Geometry, count: int) -> Geometry:
         order = np.argsort(-np.square(holes) / random.exponential(size=len(starts)), kind="stable")
         pieces.append(between[order])
         nearest.append(closest[order])
-    parts = None if cloud.parts is None else cloud.parts[np.concatenate(nearest)[:count]]
-    return Geometry(np.concatenate(pieces)[:count], None, parts)
+    return cloud.at(np.concatenate(nearest)[:count])._replace(vertices=np.concatenate(pieces)[:count])
 
 
-def _on_surface(mesh: Geometry, count: int) -> Points:
+def _on_surface(mesh: Geometry, count: int) -> Geometry:
     assert mesh.triangles is not None
     share, along, across = ((np.random.RandomState(_SEED).uniform(size=3) + np.arange(count)[:, None] * _STEPS) % 1).T
     covered = np.cumsum(mesh.areas())
-    first, second, third = mesh.vertices[mesh.triangles[np.searchsorted(covered, share * covered[-1])].T]
+    chosen = np.searchsorted(covered, share * covered[-1])
     beyond = along + across > 1  # the other half of the parallelogram folds back
     along, across = (np.where(beyond, 1 - each, each)[:, None] for each in (along, across))
-    return first + along * (second - first) + across * (third - first)
+
+    def within(corners: NDArray[np.floating]) -> Points:
+        first, second, third = corners.swapaxes(0, 1)
+        return first + along * (second - first) + across * (third - first)
+
+    parts = mesh.parts
+    if parts is not None:
+        parts = parts[chosen, np.hstack([1 - along - across, along, across]).argmax(1)]
+    attributes = None if mesh.attributes is None else within(mesh.attributes[chosen]).astype(np.float32)
+    return Geometry(within(mesh.vertices[mesh.triangles[chosen]]), None, parts, attributes)

@@ -19,6 +19,7 @@ _RIPPLES = np.array([3, 5, 8, 12], np.float32)
 _PAIRS = np.triu_indices(3)
 
 Signatures = NDArray[np.float64]
+Labels = NDArray[np.int64 | np.float64]  # classes, or measurements
 
 
 def signature(shape: Geometry, treatment: int) -> Signatures:
@@ -76,10 +77,10 @@ def originals(signatures: Signatures) -> Indices:
 
 
 def are_among(
-    signatures: Signatures, others: Signatures, labels: Indices | None = None, their_labels: Indices | None = None
+    signatures: Signatures, others: Signatures, labels: Labels | None = None, their_labels: Labels | None = None
 ) -> NDArray[np.bool_]:
     """Tell which shapes are copies of `others`. Given labels, a twin with another label is none."""
     groups = originals(np.concatenate([others, signatures]))
     if labels is not None and their_labels is not None:
-        groups += len(groups) * np.concatenate([their_labels, labels])
+        groups += len(groups) * np.unique(np.concatenate([their_labels, labels]), return_inverse=True)[1]
     return np.isin(groups[len(others) :], groups[: len(others)])

@@ -95,7 +95,8 @@ def _without_far_pieces(mesh: Geometry) -> Geometry:
         return mesh
     pieces = _groups(mesh.triangles[:, :2].ravel(), mesh.triangles[:, 1:].ravel(), len(distances))
     kept = np.isin(pieces, pieces[is_near])
-    return Geometry(mesh.vertices[kept], (np.cumsum(kept) - 1)[mesh.triangles[kept[mesh.triangles[:, 0]]]])
+    renumbered = mesh._replace(vertices=mesh.vertices[kept], triangles=(np.cumsum(kept) - 1)[mesh.triangles])
+    return renumbered.at(kept[mesh.triangles[:, 0]])
 
 
 def _groups(starts: Indices, ends: Indices, count: int) -> Indices:

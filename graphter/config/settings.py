@@ -21,6 +21,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 MAX_FILE_BYTES = 1 << 20
 MAX_DEPTH = 32
+DERIVED = "derived"  # marks a field that follows from other settings, and is no key
 _TOO_DEEP = f"it is nested more deeply than the limit of {MAX_DEPTH} levels"
 _FOR_ANCHORS = re.compile(
     r"(x-|[._]).*|anchors|base|common|defaults?|shared"
@@ -223,6 +224,8 @@ def keys(model: type[BaseModel]) -> list[str]:
     """Return the dotted names of every value in a typed tree."""
     found = []
     for name, field in model.model_fields.items():
+        if DERIVED in field.metadata:
+            continue
         kinds = (field.annotation, *get_args(field.annotation))
         section = next((kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Section)), None)
         found += [f"{name}.{inner}" for inner in keys(section)] if section else [name]

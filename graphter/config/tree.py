@@ -6,10 +6,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import BeforeValidator, Field, PlainSerializer, ValidationInfo, field_validator, model_validator
 
 from graphter.config import members, settings
 from graphter.config.durations import in_seconds
+from graphter.config.features import Features, as_text, channels_of, read_features
 from graphter.config.settings import Section, Tree
 from graphter.errors import InputError
 from graphter.io.storage import locate
@@ -23,6 +24,10 @@ PLACES = ("data.source", "data.labels", "data.unlabelled", "pretrain.init")
 # Every key that records have not always had, with the value that does what was done without it.
 WHERE_UNRECORDED = {
     "data.treatment": 1,
+    "data.part_field": False,
+    "data.features": "[]",
+    "data.size": False,
+    "data.align": "none",
     "transform.standardise": False,
     "transform.bounded": False,
     "model.encoder": "dgcnn",
@@ -41,12 +46,17 @@ LENGTH = ("pretrain.epochs", "pretrain.time_budget")  # a run ends at whichever 
 ENDLESS = 1_000_000  # epochs
 _OF_THE_SOURCE = ("labels", "file_column", "label_column", "split_column", "unlabelled")
 OPTIMIZER_DEFAULTS = {"adamw": {"lr": 0.003, "weight_decay": 0.01}, "sgd": {"lr": 0.1, "weight_decay": 1e-4}}
-_SEGMENTATION_DEFAULTS = {"data": {"points": 2048}, "pretrain": {"epochs": 256}, "probe": {"epochs": 256}}
+_TASK_DEFAULTS: dict[str, Tree] = {
+    "segmentation": {"data": {"points": 2048}, "pretrain": {"epochs": 256}, "probe": {"epochs": 256}},
+    "regression": {"probe": {"c": "auto"}},
+}
 
 AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 MemberName = Annotated[str, AnyCase]  # the registries check it, since plug-ins add to them
+Task = Literal["classification", "segmentation", "regression"]
+OrAuto = BeforeValidator(lambda given: "auto" if str(given).lower() == "auto" else given)
 MAX_POINTS = 65_536
 PointCount = Annotated[int, Field(ge=2, le=MAX_POINTS)]
 
@@ -64,7 +74,12 @@ class DataConfig(Section):
     file_column: str | None = None
     label_column: str | None = None
     split_column: str | None = None
+    part_field: Literal[False] | str | None = None
+    ignore_part: Annotated[int, Field(ge=0)] | None = None
     unlabelled: str | None = None
+    features: Annotated[Features, BeforeValidator(read_features), PlainSerializer(as_text)] = ()
+    size: Annotated[Literal["auto"] | bool, OrAuto] = "auto"
+    align: Annotated[Literal["none", "upright", "pca"], AnyCase] = "none"
     points: PointCount = 1024
     resample: Annotated[Literal["random", "farthest"], AnyCase] = "random"
     limit: Annotated[int, Field(ge=2)] | None = None
@@ -72,7 +87,11 @@ class DataConfig(Section):
     augment: Annotated[Literal["none", "upright", "rotate"], AnyCase] = "none"
     up: Annotated[Literal["y", "z"] | None, AnyCase] = None
     treatment: Annotated[int, Field(ge=1, le=2)] = 2
+    task: Annotated[Task, settings.DERIVED] = Field(default="classification", exclude=True)  # says what a label is
 
+    _part_field = field_validator("part_field", mode="before")(
+        lambda given: None if given is None else str(given).lower() != "false" and str(given)
+    )
     _labels = field_validator("labels", mode="before")(lambda given: _absolute(given, "data.labels"))
 
     @field_validator("source", "unlabelled", mode="before")
@@ -83,6 +102,11 @@ class DataConfig(Section):
         if name == SYNTHETIC or (name in NAMED_SETS and not Path(given).exists()):
             return name
         return _absolute(given, f"data.{field.field_name}")
+
+    @property
+    def channels(self) -> int:
+        """The numbers of each point: three coordinates, then those of its `features`."""
+        return channels_of(self.features)
 
 
 class TransformConfig(Section):
@@ -161,24 +185,20 @@ class ProbeConfig(Section):
 
     kind: MemberName = "linear"
     points: PointCount | None = None
-    c: Literal["auto"] | Positive = 0.03
+    c: Annotated[Literal["auto"] | Positive, OrAuto] = 0.03
     folds: Annotated[int, Field(ge=1, le=100)] | None = None
     epochs: Count = 512
     batch_size: Annotated[int, Field(ge=2)] = 32  # the head normalises over the clouds of a batch
     lr: Positive = OPTIMIZER_DEFAULTS["sgd"]["lr"]
     label_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
-    balance: Literal["auto"] | bool = "auto"
+    balance: Annotated[Literal["auto"] | bool, OrAuto] = "auto"
     recalibrate: bool = True
-
-    _auto = field_validator("c", "balance", mode="before")(
-        lambda given: "auto" if str(given).lower() == "auto" else given
-    )
 
 
 class Config(Section):
     """All settings of a run. Make one with `graphter.load_config`."""
 
-    task: Annotated[Literal["classification", "segmentation"], AnyCase] = "classification"
+    task: Annotated[Task, AnyCase] = "classification"
     data: DataConfig = DataConfig()
     transform: TransformConfig = TransformConfig()
     model: ModelConfig = ModelConfig()
@@ -205,8 +225,12 @@ class Config(Section):
             return given
         sections = ("data", "transform", "model", "pretrain", "probe")
         given = {key: value for key, value in given.items() if value is not None or key not in sections}
-        is_segmentation = str(given.get("task")).lower() == "segmentation"
-        defaults = _SEGMENTATION_DEFAULTS if is_segmentation else {}
+        task, data = str(given.get("task")).lower(), given.get("data")
+        if isinstance(data, Mapping) and "task" in data:
+            raise ValueError("data.task is not a known key. Did you mean task?")
+        if isinstance(data, DataConfig):
+            given["data"] = data.model_dump(exclude_unset=True)
+        defaults = settings.merged(_TASK_DEFAULTS[task], {"data": {"task": task}}) if task in _TASK_DEFAULTS else {}
         if isinstance(pretrain := given.get("pretrain"), Mapping) and pretrain.get("time_budget") is not None:
             defaults = settings.merged(defaults, {"pretrain": {"epochs": ENDLESS}})
         return settings.merged(defaults, given)
@@ -227,6 +251,11 @@ class Config(Section):
         if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", self.device):
             raise ValueError(f"device={self.device} is not allowed: it must be auto, cpu, cuda or cuda:N.")
         return self
+
+    @property
+    def network_task(self) -> Task:
+        """The task whose encoder this is. Regression has that of classification, so one encoder serves both."""
+        return "classification" if self.task == "regression" else self.task
 
 
 _KEYS = frozenset(settings.keys(Config))

@@ -90,4 +90,4 @@ def prepare_data(
 
 
 def _settings(source: str | PathLike[str], config: ConfigLike) -> DataConfig:
-    return resolved_config({"model.k": 1}, config, {"data.source": source}).data
+    return resolved_config({"model.k": 1}, config, {"data.source": source, "data.align": "none"}).data

@@ -3,18 +3,20 @@
 import hashlib
 from collections.abc import Iterator
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from graphter.clouds.geometry import NO_PART
 from graphter.clouds.preprocessing import Preprocessing, Up
-from graphter.clouds.signatures import Signatures, are_among, originals
+from graphter.clouds.signatures import Labels, Signatures, are_among, originals
+from graphter.config.features import channels_of
 from graphter.config.tree import MAX_POINTS, DataConfig
 from graphter.data.opening import check_points, match_scaling, open_source, open_unlabelled
-from graphter.data.source import SPLITS, Details, Indices, Shapes, Source, measured_points
+from graphter.data.source import SPLITS, Details, Indices, Shapes, Source, contents_of, measured_points
 from graphter.data.sources.treated import FileSource
 from graphter.data.splits import hold_out, share_of_each_class, stratified
 from graphter.data.streaming import Clouds, StreamedClouds, chosen
@@ -31,15 +33,22 @@ DENSE_POINTS = 1024  # of the clouds that views are sampled from
 class Split(NamedTuple):
     """The clouds and labels of one split."""
 
-    points: Clouds  # float32 (shapes, N, 3)
+    points: Clouds  # float32 (shapes, N, 3 + attributes)
     labels: Tensor  # int64 (shapes,)
-    parts: Tensor | None  # int16 (shapes, N)
+    parts: Tensor | None  # int16 (shapes, N), with NO_PART where a point has no label
+    radii: Tensor  # float32 (shapes,): what each cloud was divided by
+    values: Tensor | None = None  # float64 (shapes,), for regression
+
+    @property
+    def targets(self) -> Tensor:
+        """What is to be predicted of each whole shape."""
+        return self.labels if self.values is None else self.values
 
     def subset(self, indices: Tensor) -> "Split":
         if len(indices) == len(self.labels):
             return self
-        parts = None if self.parts is None else self.parts[indices]
-        return Split(chosen(self.points, indices), self.labels[indices], parts)
+        others: Any = [None if each is None else each[indices] for each in self[1:]]
+        return Split(chosen(self.points, indices), *others)
 
 
 class _Selection(NamedTuple):
@@ -51,6 +60,14 @@ class _Selection(NamedTuple):
     @property
     def labels(self) -> Indices:
         return self.source.labels[self.split][self.indices]
+
+    @property
+    def targets(self) -> Labels:
+        return (self.source.values or self.source.labels)[self.split][self.indices]
+
+    @property
+    def radii(self) -> NDArray[np.float64]:
+        return self.details["frame"][:, 3] if self.source.details else np.ones(len(self.indices))
 
     @property
     def signatures(self) -> Signatures:
@@ -76,7 +93,7 @@ class Dataset:
     ) -> None:
         self.config, self._reporter = config, reporter or Reporter()
         self.source = source = open_source(config, self._reporter, wanted)
-        self.classes = source.classes
+        self.classes, self._wanted = source.classes, wanted
         check_points(source, config.source, config.points)
         whole = {each.split: each for each in _selections(source, config.points)}
         separates_copies = bool(source.details) and source.treatment > 1
@@ -119,8 +136,24 @@ class Dataset:
 
     @cached_property
     def preprocessing(self) -> Preprocessing:
-        source = self.source
-        return Preprocessing(self.config.points, source.resample, source.scaling, source.treatment, self.up)
+        source, own = self.source, {"features": self.config.features, "align": self.config.align}
+        return Preprocessing(self.config.points, source.resample, source.scaling, source.treatment, self.up, **own)  # type: ignore[arg-type]
+
+    @property
+    def has_sizes(self) -> bool:
+        """Whether it is known how large each shape was. A standard set is stored without that."""
+        return bool(self.source.details)
+
+    @cached_property
+    def inputs(self) -> dict[str, str]:
+        """The fingerprints of the shapes outside test, and of any attributes that they were read with."""
+        if not (self.config.features and self.source.details):
+            return {"data": self.fingerprint}
+        digests = (contents_of(own).tobytes() for split, own in self.source.details.items() if split != "test")
+        return {
+            "data": self.fingerprint,
+            "content of data.features": hashlib.sha256(b"".join(digests)).hexdigest()[:16],
+        }
 
     @property
     def up(self) -> Up:
@@ -141,6 +174,7 @@ class Dataset:
     def parts(self) -> list[list[int]] | None:
         """Each class's part ids, as the shapes outside the test split have them. None without part labels."""
         pairs = {pair for split in self.source.labels if split != "test" for pair in self.source.parts(split)}
+        pairs = {pair for pair in pairs if pair[1] != self.config.ignore_part}
         by_class = [sorted(part for owner, part in pairs if owner == label) for label in range(len(self.classes))]
         return by_class if pairs else None
 
@@ -168,9 +202,9 @@ class Dataset:
     def pretraining_inputs(self) -> dict[str, str]:
         """The fingerprints of what pretraining reads."""
         if not self.config.unlabelled:
-            return {"data": self.fingerprint}
+            return self.inputs
         digest = hashlib.sha256(b"".join(each.signatures.round(3).tobytes() for each in self._unlabelled))
-        return {"data": self.fingerprint, "unlabelled data": digest.hexdigest()[:16]}
+        return self.inputs | {"unlabelled data": digest.hexdigest()[:16]}
 
     def digests(self, split: str, with_unlabelled: bool = False) -> set[int]:
         """Return the digests of those shapes of the split that were treated."""
@@ -183,7 +217,8 @@ class Dataset:
         def of(each: _Selection) -> Iterator[tuple[object, ...]]:
             home = None if each.source.details else (self.fingerprint, each.split)
             keys = each.details["key"] if each.source.details else each.indices
-            return ((home, key, self.classes[label]) for key, label in zip(keys.tolist(), each.labels, strict=True))
+            labels = each.targets.tolist() if self.source.values else [self.classes[label] for label in each.labels]
+            return ((home, key, label) for key, label in zip(keys.tolist(), labels, strict=True))
 
         return [identity for each in self._selected(split) for identity in of(each)]
 
@@ -229,6 +264,14 @@ class Dataset:
     def labels(self, split: str) -> Tensor:
         return torch.from_numpy(np.concatenate([each.labels for each in self._selected(split)]))
 
+    def targets(self, split: str) -> Tensor:
+        """Return each shape's class, or for regression its number."""
+        return torch.from_numpy(np.concatenate([each.targets for each in self._selected(split)]))
+
+    def names(self, split: str) -> list[str]:
+        selected = ((each.source.names(each.split), each.indices) for each in self._selected(split))
+        return [names[index] for names, indices in selected for index in indices]
+
     def load(self, split: str) -> Split:
         if split not in self._loaded:
             if split != ALL:
@@ -259,28 +302,32 @@ class Dataset:
         names = [name for name in ("train", "val") if self.sizes.get(name)]
         if self._streams(sum(self.sizes[name] for name in names)):
             return None
-        splits = [self.load(name) for name in names]
-        parts = [each.parts for each in splits if each.parts is not None]
-        clouds, labels = torch.cat([each.points[:] for each in splits]), torch.cat([each.labels for each in splits])
-        return Split(clouds, labels, torch.cat(parts) if parts else None)
+        columns = zip(*map(self.load, names), strict=True)
+        joined: Any = [None if own[0] is None else torch.cat([each[:] for each in own]) for own in columns]
+        return Split(*joined)
 
     def _streams(self, shapes: int) -> bool:
-        return shapes * self.config.points * 12 > spare_bytes(torch.device("cpu"))
+        return shapes * self.config.points * self.config.channels * 4 > spare_bytes(torch.device("cpu"))
 
     def _split(self, selections: list[_Selection]) -> Split:
         labels = torch.from_numpy(np.concatenate([each.labels for each in selections]))
         rows, points = np.arange(len(labels)), self.config.points
         has_parts = bool(self.source.parts(selections[0].split))
         streams = self._streams(len(rows))
-        clouds: Clouds = StreamedClouds(partial(_read, selections, points), rows, points)
+        treatment = self._wanted or self.preprocessing
+        clouds: Clouds = StreamedClouds(partial(_read, selections, treatment), rows, points, self.config.channels)
         clouds = clouds if streams else torch.empty(clouds.shape, dtype=torch.float32, device="cpu")
         parts = torch.empty(len(rows), points, dtype=torch.int16, device="cpu") if has_parts else None
-        for place, block in _blocks(selections, points) if has_parts or not streams else ():
+        for place, block in _blocks(selections, treatment) if has_parts or not streams else ():
             if isinstance(clouds, Tensor):
                 clouds.numpy()[place] = block.points
             if parts is not None and block.parts is not None:
                 parts.numpy()[place] = block.parts
-        return Split(clouds, labels, parts)
+        if parts is not None and self.config.ignore_part is not None:
+            parts.masked_fill_(parts.int() == self.config.ignore_part, NO_PART)
+        radii, targets = (np.concatenate([getattr(each, name) for each in selections]) for name in ("radii", "targets"))
+        values = torch.from_numpy(targets) if self.source.values else None
+        return Split(clouds, labels, parts, torch.from_numpy(radii).float(), values)
 
     def _without_copies(self, train: _Selection) -> _Selection:
         """Treatment 1 drops the copies of held-out shapes from training, unless a class has nothing else."""
@@ -330,9 +377,9 @@ def _drop_stated_copies(whole: dict[str, _Selection]) -> dict[str, int]:
     for split, own in list(whole.items()):
         if earlier:
             known, labels = (
-                np.concatenate([getattr(each, name) for each in earlier]) for name in ("signatures", "labels")
+                np.concatenate([getattr(each, name) for each in earlier]) for name in ("signatures", "targets")
             )
-            if (is_copy := are_among(own.signatures, known, own.labels, labels)).any():
+            if (is_copy := are_among(own.signatures, known, own.targets, labels)).any():
                 whole[split], counts[split] = own.at(~is_copy), int(is_copy.sum())
         earlier.append(own)
     return counts
@@ -345,13 +392,18 @@ def _within(selections: list[_Selection], rows: Indices) -> list[_Selection]:
     return [each.at(own - start) for each, own, start in zip(selections, pieces, starts, strict=False) if len(own)]
 
 
-def _blocks(selections: list[_Selection], points: int) -> Iterator[tuple[slice, Shapes]]:
-    done = 0
+def _blocks(selections: list[_Selection], treatment: Preprocessing) -> Iterator[tuple[slice, Shapes]]:
+    done, needed = 0, treatment.unaligned.points
     for source, split, indices, _ in selections:
-        for _, block in source.in_blocks(split, indices, points):
-            yield slice(done, done := done + len(block.points)), block
+        for _, (clouds, parts) in source.in_blocks(split, indices, min(needed, source.points or needed)):
+            if treatment.align != "none":
+                clouds, parts = (
+                    treatment.all_aligned(clouds)[0],
+                    None if parts is None else parts[:, : treatment.points],
+                )
+            yield slice(done, done := done + len(clouds)), Shapes(clouds, parts)
 
 
-def _read(selections: list[_Selection], points: int, rows: Indices) -> NDArray[np.float32]:
-    blocks = (block.points for _, block in _blocks(_within(selections, rows), points))
-    return np.concatenate([np.empty((0, points, 3), np.float32), *blocks])
+def _read(selections: list[_Selection], treatment: Preprocessing, rows: Indices) -> NDArray[np.float32]:
+    blocks = (block.points for _, block in _blocks(_within(selections, rows), treatment))
+    return np.concatenate([np.empty((0, treatment.points, channels_of(treatment.features)), np.float32), *blocks])

@@ -6,13 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
+from graphter.clouds.contents import Wanted
 from graphter.clouds.geometry import Geometry, cloud_of
 from graphter.clouds.preprocessing import UNMOVED, Preprocessing, out_of_frame
 from graphter.clouds.reading import READERS
+from graphter.config.features import Features
 from graphter.config.tree import NAMED_SETS, SYNTHETIC, DataConfig
 from graphter.data.folders.catalogue import Catalogue, Member, check_are_classes, from_folders
 from graphter.data.folders.label_table import with_labels
 from graphter.data.folders.listing import Entry, shapes_in, stamp_of
+from graphter.data.folders.measurements import with_measurements
 from graphter.data.folders.split_lists import with_split_lists
 from graphter.data.source import Source
 from graphter.data.sources import archives, arrays, hdf5, named, shapenet_text
@@ -35,9 +38,19 @@ def open_source(
     if not config.labels and (config.file_column or config.label_column or config.split_column):
         raise InputError("data.file_column, .label_column and .split_column name columns of data.labels. Set that too.")
     path = path_of(config.source, "data.source", reporter)
-    if (stored := stored_set(path, preprocessing.treatment)) is None:
+    if (stored := stored_set(path, preprocessing.treatment, preprocessing.features)) is None:
         assert path is not None
-        return FileSource(path, _labelled(path, config), preprocessing, reporter, skip_bad)
+        reads_parts = config.task == "segmentation" and config.part_field is not False
+        fields = Wanted(preprocessing.features, reads_parts, config.part_field or None)
+        catalogue, is_shared = _labelled(path, config, fields), config.unlabelled == config.source
+        return FileSource(path, catalogue, preprocessing, reporter, skip_bad, fields, is_shared)
+    if stored.classes and bool(stored.values) != (config.task == "regression"):
+        raise InputError(
+            f"{config.source} was prepared for task=regression. Use that task."
+            if stored.values
+            else f"task=regression needs numbers, and {config.source} has classes. Give a folder with data.labels, "
+            "an .npz file, or a file that was prepared for this task."
+        )
     if config.labels:
         raise InputError(f"data.labels is for a folder of shapes, and {config.source} is not one. Leave it out.")
     if (isinstance(stored, PreparedSource) and not wanted) or not needs_treatment(stored, preprocessing):
@@ -53,7 +66,7 @@ def open_unlabelled(config: DataConfig, reporter: Reporter) -> Source:
     """All shapes in `data.unlabelled`, whatever their folders are called."""
     assert config.unlabelled is not None
     path, preprocessing = path_of(config.unlabelled, "data.unlabelled", reporter), _preprocessing(config)
-    if stored := stored_set(path, config.treatment):
+    if stored := stored_set(path, config.treatment, config.features):
         if isinstance(stored, PreparedSource) or not needs_treatment(stored, preprocessing):
             return _sampling(stored, preprocessing)
         catalogue = catalogue_of_set(stored, path, preprocessing)
@@ -62,8 +75,10 @@ def open_unlabelled(config: DataConfig, reporter: Reporter) -> Source:
         catalogue = Catalogue([Member(entry, None, None) for entry in entries], passed_over=list(others))
     else:
         assert path is not None
-        catalogue = _in_file(path)
-    catalogue = replace(catalogue, members=[Member(member.entry, None, None) for member in catalogue.members])
+        catalogue = _in_file(path, True)
+    catalogue = replace(
+        catalogue, are_measurements=False, members=[Member(member.entry, None, None) for member in catalogue.members]
+    )
     return FileSource(path, catalogue, preprocessing, reporter, False)
 
 
@@ -78,15 +93,21 @@ def path_of(name: str, setting: str, reporter: Reporter) -> Path | None:
     return _unwrapped(archives.unpacked(path) if archives.is_archive(path) else path)
 
 
-def stored_set(path: Path | None, treatment: int) -> Source | None:
+def stored_set(path: Path | None, treatment: int, features: Features = ()) -> Source | None:
     """Return the source, if it stores clouds of one size rather than shapes in files."""
+    source: Source
     if path is None:
         from graphter.data.sources.synthetic import SyntheticSource  # it would make `data prepare` wait for torch
 
-        return SyntheticSource(treatment)
-    if is_prepared(path):
-        return PreparedSource(path)
-    return hdf5.Hdf5Source(path, treatment) if hdf5.holds_a_set(path) else None
+        source = SyntheticSource(treatment)
+    elif is_prepared(path):
+        source = PreparedSource(path)
+    elif hdf5.holds_a_set(path):
+        source = hdf5.Hdf5Source(path, treatment)
+    else:
+        return None
+    source.choose(features)
+    return source
 
 
 def needs_treatment(stored: Source, wanted: Preprocessing) -> bool:
@@ -102,7 +123,7 @@ def catalogue_of_set(stored: Source, path: Path | None, wanted: Preprocessing) -
         if isinstance(stored, hdf5.Hdf5Source):
             return stored.entries(split)
         read, stamp = (
-            partial(stored_shape, stored, split, stored.points or wanted.points),
+            partial(stored_shape, stored, split, stored.points or wanted.unaligned.points),
             stamp_of(path) if path else "",
         )
         return [
@@ -110,19 +131,25 @@ def catalogue_of_set(stored: Source, path: Path | None, wanted: Preprocessing) -
             for row, name in enumerate(stored.names(split))
         ]
 
+    def labels(split: str) -> list[str | None]:
+        if stored.values:
+            return list(map(repr, stored.values[split].tolist()))
+        return [stored.classes[label] if stored.classes else None for label in stored.labels[split]]
+
     members = [
-        Member(entry, stored.classes[label] if stored.classes else None, split)
-        for split, labels in stored.labels.items()
-        for entry, label in zip(entries(split), labels, strict=True)
+        Member(entry, label, split)
+        for split in stored.labels
+        for entry, label in zip(entries(split), labels(split), strict=True)
     ]
-    return Catalogue(members, classes=stored.classes, up=stored.up)
+    return Catalogue(members, classes=stored.classes, are_measurements=bool(stored.values), up=stored.up)
 
 
-def stored_shape(stored: Source, split: str, points: int, row: int) -> Geometry:
-    """One cloud of a stored set, in the coordinates that it came in."""
+def stored_shape(stored: Source, split: str, points: int, row: int, _wanted: Wanted) -> Geometry:
+    """Return one cloud of a stored set with all that the set gives, in the coordinates that it came in."""
     clouds, parts = stored.read(split, np.array([row]), points)
     frame = stored.details[split]["frame"][row] if stored.details else UNMOVED
-    return cloud_of(out_of_frame(clouds[0], frame), None if parts is None else parts[0])
+    attributes = clouds[0, :, 3:] if stored.features else None
+    return cloud_of(out_of_frame(clouds[0, :, :3], frame), None if parts is None else parts[0], attributes)
 
 
 def check_points(source: Source, name: str, points: int) -> None:
@@ -172,33 +199,38 @@ def _unwrapped(path: Path) -> Path:
 
 
 def _preprocessing(config: DataConfig) -> Preprocessing:
-    return Preprocessing(config.points, config.resample, treatment=config.treatment)
+    return Preprocessing(
+        config.points, config.resample, treatment=config.treatment, features=config.features, align=config.align
+    )
 
 
-def _labelled(path: Path, config: DataConfig) -> Catalogue:
+def _labelled(path: Path, config: DataConfig, wanted: Wanted) -> Catalogue:
     """List the shapes of a folder or file, with the classes and splits that its folders, lists and table state."""
     others: dict[str, Path] = {}
     if (path / shapenet_text.CATEGORIES_FILE).is_file():
         catalogue = shapenet_text.catalogue_of(path)
     elif path.is_dir():
         entries, others = shapes_in(path, [config.labels], config.treatment)
-        catalogue = replace(from_folders(path, entries, not config.labels, config.treatment), passed_over=list(others))
+        has_classes = not config.labels and config.task != "regression"
+        read_too = {file for entry in entries if others for file in entry.sidecars(wanted)}
+        others = {name: file for name, file in others.items() if file not in read_too}
+        catalogue = replace(from_folders(path, entries, has_classes, config.treatment), passed_over=list(others))
     else:
-        catalogue = _in_file(path)
+        catalogue = _in_file(path, config.task == "regression")
     by_folders = {member.entry.name: member.split for member in catalogue.members}
     if config.labels:
         catalogue = with_labels(catalogue, config)
     if config.treatment > 1:
         if all(member.split == by_folders[member.entry.name] for member in catalogue.members) and others:
             catalogue = with_split_lists(catalogue, others)
-        if not catalogue.classes:
+        if not catalogue.classes and config.task != "regression":
             labels = [member.label for member in catalogue.members if member.label]
             check_are_classes(labels, config.labels or config.source)
-    return catalogue
+    return with_measurements(catalogue, config.labels or config.source) if config.task == "regression" else catalogue
 
 
-def _in_file(path: Path) -> Catalogue:
+def _in_file(path: Path, any_labels: bool) -> Catalogue:
     if path.suffix.lower() == ".npz":
-        return arrays.catalogue_of(path)
+        return arrays.catalogue_of(path, any_labels)
     cause = "is a single shape" if path.suffix.lower() in READERS else "is not a data set"
     raise InputError(f"{path} {cause}. Give a folder of shapes, or a .zip, .npz or .h5 file.")

@@ -17,11 +17,13 @@ import numpy as np
 from filelock import FileLock
 from numpy.typing import NDArray
 
-from graphter.clouds.geometry import Geometry, MalformedError
+from graphter.clouds.contents import COORDINATES, Wanted
+from graphter.clouds.geometry import NO_PART, Geometry, MalformedError
 from graphter.clouds.preprocessing import Preprocessing
 from graphter.clouds.signatures import signature
-from graphter.data.folders.listing import Entry
-from graphter.data.source import DETAILS, Details, Indices, Shapes
+from graphter.config.features import channels_of
+from graphter.data.folders.listing import Entry, stamp_of
+from graphter.data.source import DETAILS, Details, Shapes, contents_of
 from graphter.errors import InputError, RunError
 from graphter.io.storage import writable_cache
 from graphter.runtime.reporter import Reporter
@@ -38,20 +40,24 @@ CREATE TABLE IF NOT EXISTS shapes (key INTEGER PRIMARY KEY, cloud BLOB, parts BL
 
 
 class _Done(NamedTuple):
-    key: int
+    content: int
     details: bytes
     cloud: bytes
     parts: bytes | None
 
 
 class ShapeCache:
-    """The treated shapes of the folder or file `home`. Without one, they last only as long as this object."""
+    """The treated shapes of the folder or file `home`. Without one, they last only as long as this object.
 
-    def __init__(self, home: Path | None, preprocessing: Preprocessing) -> None:
-        self._preprocessing, self._path = preprocessing, None
+    They are not yet aligned. `wanted` says whether their parts are read.
+    """
+
+    def __init__(self, home: Path | None, preprocessing: Preprocessing, wanted: Wanted = COORDINATES) -> None:
+        self._preprocessing = preprocessing = preprocessing.unaligned
+        self._wanted, self._path = wanted._replace(features=preprocessing.features), None
         if home:
             settings = preprocessing if preprocessing.turns else preprocessing._replace(up="z", given_up=None)
-            name = hashlib.sha256(repr((_VERSION, home.resolve(), tuple(settings))).encode()).hexdigest()[:24]
+            name = hashlib.sha256(repr((_VERSION, home.resolve(), *settings, *wanted)).encode()).hexdigest()[:24]
             with suppress(OSError):  # nothing at all can be written
                 self._path = writable_cache("shapes") / f"{name}.db"
         with self._plain_errors():
@@ -63,7 +69,8 @@ class ShapeCache:
 
     def prepare(self, entries: Sequence[Entry], reporter: Reporter) -> tuple[Details, dict[int, str]]:
         """Treat the entries. Return each one's details, and by position a line on what is wrong with each bad one."""
-        details, faults, missing = np.zeros(len(entries), DETAILS[self._preprocessing.treatment]), {}, []
+        details, faults, missing = np.zeros(len(entries), _layout(self._preprocessing)), {}, []
+        entries = [_with_its_sidecars(entry, self._wanted) for entry in entries]
         with FileLock(f"{self._path}.lock") if self._path else nullcontext(), self._plain_errors():
             self._database.executescript(_TABLES)
             for at, entry in enumerate(entries):
@@ -72,7 +79,8 @@ class ShapeCache:
                     details[at] = np.frombuffer(known[0], details.dtype)[0]
                 else:
                     missing.append(at)
-            saved_at, results = time.monotonic(), _prepared([entries[at] for at in missing], self._preprocessing)
+            results = _prepared([entries[at] for at in missing], self._preprocessing, self._wanted)
+            saved_at = time.monotonic()
             try:
                 for done, (at, result) in enumerate(zip(missing, results, strict=True), 1):
                     if isinstance(result, str):
@@ -88,17 +96,23 @@ class ShapeCache:
                 self._database.commit()
         return details, faults
 
-    def read(self, keys: Indices, points: int) -> Shapes:
-        clouds, parts = np.empty((len(keys), points, 3), np.float32), []
+    def have_parts(self, details: Details) -> NDArray[np.bool_]:
+        with self._plain_errors():
+            found = self._database.execute("SELECT key FROM shapes WHERE parts IS NOT NULL").fetchall()
+        return np.isin(contents_of(details), np.array(found, np.int64))
+
+    def read(self, details: Details, points: int) -> Shapes:
+        keys, channels = contents_of(details), channels_of(self._wanted.features)
+        clouds, parts = np.empty((len(keys), points, channels), np.float32), []
         with self._plain_errors():
             for row, key in enumerate(keys.tolist()):
                 cloud, ids = self._database.execute("SELECT cloud, parts FROM shapes WHERE key = ?", (key,)).fetchone()
-                clouds[row] = np.frombuffer(cloud, np.float32, 3 * points).reshape(points, 3)
+                clouds[row] = np.frombuffer(cloud, np.float32, channels * points).reshape(points, channels)
                 parts += [np.frombuffer(ids, np.int16, points)] if ids else []
         return Shapes(clouds, np.array(parts) if parts and len(parts) == len(keys) else None)
 
     def _keep(self, entry: Entry, done: _Done) -> None:
-        self._database.execute("INSERT OR IGNORE INTO shapes VALUES (?, ?, ?)", (done.key, done.cloud, done.parts))
+        self._database.execute("INSERT OR IGNORE INTO shapes VALUES (?, ?, ?)", (done.content, done.cloud, done.parts))
         self._database.execute("REPLACE INTO files VALUES (?, ?, ?)", (entry.place, entry.stamp, done.details))
 
     @contextmanager
@@ -121,14 +135,22 @@ def refuse(faults: Sequence[str], way_on: str) -> None:
         raise InputError(f"{len(faults):,} shapes cannot be used:\n{lines}Put those right, or {way_on}.")
 
 
-def _prepared(entries: list[Entry], preprocessing: Preprocessing) -> Iterator[_Done | str]:
+def _layout(preprocessing: Preprocessing) -> np.dtype[np.void]:
+    return np.dtype(DETAILS[preprocessing.treatment].descr + [("content", "<i8")] * bool(preprocessing.features))
+
+
+def _with_its_sidecars(entry: Entry, wanted: Wanted) -> Entry:
+    return entry._replace(stamp=" ".join([entry.stamp, *map(stamp_of, entry.sidecars(wanted))]))
+
+
+def _prepared(entries: list[Entry], preprocessing: Preprocessing, wanted: Wanted) -> Iterator[_Done | str]:
     if sum(entry.size + _BYTES_PER_FILE for entry in entries if entry.size) < _WORTH_PROCESSES or len(entries) < 2:
-        yield from (_prepare(entry, preprocessing) for entry in entries)
+        yield from (_prepare(entry, preprocessing, wanted) for entry in entries)
         return
     # Unlike multiprocessing's, joblib's workers do not run the user's script again.
     with joblib.parallel_config("loky", idle_worker_timeout=5, initializer=_leave_with, initargs=[os.getpid()]):
         pool = joblib.Parallel(min(joblib.cpu_count(), len(entries), 32), return_as="generator")
-    results = pool(joblib.delayed(_prepare)(entry, preprocessing) for entry in entries)
+    results = pool(joblib.delayed(_prepare)(entry, preprocessing, wanted) for entry in entries)
     try:
         for result in results:  # noqa: UP028 (yield from would close them outside the block below)
             yield result
@@ -153,22 +175,26 @@ def _leave_with(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _prepare(entry: Entry, preprocessing: Preprocessing) -> _Done | str:
+def _prepare(entry: Entry, preprocessing: Preprocessing, wanted: Wanted) -> _Done | str:
     try:
-        geometry = entry.read()
+        geometry = entry.read(wanted)
+        if geometry.parts is not None and (geometry.parts == NO_PART).all():
+            geometry = geometry._replace(parts=None)
         tidy = preprocessing.tidied(geometry)
         clean = preprocessing.cleaned(tidy)
-        cloud, frame, parts, measured = preprocessing.finish(clean)
+        cloud, frame, parts, measured, _ = preprocessing.finish(clean)
     except MalformedError as error:
         return str(error)
     digest = hashlib.blake2b(digest_size=8)
-    for values in tidy:
+    for values in (tidy.vertices, tidy.triangles, tidy.parts):  # splits follow this key, whichever attributes are used
         digest.update(b"|" if values is None else np.ascontiguousarray(values).data)
     key, count = int.from_bytes(digest.digest(), signed=True), len(geometry.vertices) * (geometry.triangles is None)
-    facts = (key, count, frame, signature(_to_sign(tidy, clean, frame), preprocessing.treatment), measured)
-    layout = DETAILS[preprocessing.treatment]
-    details = np.array([facts[: len(layout.names or ())]], layout)
-    return _Done(key, details.tobytes(), cloud.tobytes(), None if parts is None else parts.tobytes())
+    digest.update(b"" if tidy.attributes is None else np.ascontiguousarray(tidy.attributes).data)
+    content, layout = int.from_bytes(digest.digest(), signed=True), _layout(preprocessing)
+    facts = {"key": key, "count": count, "frame": frame, "measured": measured, "content": content}
+    facts["signature"] = signature(_to_sign(tidy, clean, frame), preprocessing.treatment)
+    details = np.array([tuple(facts[name] for name in layout.names or ())], layout)
+    return _Done(content, details.tobytes(), cloud.tobytes(), None if parts is None else parts.tobytes())
 
 
 def _to_sign(tidy: Geometry, clean: Geometry, frame: NDArray[np.float64]) -> Geometry:

@@ -11,6 +11,8 @@ from graphter.clouds import signatures
 from graphter.clouds.geometry import Geometry
 from graphter.clouds.ordering import ordered
 from graphter.clouds.preprocessing import Resampling, Scaling, Up
+from graphter.config.features import Features
+from graphter.errors import InputError
 
 SPLITS = ("train", "val", "test")
 # Of a shape that was treated: a digest of its geometry, its points before (0 for a mesh), where it lay, its looks,
@@ -28,7 +30,7 @@ Details = NDArray[np.void]
 
 
 class Shapes(NamedTuple):
-    points: NDArray[np.float32]  # (shapes, N, 3)
+    points: NDArray[np.float32]  # (shapes, N, 3 + attributes)
     parts: NDArray[np.int16] | None  # (shapes, N)
 
 
@@ -37,6 +39,9 @@ class Source(ABC):
 
     classes: list[str]  # empty without labels, and then every label is 0
     labels: dict[str, Indices]  # the class of every shape, for each split that the source has
+    values: dict[str, NDArray[np.float64]] | None = None  # for regression: every shape's number. There is one class
+    features: Features = ()  # the attributes that `read` gives
+    part_field: str | None = None  # the field of the files that the parts were read from
     points: int | None  # the points in a stored cloud; None when there are as many as asked for
     stored_points: int | None = None  # in each cloud of the set that these shapes were treated from
     scaling: Scaling  # what a new shape needs, to be like the stored ones
@@ -64,6 +69,15 @@ class Source(ABC):
     def fingerprint(self) -> str:
         """Changes whenever the training or validation shapes do. The test split plays no part."""
 
+    def offers(self, feature: str) -> bool:
+        """Tell whether the shapes seem to have an attribute. Only reading them all would show that each does."""
+        return False
+
+    def choose(self, features: Features) -> None:
+        """Make `read` give these attributes of a stored set's points."""
+        if features:
+            raise InputError(f"The {self.standard} shapes have only coordinates. Leave out data.features.")
+
     def names(self, split: str) -> list[str]:
         return [f"{split}/{index}" for index in range(len(self.labels[split]))]
 
@@ -82,11 +96,16 @@ class Source(ABC):
             return self.details[split]["signature"][indices]
         points = self.points or (_POINTS_TO_COMPARE if self.treatment == 1 else points)
         blocks = self.in_blocks(split, indices, points)
-        clouds = (Geometry(cloud.astype(np.float64)) for _, shapes in blocks for cloud in shapes.points)
+        clouds = (Geometry(cloud[:, :3].astype(np.float64)) for _, shapes in blocks for cloud in shapes.points)
         found = [
             signatures.signature(each if self.treatment == 1 else ordered(each), self.treatment) for each in clouds
         ]
         return np.reshape(found, (len(indices), signatures.SIZES[self.treatment]))
+
+
+def contents_of(details: Details) -> Indices:
+    """Return digests of the shapes that cover their attributes too, if they were read with any."""
+    return details["content" if "content" in (details.dtype.names or ()) else "key"]
 
 
 def measured_points(details: Details, points: int) -> Indices:

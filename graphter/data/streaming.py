@@ -18,10 +18,11 @@ class StreamedClouds:
     read: Callable[[Indices], NDArray[np.float32]]  # for rising rows
     rows: Indices
     points: int
+    channels: int = 3
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        return len(self.rows), self.points, 3
+        return len(self.rows), self.points, self.channels
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -8,7 +8,7 @@ from torch import Tensor
 from graphter.config.tree import Config
 from graphter.data.dataset import LABELLED, Dataset
 from graphter.evaluation.balance import weighs_classes
-from graphter.models.predictor import is_fitted_at_once
+from graphter.models.predictor import Predictor, is_fitted_at_once
 
 
 def unscored_classes(names: Sequence[str], learnt: Iterable[int], scored: Tensor) -> list[str]:
@@ -38,6 +38,16 @@ def notes_on(
     if copies:
         counts = " and ".join(f"{count:,} {split}" for split, count in copies.items())
         notes["Copies"] = f"{counts} shapes are not scored, because they are copies of ones that the model learns from"
+    return notes
+
+
+def notes_on_model(model: Predictor) -> dict[str, str]:
+    """Say what a fitted model expects of new shapes, and how it answers, in sentences by their labels."""
+    notes = {}
+    if model.uses_size:
+        notes["Size"] = "the model uses each shape's size, so give it new shapes in the same units"
+    if model.value_scale and model.value_scale.logarithmic:
+        notes["Scale"] = "the head predicts the number's logarithm, which did better on held-out shapes"
     return notes
 
 

@@ -29,7 +29,7 @@ def embedded(
     stage: str,
     posed: Callable[[Tensor, Tensor], Tensor] = lambda batch, _indices: batch,
 ) -> Tensor:
-    """Return a frozen encoder's embeddings (clouds, 2C), from a cache on disk wherever it has seen a cloud before.
+    """Return a frozen encoder's vectors, as `describe` gives them, from a cache on disk for clouds that it has seen.
 
     `posed` may change a batch first, given its indices. Nothing is lost without the cache, so files that cannot be
     read or written are passed over.
@@ -44,8 +44,8 @@ def embedded(
         missing = [place for place, digest in enumerate(digests) if digest not in known]
         new.update((digests[place], int(indices[place])) for place in missing)
         if len(missing) == len(batch):
-            return encoder.embed(batch.to(device))
-        others = iter(encoder.embed(batch[missing].to(device)) if missing else ())
+            return encoder.describe(batch.to(device))
+        others = iter(encoder.describe(batch[missing].to(device)) if missing else ())
         return torch.stack([known[digest].to(device) if digest in known else next(others) for digest in digests])
 
     found = in_batches(embed, clouds, device, reporter, stage)
@@ -58,8 +58,8 @@ def embedded(
 @torch.no_grad()
 def _identity(encoder: Encoder, points: int) -> str:
     """Name an encoder by its weights and by one of its answers, which shows any change of settings or of code."""
-    trial = torch.rand(1, points, 3, generator=generator("cpu", "identity")) - 0.5
-    return f"{fingerprint(encoder)}-{_digest(encoder.embed(trial.to(next(encoder.parameters()).device)).cpu())}"
+    trial = torch.rand(1, points, encoder.config.data.channels, generator=generator("cpu", "identity")) - 0.5
+    return f"{fingerprint(encoder)}-{_digest(encoder.describe(trial.to(next(encoder.parameters()).device)).cpu())}"
 
 
 def _digest(values: Tensor) -> str:

@@ -10,8 +10,7 @@ from graphter.data.dataset import Split
 from graphter.evaluation import metrics
 from graphter.evaluation.embeddings import embedded
 from graphter.evaluation.features import in_batches
-from graphter.models.layers import pool
-from graphter.models.predictor import Predictor, is_fitted_at_once
+from graphter.models.predictor import Predictor
 from graphter.runtime.reporter import Reporter
 
 Features = Callable[[Tensor], Tensor]
@@ -20,7 +19,7 @@ Features = Callable[[Tensor], Tensor]
 class Answers(NamedTuple):
     """What a model says about some shapes.
 
-    `chosen` is each shape's class, or for each of its points two parts (shapes, N, 2): the likeliest of its
+    `chosen` is each shape's class or number, or for each of its points two parts (shapes, N, 2): the likeliest of its
     category, and of all."""
 
     model: Predictor
@@ -29,8 +28,10 @@ class Answers(NamedTuple):
 
     def metrics(self, split: str) -> dict[str, float]:
         """Named `<split>/<measure>`."""
-        model, (_, labels, truth) = self.model, self.shapes
-        if model.parts is None or truth is None:
+        model, (_, labels, truth, _, values) = self.model, self.shapes
+        if values is not None:
+            found = metrics.regression_metrics(self.chosen, values)
+        elif model.parts is None or truth is None:
             found = metrics.classification_metrics(self.chosen, labels)
         else:
             predicted, unrestricted = self.chosen.unbind(2)
@@ -39,7 +40,9 @@ class Answers(NamedTuple):
 
     def shape_scores(self, measure: str) -> list[float]:
         """Their mean is `measure`. Two models' scores can be compared shape by shape."""
-        parts, (_, labels, truth) = self.model.parts, self.shapes
+        parts, (_, labels, truth, _, values) = self.model.parts, self.shapes
+        if values is not None:
+            return metrics.regression_shares(self.chosen, values).tolist()
         if parts is None or truth is None:
             return metrics.classification_shares(self.chosen, labels, measure).tolist()
         predicted, unrestricted = self.chosen.unbind(2)
@@ -50,7 +53,7 @@ class Outputs(NamedTuple):
     """A model's answers, with the embeddings and logits that led to them."""
 
     answers: Answers
-    embeddings: Tensor  # (shapes, 2C)
+    embeddings: Tensor  # (shapes, D)
     logits: Tensor | None  # (shapes, classes); None for parts
 
 
@@ -70,31 +73,36 @@ def outputs(
     with_embeddings: bool = True,
 ) -> Outputs:
     """Return the model's `answers`, with the embeddings and logits that led to them."""
-    if features is None and model.parts is None and is_fitted_at_once(model.config):
+    if features is None and model.takes_vectors:
         return _from_embeddings(model, shapes, embedded(model.encoder, shapes.points, reporter, f"scoring {split}"))
-    size = 2 * model.encoder.channels * with_embeddings
+    size = (model.encoder.described if model.takes_vectors else 2 * model.encoder.channels) * with_embeddings
 
     def row(indices: Tensor) -> Tensor:
-        encoded = features(indices) if features else model.encoder(shapes.points[indices].to(model.device))
-        found = logits = model.logits(encoded, shapes.labels[indices])
+        encoded = features(indices) if features else model.encode(shapes.points[indices].to(model.device))
+        found = logits = model.logits(encoded, shapes.labels[indices], sizes=sizes_in(model, shapes, indices))
         if model.parts is not None:
             chosen = torch.stack([model.best_parts(logits, shapes.labels[indices]), logits.argmax(2)], 2).flatten(1)
             found = torch.where(logits.isfinite().all(), chosen.to(logits), torch.nan)
-        return torch.cat([pool(encoded), found], 1) if size else found
+        return torch.cat([model.embeddings_of(encoded), found], 1) if size else found
 
     rows = in_batches(row, shapes.points, model.device, reporter, f"scoring {split}").cpu()
     embeddings, found = rows[:, :size], rows[:, size:]
     if model.parts is None:
-        return Outputs(Answers(model, shapes, found.argmax(1).int()), embeddings, found)
+        return Outputs(Answers(model, shapes, model.chosen(found)), embeddings, found)
     return Outputs(Answers(model, shapes, found.unflatten(1, (-1, 2)).int()), embeddings, None)
+
+
+def sizes_in(model: Predictor, shapes: Split, indices: Tensor) -> Tensor | None:
+    """Return the head's inputs on how large these shapes are, if it has any."""
+    return model.sizes_of(shapes.points[indices], shapes.radii[indices]) if model.uses_size else None
 
 
 def _from_embeddings(model: Predictor, shapes: Split, embeddings: Tensor) -> Outputs:
     def of_batch(indices: Tensor) -> Tensor:
-        return model.logits_of_vectors(embeddings[indices])
+        return model.logits(embeddings[indices], None, sizes=sizes_in(model, shapes, indices))
 
     logits = in_batches(of_batch, shapes.points, model.device, Reporter(), "").cpu()
-    return Outputs(Answers(model, shapes, logits.argmax(1).int()), embeddings.cpu(), logits)
+    return Outputs(Answers(model, shapes, model.chosen(logits)), embeddings.cpu(), logits)
 
 
 def score(

@@ -1,18 +1,23 @@
-"""The functions behind `graphter embed`, `similar`, `predict` and `evaluate`."""
+"""The functions behind `graphter embed`, `similar`, `predict`, `evaluate` and `export`."""
 
 import copy
 from os import PathLike
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
+
+from graphter.clouds.geometry import naming
 from graphter.clouds.preprocessing import Up
 from graphter.config.tree import ConfigLike, given_settings, load_plugins_of, resolved_config
 from graphter.errors import InputError
-from graphter.inference import embeddings, evaluation, predictions
+from graphter.inference import embeddings, evaluation, exporting, feature_files, predictions
+from graphter.inference.answers import embedding
 from graphter.inference.inputs import Given, open_inputs
-from graphter.inference.results import Embeddings, Evaluation, Match, Predictions, Query, Similar
+from graphter.inference.results import Embeddings, Evaluation, Exported, Match, Predictions, Query, Similar
+from graphter.inference.similarity import most_like
 from graphter.models.encoder import Encoder
-from graphter.models.files import load_encoder, load_model
+from graphter.models.files import load_encoder, load_model, load_network
 from graphter.models.predictor import Predictor
 from graphter.runtime.reporter import Reporter
 from graphter.runtime.workers import pick_device
@@ -26,6 +31,7 @@ def embed(
     inputs: Given,
     *,
     out: Place | None = None,
+    append: bool = False,
     per_point: bool = False,
     split: str | None = None,
     up: Up | None = None,
@@ -39,6 +45,7 @@ def embed(
         encoder: A run's folder, an encoder or model file, or a loaded encoder or model.
         inputs: A file, folder, data set or array of points (n, 3), a list of those, or an array (shapes, n, 3).
         out: An .npz file to write too. The features then stay on the disk until they are read.
+        append: Keep the shapes that `out` has, and embed only new or changed ones. The result holds them all.
         per_point: Give the features of each sampled point (shapes, N, C), in place of embeddings (shapes, 2C).
         split: Take only this split of a prepared or HDF5 set.
         up: The inputs' vertical axis, if it is not the training data's.
@@ -48,11 +55,13 @@ def embed(
         InputError: If the encoder or a shape cannot be read, or `out` is a file of another kind.
     """
     file, reporter = None if out is None else Path(out).absolute(), reporter or Reporter()
+    if append and (per_point or not file):
+        raise InputError("--append adds whole shapes to the file that --out names. Give that, and no --per-point.")
     if file:
-        embeddings.check_output(file)
+        feature_files.check_output(file)
     network = _encoder(encoder, device)
     shapes = open_inputs(inputs, network, split, skip_bad, reporter, up)
-    return embeddings.embedded(network, shapes, per_point, file, reporter)
+    return embeddings.embedded(network, shapes, per_point, file, append, reporter)
 
 
 def similar(
@@ -74,11 +83,22 @@ def similar(
     if top < 1:
         raise InputError(f"top={top} is not allowed: it must be at least 1.")
     network, reporter = _encoder(encoder, device), reporter or Reporter()
-    gallery, found = embeddings.Gallery(index if isinstance(index, Embeddings) else Path(index), network), []
+    if isinstance(index, Embeddings):
+        with naming("The index"):
+            feature_files.check_index(stored := vars(index), network)
+    elif Path(index).is_file():
+        stored = feature_files.opened(Path(index), network)
+    else:
+        raise InputError(f"--in {index} is not a file. Make it with `graphter embed`.")
     shapes, skipped, passed_over = open_inputs(queries, network, split, skip_bad, reporter, up)
-    for shape in shapes:
-        found.append(Query(shape.name, [Match(*match) for match in gallery.most_like(shape, top)]))
-        reporter.progress("comparing", len(found), len(shapes))
+    vectors = np.empty((len(shapes), 2 * network.channels), np.float32)
+    for at, shape in enumerate(shapes):
+        vectors[at] = embedding(network, shape.prepared().cloud)
+        reporter.progress("comparing", at + 1, len(shapes))
+    found = [
+        Query(shape.name, [Match(str(stored["names"][row]), similarity) for row, similarity in matches])
+        for shape, matches in zip(shapes, most_like(stored["features"], vectors, top), strict=True)
+    ]
     return Similar(queries=found, skipped=skipped, passed_over=passed_over)
 
 
@@ -88,31 +108,34 @@ def predict(
     *,
     out: Place | None = None,
     category: str | None = None,
+    ply: bool = False,
     split: str | None = None,
     up: Up | None = None,
     skip_bad: bool = False,
     device: str = "auto",
     reporter: Reporter | None = None,
 ) -> Predictions:
-    """Name each shape's class, or the part of each of its points.
+    """Give each shape's class or number, or the part of each of its points.
 
     Args:
         model: A probe's folder, its model file, or a loaded model.
-        out: A folder for predictions.csv, or for a PLY file of each shape's parts.
+        out: A folder for predictions.csv, or for a copy of each shape's file with its parts.
         category: For parts: what the shapes are, unless their folders or the model settle that.
+        ply: For parts: write coloured PLY files, whatever the inputs' format.
 
     The other arguments and the errors are `embed`'s.
     """
     network, folder, reporter = _model(model, device), None if out is None else Path(out), reporter or Reporter()
-    if category and network.parts is None:
-        raise InputError("--category is for models of parts, and this one classifies whole shapes. Leave it out.")
+    if (category or ply) and network.parts is None:
+        option = "--category" if category else "--ply"
+        raise InputError(f"{option} is for models of parts, and this one is for whole shapes. Leave it out.")
     if folder and folder.is_file():
         raise InputError(f"--out {folder} is a file. Give a folder.")
     shapes, skipped, passed_over = open_inputs(inputs, network.encoder, split, skip_bad, reporter, up)
     if network.parts is None:
-        found = predictions.classify(network, shapes, folder, reporter)
+        found = predictions.of_shapes(network, shapes, folder, reporter)
     else:
-        found = predictions.segment(network, shapes, folder, category, reporter)
+        found = predictions.of_points(network, shapes, folder, category, ply, reporter)
     return Predictions(predictions=found, skipped=skipped, passed_over=passed_over)
 
 
@@ -121,6 +144,7 @@ def evaluate(
     source: Place,
     config: ConfigLike = None,
     *,
+    out: Place | None = None,
     split: str | None = None,
     up: Up | None = None,
     reporter: Reporter | None = None,
@@ -131,6 +155,7 @@ def evaluate(
         model: As for `predict`.
         source: Whatever `data.source` takes.
         config: Settings such as `data.labels` or `device`.
+        out: A folder for a page on the mistakes, and its tables.
         split: train, val, test or all. By default test, or all of a new source that states no splits.
         up: As for `embed`.
 
@@ -144,7 +169,24 @@ def evaluate(
     settings = evaluation.settings_for(network, str(source), changes, split)
     if up and settings.data.up not in (None, up):
         raise InputError(f"--up {up} and data.up={settings.data.up} disagree. Give one of them.")
-    return evaluation.evaluate(network, settings, split, up, reporter or Reporter())
+    return evaluation.evaluate(
+        network, settings, split, up, None if out is None else Path(out).absolute(), reporter or Reporter()
+    )
+
+
+def export(network: Place | Encoder | Predictor, out: Place) -> Exported:
+    """Write an encoder or a model as an ONNX file, once ONNX Runtime has given the same answers as torch.
+
+    Args:
+        network: A run's or a probe's folder, its file, or a loaded encoder or model.
+        out: The .onnx file.
+
+    Raises:
+        InputError: If the extra `onnx` is not installed, or `out` is a file of another kind.
+        RunError: If a plug-in's network cannot be exported faithfully.
+    """
+    loaded = network if isinstance(network, Encoder | Predictor) else load_network(network)
+    return exporting.exported(loaded, Path(out).absolute())
 
 
 def _encoder(given: Place | Encoder | Predictor, device: str) -> Encoder:

@@ -3,16 +3,18 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 from os import PathLike, fspath
+from os.path import realpath
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from graphter.clouds.geometry import Geometry, MalformedError, cloud_of
+from graphter.clouds.contents import COORDINATES, Wanted, given_cloud
+from graphter.clouds.geometry import Geometry, MalformedError
 from graphter.clouds.preprocessing import UNMOVED, Prepared, Preprocessing, Up
 from graphter.clouds.reading import parsing
-from graphter.config.tree import NAMED_SETS, SYNTHETIC
+from graphter.config.tree import MAX_POINTS, NAMED_SETS, SYNTHETIC
 from graphter.data.folders.catalogue import Member
 from graphter.data.folders.listing import Entry, entry_of, note_passed_over, printable, shapes_in
 from graphter.data.opening import catalogue_of_set, match_scaling, needs_treatment, path_of, stored_set, stored_shape
@@ -37,6 +39,8 @@ class Shape(NamedTuple):
     prepared: Callable[[], Prepared]
     original: Callable[[], Geometry]
     preprocessing: Preprocessing
+    place: str = ""  # the same from any folder. An array has none
+    file: Path | None = None  # if the shape has one to itself
 
 
 class Inputs(NamedTuple):
@@ -72,11 +76,13 @@ def open_inputs(
         name = fspath(one)
         path, prefix = _path(name, reporter), f"{printable(name).rstrip('/')}/"
         in_set = prefix if len(given) > 1 else ""
-        if (path is None or path.exists()) and (source := stored_set(path, preprocessing.treatment)):
+        if (path is None or path.exists()) and (
+            source := stored_set(path, preprocessing.treatment, preprocessing.features)
+        ):
             if split and split not in source.labels:
                 raise InputError(f"{name} has no {split} split. It has: {', '.join(source.labels)}.")
             if not needs_treatment(source, preprocessing):
-                inputs.shapes.extend(_as_stored(name, source, preprocessing, split, in_set))
+                inputs.shapes.extend(_as_stored(name, path, source, preprocessing, split, in_set))
                 continue
             members = [
                 each for each in catalogue_of_set(source, path, preprocessing).members if split in (None, each.split)
@@ -87,17 +93,23 @@ def open_inputs(
         elif path.is_dir():
             entries, others = shapes_in(path, [encoder.config.data.labels])
             cache, found = ShapeCache(path, preprocessing), _in_folder(path, entries, prefix)
-            inputs.passed_over.extend(prefix + other for other in others)
+            read_too = {file for entry in entries if others for file in entry.sidecars(Wanted(preprocessing.features))}
+            inputs.passed_over.extend(prefix + other for other, file in others.items() if file not in read_too)
         elif path.suffix.lower() == ".npz" and path.exists():
-            cache, found = ShapeCache(path, preprocessing), _in_set(arrays.catalogue_of(path).members, in_set)
+            members = arrays.catalogue_of(path.resolve(), any_labels=True).members
+            cache, found = ShapeCache(path, preprocessing), _in_set(members, in_set)
         else:
             cache, found = loose, [_Found(printable(name), entry_of(path, path.name), _folders(path))]
         details, bad = cache.prepare([each.entry for each in found], reporter)
         inputs.skipped.extend(bad.values())
         for at, (shown, entry, groups) in enumerate(found):
             if at not in bad:
-                prepared = partial(_from_cache, cache, details[at : at + 1], preprocessing.points)
-                inputs.shapes.append(Shape(shown, entry.name, groups, prepared, entry.read, preprocessing))
+                prepared = partial(_from_cache, cache, details[at : at + 1], preprocessing)
+                place = printable(realpath(entry.file)) if entry.file else entry.place
+                original = partial(entry.read, COORDINATES)
+                inputs.shapes.append(
+                    Shape(shown, entry.name, groups, prepared, original, preprocessing, place, entry.file)
+                )
     if not skip_bad or not inputs.shapes:
         refuse(
             inputs.skipped, "go on without bad shapes by adding --skip-bad" if inputs.shapes else "give other shapes"
@@ -123,7 +135,9 @@ def _is_a_point(value: Any) -> bool:
 def _add_array(inputs: Inputs, name: str, points: Any, preprocessing: Preprocessing) -> None:
     try:
         with parsing("an array"):
-            geometry = cloud_of(points.detach().cpu() if hasattr(points, "detach") else points)
+            geometry = given_cloud(
+                points.detach().cpu() if hasattr(points, "detach") else points, preprocessing.features
+            )
         prepared = preprocessing.apply(geometry)
     except MalformedError as error:
         inputs.skipped.append(f"Cloud {name}: {error}")
@@ -156,33 +170,32 @@ def _folders(path: Path) -> list[str]:
     return list(path.absolute().parts[-2:-4:-1])
 
 
-def _from_cache(cache: ShapeCache, details: Details, points: int) -> Prepared:
-    cloud = cache.read(details["key"], points).points[0]
-    return Prepared(cloud, details["frame"][0], None, int(measured_points(details, points)[0]))
+def _from_cache(cache: ShapeCache, details: Details, wanted: Preprocessing) -> Prepared:
+    return _prepared(cache.read(details, wanted.unaligned.points).points[0], details, wanted)
 
 
-def _as_stored(name: str, source: Source, wanted: Preprocessing, split: str | None, prefix: str) -> Iterator[Shape]:
+def _prepared(cloud: Any, details: Details | None, wanted: Preprocessing) -> Prepared:
+    if details is None:
+        return wanted.aligned(Prepared(cloud, UNMOVED, None, len(cloud)))
+    return wanted.aligned(Prepared(cloud, details["frame"][0], None, int(measured_points(details, len(cloud))[0])))
+
+
+def _as_stored(
+    name: str, path: Path | None, source: Source, wanted: Preprocessing, split: str | None, prefix: str
+) -> Iterator[Shape]:
     match_scaling(source, name, wanted)
+    points, home = min(wanted.unaligned.points, source.points or MAX_POINTS), realpath(path) if path else SYNTHETIC
 
     @lru_cache(maxsize=2)
     def block(split: str, first: int) -> Shapes:
-        return source.read(split, np.arange(first, min(first + _BLOCK, len(source.labels[split]))), wanted.points)
+        return source.read(split, np.arange(first, min(first + _BLOCK, len(source.labels[split]))), points)
 
     def prepared(split: str, index: int) -> Prepared:
         cloud = block(split, index - index % _BLOCK).points[index % _BLOCK]
-        if not source.details:
-            return Prepared(cloud, UNMOVED, None, wanted.points)
-        details = source.details[split][index : index + 1]
-        return Prepared(cloud, details["frame"][0], None, int(measured_points(details, wanted.points)[0]))
+        return _prepared(cloud, source.details[split][index : index + 1] if source.details else None, wanted)
 
     for own in [split] if split else source.labels:
         for index, (inner, label) in enumerate(zip(source.names(own), source.labels[own], strict=True)):
-            original = partial(stored_shape, source, own, source.points or wanted.points, index)
-            yield Shape(
-                prefix + inner,
-                inner,
-                source.classes[label : label + 1],
-                partial(prepared, own, index),
-                original,
-                wanted,
-            )
+            original = partial(stored_shape, source, own, source.points or wanted.points, index, COORDINATES)
+            groups, place = source.classes[label : label + 1], f"{printable(home)}, {inner}"
+            yield Shape(prefix + inner, inner, groups, partial(prepared, own, index), original, wanted, place)

@@ -1,4 +1,4 @@
-"""`graphter predict`: a class for each shape, or a PLY file with a part for each of its points."""
+"""`graphter predict`: a class or a number for each shape, or a file with a part for each of its points."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,59 +6,69 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from graphter.clouds.geometry import naming
-from graphter.clouds.ply_output import is_prediction, write_parts
+from graphter.clouds.labelling import Writer, copies_of, ply
 from graphter.clouds.reading import READERS
 from graphter.errors import InputError
-from graphter.inference.answers import category_of, likeliest_class, parts_of
+from graphter.inference.answers import answer_for, category_of, columns_of, parts_of
 from graphter.inference.inputs import Shape
 from graphter.inference.results import Prediction
+from graphter.io.own_files import OwnFiles
 from graphter.io.spreadsheets import as_csv
 from graphter.io.storage import write_atomically
 from graphter.models.predictor import Predictor
 from graphter.runtime.reporter import Reporter
 
 TABLE_FILE = "predictions.csv"
-_COLUMNS = ("name", "label", "probability", "familiar")
+_HEADERS = (b"name,label,probability", b"name,value,familiar")
 
 
-def classify(model: Predictor, shapes: Sequence[Shape], out: Path | None, reporter: Reporter) -> list[Prediction]:
-    """Name each shape's class, and write predictions.csv into `out` if that is given."""
+def of_shapes(model: Predictor, shapes: Sequence[Shape], out: Path | None, reporter: Reporter) -> list[Prediction]:
+    """Give each shape its class or its number, and write predictions.csv into `out` if that is given."""
     if out:
         table = out / TABLE_FILE
-        if table.exists() and not table.read_bytes().startswith(as_csv([_COLUMNS[:3]]).strip().encode()):
+        if table.exists() and not table.read_bytes().startswith(_HEADERS):
             raise InputError(f"{table} exists and is not an earlier prediction. Choose another --out.")
         out.mkdir(parents=True, exist_ok=True)
-    rows = []
+    columns, rows = ("name", *columns_of(model)), list[tuple[Any, ...]]()
     for shape in shapes:
-        rows.append((shape.name, *likeliest_class(model, shape.prepared())))
+        rows.append((shape.name, *answer_for(model, shape.prepared())))
         reporter.progress("predicting", len(rows), len(shapes))
     if out:
-        write_atomically(out / TABLE_FILE, as_csv([_COLUMNS, *rows]))
-    return [Prediction(name=name, label=label, probability=odds, familiar=known) for name, label, odds, known in rows]
+        write_atomically(out / TABLE_FILE, as_csv([columns, *rows]))
+    return [Prediction(**dict(zip(columns, row, strict=True))) for row in rows]
 
 
-def segment(
-    model: Predictor, shapes: Sequence[Shape], out: Path | None, category: str | None, reporter: Reporter
+def of_points(
+    model: Predictor, shapes: Sequence[Shape], out: Path | None, category: str | None, as_ply: bool, reporter: Reporter
 ) -> list[Prediction]:
-    """Give every point of each shape its part: in a PLY file in `out`, or without that in the result."""
+    """Give every point of each shape its part: in a file in `out`, or without that in the result."""
     how = "Give --category" if category else "{} has no known category. Give --category"
     categories = [category_of(model, category, shape.groups, how.format(shape.name)) for shape in shapes]
-    files: Sequence[Path | None] = _files(shapes, out.absolute()) if out else [None] * len(shapes)
+    files: list[dict[Path, Writer]] = [{} for _ in shapes]
+    if out:
+        folder, files = OwnFiles(out, "prediction"), _files(shapes, out.absolute(), as_ply)
+        folder.check(file for own in files for file in own)
     found = []
-    for shape, index, file in zip(shapes, categories, files, strict=True):
+    for shape, index, own in zip(shapes, categories, files, strict=True):
+        labeller, familiar = parts_of(model, shape.prepared(), shape.preprocessing, index)
         with naming(shape.name):
-            original = shape.original()
-        parts, familiar = parts_of(model, shape.prepared(), shape.preprocessing.upright(original.vertices), index)
-        if file:
-            write_parts(file, original, parts)
-        where: dict[str, Any] = {"file": file} if file else {"parts": parts}
+            for file, write in own.items():
+                folder.write(file, write(labeller))
+            where: dict[str, Any] = (
+                {"file": next(iter(own))} if own else {"parts": labeller.parts_at(shape.original().vertices)}
+            )
         found.append(Prediction(name=shape.name, category=model.classes[index], familiar=familiar, **where))
         reporter.progress("predicting", len(found), len(shapes))
     return found
 
 
-def _files(shapes: Sequence[Shape], out: Path) -> list[Path]:
-    """Name each input's .ply file after it. Where two would meet, their folders and extensions tell them apart."""
+def _writers(shape: Shape, as_ply: bool) -> dict[str, Writer]:
+    own = copies_of(shape.file) if shape.file and not as_ply else {}
+    return own or {".ply": lambda labeller: ply.of_geometry(shape.original(), labeller)}
+
+
+def _files(shapes: Sequence[Shape], out: Path, as_ply: bool) -> list[dict[Path, Writer]]:
+    """Name each input's files after it. Where two would meet, their folders and extensions tell them apart."""
 
     def within_out(name: str) -> str:
         return "/".join(part for part in name.replace("\\", "/").split("/") if part not in ("", ".", "..")) or "shape"
@@ -72,7 +82,6 @@ def _files(shapes: Sequence[Shape], out: Path) -> list[Path]:
     for shape, name in zip(shapes, short, strict=True):
         name = name if uses[name.casefold()] == 1 else within_out(shape.name)
         taken[name.casefold()] += 1
-        files.append(out / (f"{name}.ply" if taken[name.casefold()] == 1 else f"{name}-{taken[name.casefold()]}.ply"))
-        if files[-1].exists() and not is_prediction(files[-1]):
-            raise InputError(f"{files[-1]} exists and is not an earlier prediction. Choose another --out.")
+        name = name if taken[name.casefold()] == 1 else f"{name}-{taken[name.casefold()]}"
+        files.append({out / f"{name}{ending}": write for ending, write in _writers(shape, as_ply).items()})
     return files

@@ -1,4 +1,4 @@
-"""What `embed`, `similar`, `predict` and `evaluate` return."""
+"""What `embed`, `similar`, `predict`, `evaluate` and `export` return."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +24,8 @@ class Embeddings(_OfInputs):
     points: NDArray[Any] | None  # with each point's features: those points (shapes, N, 3), in the shapes' coordinates
     encoder: str  # the fingerprint of the encoder that made them
     file: Path | None  # where they were written
+    added: int  # how many of the shapes are new to it
+    replaced: int  # how many had changed, when appending
 
 
 @dataclass(frozen=True)
@@ -51,13 +53,14 @@ class Similar(_OfInputs):
 
 @dataclass(frozen=True, kw_only=True)
 class Prediction:
-    """The answer for one shape: a `label` with its `probability`, or the `parts` of a shape of some `category`."""
+    """The answer for one shape: a `label` with its `probability`, a `value`, or the `parts` of some `category`."""
 
     name: str
     label: str | None = optional()
     probability: float | None = optional()
+    value: float | None = optional()
     category: str | None = optional()
-    file: Path | None = optional()  # the PLY file with the parts
+    file: Path | None = optional()  # the file with the parts
     parts: NDArray[Any] | None = not_in_json()  # each point's or vertex's part id, unless they went into a file
     familiar: bool | None  # None for a model from before release 0.6
 
@@ -87,3 +90,15 @@ class Evaluation:
     unscored: list[str]  # the model's classes without a shape
     notes: dict[str, str]
     passed_over: list[str]
+    page: Path | None = optional()  # the page on the mistakes, if one was written
+    tables: list[Path] | None = optional()  # the CSV files beside it
+
+
+@dataclass(frozen=True, kw_only=True)
+class Exported:
+    """An ONNX file that `export` wrote."""
+
+    file: Path
+    inputs: dict[str, list[int | str]]  # their shapes, in order
+    outputs: dict[str, list[int | str]]
+    difference: float  # the largest between ONNX Runtime's outputs and torch's, on the clouds that were tried

@@ -18,6 +18,11 @@ def not_in_json() -> Any:
     return field(default=None, repr=False, compare=False, metadata={"json": "never"})
 
 
+def metric_as_text(name: str, value: float) -> str:
+    """Spell a metric as a percentage, unless it is an error in the labels' own units."""
+    return f"{value:.5g}" if name.rpartition("/")[2] == "mae" and name.count("/") < 2 else f"{value:.2%}"
+
+
 def as_json(value: Any) -> Any:
     """Convert a result, with the results and paths within it, to plain lists, mappings and text."""
     if isinstance(value, Path | S3Path):

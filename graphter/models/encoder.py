@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
@@ -10,13 +11,18 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from graphter.clouds.geometry import cloud_of, naming
-from graphter.clouds.preprocessing import Preprocessing, Up
+from graphter.clouds.alignment import half_turns
+from graphter.clouds.contents import Wanted, given_cloud
+from graphter.clouds.geometry import naming
+from graphter.clouds.preprocessing import Prepared, Preprocessing, Up
 from graphter.clouds.reading import read_geometry
+from graphter.config.features import NORMAL, width_of
 from graphter.config.tree import Config
 from graphter.errors import InputError
+from graphter.models.attributes import AttributeScale
 from graphter.models.layers import pool
 from graphter.models.user_modules import with_shared_norms
+from graphter.ops import portable
 from graphter.plugins.registry import ENCODERS
 from graphter.runtime.randomness import seeded
 
@@ -33,7 +39,7 @@ class Pretraining(NamedTuple):
 
 
 class Encoder(nn.Module):
-    """Maps clouds (B, N, 3) to features (B, N, `channels`), with the network that `model.encoder` names.
+    """Maps clouds (B, N, 3 + attributes) to features (B, N, `channels`), with the network that `model.encoder` names.
 
     The initial weights follow `config.seed`, so a new encoder is the one that pretraining starts from.
     """
@@ -46,16 +52,23 @@ class Encoder(nn.Module):
         self.preprocessing: Preprocessing | None = None  # what its data went through, if that is known
         with seeded(config.seed, "encoder"):
             self.layers = with_shared_norms(ENCODERS[config.model.encoder](config.options, config))
+        self.scale = with_shared_norms(AttributeScale(config.data.features)) if config.data.features else nn.Identity()
         self.channels: int = getattr(self.layers, "channels", 0)
         if not isinstance(self.channels, int) or self.channels < 1 or next(self.parameters(), None) is None:
             raise InputError(f"The encoder {config.model.encoder} needs parameters, and an attribute `channels`.")
 
     def forward(self, points: Tensor) -> Tensor:
-        if points.ndim != 3 or points.shape[2] != 3:
-            raise InputError(f"Clouds must have the shape (clouds, points, 3), not {tuple(points.shape)}.")
+        if portable.is_needed():
+            return self.layers(self.scale(points.to(next(self.parameters()).dtype)))
+        if points.ndim != 3 or points.shape[2] != self.config.data.channels:
+            each = "".join(f", then {name}" for name in self.config.data.features)
+            raise InputError(
+                f"Clouds must have the shape (clouds, points, {self.config.data.channels}), not {tuple(points.shape)}."
+                + f" A point has x, y and z{each}." * bool(each)
+            )
         if (features := self._shared.get(id(points))) is not None:
             return features
-        features = self.layers(points.to(next(self.parameters()).dtype))
+        features = self.layers(self.scale(points.to(next(self.parameters()).dtype)))
         if id(points) in self._shared:
             self._shared[id(points)] = features
         if features.shape != (wanted := (*points.shape[:2], self.channels)):
@@ -73,25 +86,53 @@ class Encoder(nn.Module):
             self._shared = {}
 
     def embed(self, points: Tensor) -> Tensor:
-        """Map clouds (B, N, 3) to one vector each (B, 2·`channels`), by max-pooling and then mean-pooling."""
-        return pool(self(points))
+        """Map clouds to one vector each (B, 2·`channels`), by max-pooling and then mean-pooling."""
+        return pool(self(points)) if self.training else self.describe(points)[:, : 2 * self.channels]
+
+    def describe(self, points: Tensor) -> Tensor:
+        """Map clouds to the vectors (B, `described`) that a linear head gets. They start with the embeddings.
+
+        An aligned cloud could as well point the other way along its axes. So its embedding is the mean over those
+        half turns, and their deviation follows, which tells how far from symmetric the shape is.
+        """
+        data = self.config.data
+        if data.align == "none":
+            return pool(self(points))
+        turned = []
+        for signs in half_turns(data.align, self.preparation.up):
+            others = (signs if name == NORMAL else [1] * width_of(name) for name in data.features)
+            turned.append(pool(self(points * points.new_tensor([*signs, *chain.from_iterable(others)]))))
+        mean = (every := torch.stack(turned)).mean(0)
+        return torch.cat([mean, (every - mean).square().mean(0).sqrt()], 1)
+
+    @property
+    def described(self) -> int:
+        return self.channels * (2 if self.config.data.align == "none" else 4)
 
     @property
     def preparation(self) -> Preprocessing:
         """For new shapes. Without a record, as in the authors' files, it is that of the standard sets."""
         data = self.config.data
-        return self.preprocessing or Preprocessing(data.points, "random", "if needed", data.treatment, data.up or "y")
+        usual = Preprocessing(data.points, "random", "if needed", data.treatment, data.up or "y")
+        return self.preprocessing or usual._replace(features=data.features, align=data.align)
 
     def prepare(self, shape: str | PathLike[str] | ArrayLike, up: Up | None = None) -> Tensor:
         """Turn a file, or any number of points (n, 3) anywhere, into the cloud (N, 3) that training would have seen.
 
-        `up` is the shape's vertical axis, "y" or "z", if that is not the training data's.
+        `up` is the shape's vertical axis, "y" or "z", if that is not the training data's. With `data.features`, both
+        have those further columns.
         """
+        return torch.from_numpy(self.prepared(shape, up).cloud)
+
+    def prepared(self, shape: str | PathLike[str] | ArrayLike, up: Up | None = None) -> Prepared:
+        """Return the cloud that `prepare` gives, with where it came from."""
         if up not in (None, "y", "z"):
             raise InputError(f"up={up!r} is not allowed: it must be 'y' or 'z'.")
         with naming(shape if isinstance(shape, str | PathLike) else "The cloud"):
-            geometry = read_geometry(Path(shape)) if isinstance(shape, str | PathLike) else cloud_of(shape)
-            return torch.from_numpy(self.preparation._replace(given_up=up).apply(geometry).cloud)
+            treatment = self.preparation._replace(given_up=up)
+            if isinstance(shape, str | PathLike):
+                return treatment.apply(read_geometry(Path(shape), Wanted(treatment.features)))
+            return treatment.apply(given_cloud(shape, treatment.features))
 
     def freeze(self) -> "Encoder":
         return self.eval().requires_grad_(False)

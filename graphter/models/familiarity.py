@@ -2,6 +2,7 @@
 
 Three things make it unfamiliar: an embedding far from all that the model remembers, points that fill a volume where
 the training shapes' lie on surfaces, and far too few points. The embedding alone lets most noise pass as furniture.
+A model that uses size also doubts a shape whose look-alikes all have another size: it may be in other units.
 """
 
 import math
@@ -14,6 +15,7 @@ MAX_REFERENCES = 512
 _SHARE_FLAGGED = 0.025  # of held-out shapes, by distance and again by thickness
 _POINTS, _CENTRES, _NEIGHBOURS = 256, 64, 8
 _AT_ONCE = 256
+_LOOK_ALIKES, _LEAST_SIZE_GAP = 5, math.log(1.25)
 
 
 class Familiarity(NamedTuple):
@@ -25,6 +27,8 @@ class Familiarity(NamedTuple):
     max_distance: float
     max_thickness: float
     fewest_points: int  # that a training cloud had of its own
+    log_radii: Tensor | None = None  # of the references, if the model uses size
+    max_size_gap: float = math.inf
 
     @classmethod
     def remembering(cls, embeddings: Tensor, clouds: Tensor, fewest_points: int) -> "Familiarity":
@@ -34,22 +38,33 @@ class Familiarity(NamedTuple):
         references = ((embeddings.float().cpu() - mean) / deviation).half()
         return cls(mean, deviation, references, math.inf, _limit(thickness(clouds)), fewest_points)
 
-    def limited_by(self, distances: Tensor) -> "Familiarity":
-        """Set the limit that all but a few of these `distances` of held-out shapes are within."""
-        return self._replace(max_distance=_limit(distances))
+    def limited_by(self, distances: Tensor, radii: Tensor) -> "Familiarity":
+        """Set the limits that all but a few held-out shapes are within, from their `distances` to the references."""
+        size_gap = max(_LEAST_SIZE_GAP, _limit(self.size_gaps(distances, radii)))
+        return self._replace(max_distance=_limit(distances.amin(1)), max_size_gap=size_gap)
+
+    def size_gaps(self, distances: Tensor, radii: Tensor) -> Tensor:
+        """Return the logarithm of the factor between each shape's radius and the closest among its look-alikes'."""
+        if self.log_radii is None:
+            return torch.zeros(len(radii))
+        apart, nearest = distances.topk(min(_LOOK_ALIKES, distances.shape[1]), largest=False)
+        gaps = (self.log_radii[nearest] - radii.log()[:, None]).abs()
+        return gaps.masked_fill(apart.isinf(), torch.inf).amin(1)
 
     def distances(self, embeddings: Tensor) -> Tensor:
         """Return the distance from each embedding (B, 2C) to each reference."""
         return torch.cdist((embeddings.float().cpu() - self.mean) / self.deviation, self.references.float())
 
-    def is_familiar(self, embedding: Tensor, cloud: Tensor, own_points: int) -> bool:
+    def is_familiar(self, embedding: Tensor, cloud: Tensor, own_points: int, radius: float) -> bool:
         """Tell whether a prepared cloud (N, 3) is like the training shapes.
 
         `own_points` of its points were measured.
         """
+        distances = self.distances(embedding[None])
         return bool(
             2 * own_points > self.fewest_points
-            and self.distances(embedding[None]).min() <= self.max_distance
+            and distances.min() <= self.max_distance
+            and self.size_gaps(distances, torch.tensor([radius], device="cpu")) <= self.max_size_gap
             and thickness(cloud[None]) <= self.max_thickness
         )
 
@@ -67,7 +82,7 @@ def thickness(clouds: Tensor) -> Tensor:
         shares = (spreads[..., 0] / spreads.sum(2).clamp(min=1e-30)).sqrt()
         return shares.mean(1) + shares.quantile(0.25, 1)  # noise has no flat patches at all, where a tree has some
 
-    return torch.cat([of_batch(batch) for batch in clouds[:, :_POINTS].float().cpu().split(_AT_ONCE)])
+    return torch.cat([of_batch(batch) for batch in clouds[:, :_POINTS, :3].float().cpu().split(_AT_ONCE)])
 
 
 def _limit(values: Tensor) -> float:

@@ -18,13 +18,16 @@ from graphter.models import authors
 from graphter.models.encoder import Encoder, Pretraining
 from graphter.models.familiarity import Familiarity
 from graphter.models.predictor import FittedShapes, Predictor
+from graphter.models.scales import SizeScale, ValueScale
 from graphter.models.user_modules import load_weights
 from graphter.plugins.loading import Plugins, load_plugins
 from graphter.plugins.registry import ENCODERS, PROBES, Registry
 
 ENCODER_FILE, MODEL_FILE = "encoder.pt", "model.pt"
-_ENCODER = Format("graphter.encoder", 2)
-_MODEL = Format("graphter.model", 2)
+_ENCODER = Format("graphter.encoder", 3)
+_MODEL = Format("graphter.model", 3)
+# These change no stored network, so a new probe of one that lacks them has today's defaults.
+_FOR_NEW_PROBES = {"data.size": "auto", "data.part_field": None}
 
 
 def save_encoder(encoder: Encoder, path: Location) -> None:
@@ -40,6 +43,8 @@ def save_model(model: Predictor, path: Location) -> None:
     }
     own |= {"balanced": model.balanced, "offsets": model.offsets, "temperature": model.temperature}
     own |= {"familiarity": _as_dict(model.familiarity), "fitted_shapes": _as_dict(model.fitted_shapes)}
+    own |= {"size_scale": _as_dict(model.size_scale), "value_scale": _as_dict(model.value_scale)}
+    own |= {"separates_parts": model.separates_parts, "part_field": model.part_field}
     write_tensors(path, _MODEL.stamp({**_describe(model.encoder), **own}))
 
 
@@ -86,7 +91,12 @@ def load_model(
         model = authors.model_from(encoder, *_read(locate(head, "head"), MODEL_FILE))
     else:
         _require(PROBES, encoder.config.probe.kind, file, stored)
-        model = Predictor(encoder, stored["classes"], stored["parts"])
+        size_scale = _from_dict(SizeScale, stored.get("size_scale"))
+        model = Predictor(encoder, stored["classes"], stored["parts"], size_scale, stored.get("separates_parts", False))
+        model.value_scale, model.part_field = (
+            _from_dict(ValueScale, stored.get("value_scale")),
+            stored.get("part_field"),
+        )
         _load(model.head, stored["head"], file)
         model.offsets = stored.get("offsets")
         model.fitted_on, model.balanced = stored.get("fitted_on"), stored.get("balanced", False)
@@ -96,10 +106,20 @@ def load_model(
     return model.eval().requires_grad_(False)
 
 
-def load_preprocessing(file: Location) -> Preprocessing | None:
-    """Read how the network in one of our files prepares its inputs. This needs no plug-in."""
+def load_network(
+    path: str | PathLike[str], head: str | PathLike[str] | None = None, k: int | None = None, plugins: Plugins = ()
+) -> Encoder | Predictor:
+    """Load a model if `path` has a head, and otherwise an encoder. The arguments are those of `load_model`."""
+    _, stored = _read(locate(path, "The model's path"), MODEL_FILE, ENCODER_FILE)
+    return load_model(path, head, k, plugins) if head or _is(_MODEL, stored) else load_encoder(path, k, plugins)
+
+
+def load_preprocessing(file: Location) -> tuple[Preprocessing | None, bool]:
+    """Read how the network in one of our files prepares its inputs, and whether it uses size. This needs no plug-in."""
     _, stored = _read(file, ENCODER_FILE)
-    return _preprocessing_in(stored, resolved_config(recorded_settings(stored["config"])))
+    return _preprocessing_in(stored, resolved_config(recorded_settings(stored["config"]))), bool(
+        stored.get("size_scale")
+    )
 
 
 def dtype_of(config: Config) -> torch.dtype:
@@ -140,7 +160,7 @@ def _encoder_in(file: Location, stored: Any, k: int | None) -> Encoder:
     if authors.is_checkpoint(stored):
         return authors.encoder_from(file, stored, k).freeze()
     stored = (_MODEL if _is(_MODEL, stored) else _ENCODER).check(stored, file)
-    config = resolved_config(recorded_settings(stored["config"]))
+    config = resolved_config(recorded_settings(_FOR_NEW_PROBES | settings.flat(stored["config"])))
     if k is not None:  # not held to the stored data.points: the clouds to come may be larger
         model = settings.validated(ModelConfig, {**config.model.model_dump(), "k": k}, "model.")
         config = config.model_copy(update={"model": model})

@@ -4,12 +4,13 @@ In training mode their BatchNorm statistics cover the clouds of all workers in t
 """
 
 import math
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from graphter.ops import backend_for, functions, statistics
+from graphter.ops import backend_for, functions, portable, statistics
 from graphter.ops.edge_layer import edge_layer
 from graphter.runtime import workers
 from graphter.runtime.randomness import BatchNoise
@@ -84,7 +85,9 @@ class Pointwise(nn.Linear):
     def normalise(self, values: Tensor) -> Tensor:
         """BatchNorm and LeakyReLU alone."""
         moments = functions.moments(values) if self.norm.training else None
-        return functions.activate(values, *_affine(self.norm, moments, values.shape[:-1].numel()))
+        return functions.activate(
+            values, *_affine(self.norm, moments, 0 if moments is None else values.shape[:-1].numel())
+        )
 
 
 class Dropout(nn.Dropout):
@@ -101,9 +104,9 @@ def pool(features: Tensor) -> Tensor:
     return torch.cat(functions.max_and_mean(features), 1)
 
 
-def full_precision(device: torch.device) -> torch.autocast:
+def full_precision(device: torch.device) -> AbstractContextManager[object]:
     """Exempts a block from `precision=bf16`."""
-    return torch.autocast(device.type, enabled=False)
+    return nullcontext() if portable.is_needed() else torch.autocast(device.type, enabled=False)
 
 
 def scaled(channels: int, width: float) -> int:

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
-from graphter.ops import argmax_dtype
+from graphter.ops import argmax_dtype, portable
 from graphter.ops.functions import LEAKY_SLOPE
 from graphter.ops.statistics import gradient_line
 from graphter.ops.torch_backend import batch_rows, max_over_neighbours, point_blocks
@@ -23,6 +23,12 @@ def edge_layer(
 ) -> tuple[Tensor, Tensor]:
     """Of the edge values `weight·LeakyReLU(source_j + target_i)`, return each point's largest (B, N, C'), and
     their sum and sum of squares over the batch, float64 (2, C'), which are zero unless asked for."""
+    if portable.is_needed():
+
+        def edge(rows: Tensor) -> Tensor:
+            return functional.linear(functional.leaky_relu(rows + target.unsqueeze(2), LEAKY_SLOPE), weight)
+
+        return portable.largest_edge(source, neighbours, edge), weight.new_zeros(2, weight.shape[0])
     flat = source.flatten(0, 1), target.flatten(0, 1), batch_rows(neighbours)
     tracked = any(tensor.requires_grad for tensor in (source, target, weight))
     top, moments = _EdgeLayer.apply(*flat, weight, with_moments, tracked)

@@ -8,7 +8,7 @@ from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
 from graphter.errors import InputError
-from graphter.ops import backend_for, backend_name
+from graphter.ops import backend_for, backend_name, portable
 from graphter.ops.torch_backend import max_over_neighbours
 
 LEAKY_SLOPE = 0.2
@@ -20,6 +20,8 @@ def knn(features: Tensor, k: int) -> Tensor:
 
     Ties may break either way. The indices are valid even where the input holds NaN.
     """
+    if portable.is_needed():
+        return portable.nearest(features, k)
     if k > features.shape[1]:
         raise InputError(f"k={k} neighbours need clouds of at least {k} points, but these have {features.shape[1]}.")
     return backend_for(features).nearest(_widened(features), k)
@@ -27,13 +29,16 @@ def knn(features: Tensor, k: int) -> Tensor:
 
 def linear(values: Tensor, weight: Tensor) -> Tensor:
     """Compute `values @ weight.T`, from (…, C) to (…, C')."""
-    if backend_for(values).product is torch.mm or torch.is_autocast_enabled(values.device.type):
+    if portable.is_needed() or backend_for(values).product is torch.mm or torch.is_autocast_enabled(values.device.type):
         return functional.linear(values, weight)
     return _Linear.apply(values.reshape(-1, values.shape[-1]), weight).view(*values.shape[:-1], len(weight))
 
 
 def edge_max(projected: Tensor, neighbours: Tensor) -> Tensor:
     """Return the largest (B, N, C) of each point's edge values `P_j − P_i + R_i`, given [P | R] (B, N, 2C)."""
+    if portable.is_needed():
+        source, own = projected.chunk(2, dim=2)
+        return portable.largest_edge(source, neighbours) - source + own
     if projected.requires_grad:
         return edge_max_and_moments(projected, neighbours)[0]
     return backend_for(projected).gather_max(_widened(projected), neighbours)
@@ -41,22 +46,26 @@ def edge_max(projected: Tensor, neighbours: Tensor) -> Tensor:
 
 def edge_max_and_moments(projected: Tensor, neighbours: Tensor) -> tuple[Tensor, Tensor]:
     """Return `edge_max`, and the sum and sum of squares of all edge values as float64 (2, C)."""
+    portable.refuse_training()
     return _GatherReduce.apply(_widened(projected), neighbours)
 
 
 def moments(values: Tensor) -> Tensor:
     """Return the sum and sum of squares of each channel of (…, C), as float64 (2, C)."""
+    portable.refuse_training()
     return _Moments.apply(_widened(values).flatten(0, -2))
 
 
 def activate(values: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
     """Return `LeakyReLU(values·scale + shift)`, with a scale and a shift for each channel of (…, C)."""
+    if portable.is_needed():
+        return functional.leaky_relu(values * scale + shift, LEAKY_SLOPE)
     return _Activate.apply(_widened(values).flatten(0, -2), scale, shift).view(values.shape)
 
 
 def max_and_mean(features: Tensor) -> tuple[Tensor, Tensor]:
     """Return each channel's maximum and mean (B, C) over the points of (B, N, C)."""
-    if features.requires_grad and len(features):
+    if not portable.is_needed() and features.requires_grad and len(features):
         return _MaxAndMean.apply(features)
     return features.amax(1), features.mean(1)
 

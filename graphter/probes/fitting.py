@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from graphter.clouds.geometry import NO_PART
 from graphter.config.tree import Config
 from graphter.data.dataset import LABELLED, Dataset, Split
 from graphter.data.splits import assign_folds
@@ -20,7 +21,7 @@ from graphter.io.history import Row, write_history
 from graphter.io.storage import Format, Location
 from graphter.io.tensor_files import read_tensors, write_tensors
 from graphter.models.encoder import Encoder
-from graphter.models.predictor import Predictor, head_inputs
+from graphter.models.predictor import Predictor, with_columns
 from graphter.models.user_modules import load_weights
 from graphter.probes.calibrating import calibrate
 from graphter.probes.linear import LinearHead
@@ -32,6 +33,7 @@ from graphter.transforms.augmentation import Augmentation
 FEW_SHAPES, DEFAULT_FOLDS = 200, 5  # with fewer for validation, one standard error is above three points
 POINT_SAMPLE = 1 << 16  # the probe of parts is fitted on about this many points, whatever the data's size
 _POSED_SHAPES, _MAX_POSES = 8192, 8
+_SHAPES_TO_MEASURE = 256
 _ANSWERS, _ANSWERS_FILE = Format("graphter.answers", 1), "answers.pt"
 
 
@@ -61,7 +63,7 @@ def fit_at_once(model: Predictor, data: Dataset, folds: int, folder: Location, r
     """
     config, split = model.config, "train" if folds == 1 else LABELLED
     usable, shapes = data.labelled(config.probe.label_fraction, config.seed, split), data.load(split)
-    rows, targets = _examples(model, shapes.subset(usable), Augmentation(config.data.augment, data.up), reporter)
+    rows, targets = _examples(model, shapes.subset(usable), Augmentation.of(config, data.up), reporter)
     firsts = torch.from_numpy(data.originals(split) if folds > 1 or model.balanced else np.arange(len(shapes.labels)))
 
     def fit(own: Tensor | slice) -> None:
@@ -69,11 +71,14 @@ def fit_at_once(model: Predictor, data: Dataset, folds: int, folder: Location, r
         state, model.offsets = workers.from_leader(lambda: _fitted(model, rows[own], targets[own], firsts[usable][own]))
         load_weights(model.head, state)
 
+    def embeddings_of(own: Tensor) -> Tensor:
+        return rows[own, 0, : model.encoder.described]
+
     def outputs_for(fold: Tensor) -> Outputs:
         if model.parts is not None or config.data.augment != "none" or len(usable) < len(shapes.labels):
             return outputs(model, shapes.subset(fold.nonzero()[:, 0]), "val", reporter)
         logits = _logits(model, rows[fold, 0])
-        return Outputs(Answers(model, shapes, logits.argmax(1).int()), rows[fold, 0].cpu(), logits)
+        return Outputs(Answers(model, shapes, model.chosen(logits)), embeddings_of(fold).cpu(), logits)
 
     if folds == 1:
         fit(slice(None))
@@ -91,7 +96,7 @@ def fit_at_once(model: Predictor, data: Dataset, folds: int, folder: Location, r
         workers.from_leader(
             lambda: write_tensors(folder / _ANSWERS_FILE, _ANSWERS.stamp({"chosen": found.answers.chosen}))
         )
-    calibrate(model, data, split, found, reporter, (lambda own: rows[own, 0]) if model.parts is None else None)
+    calibrate(model, data, split, found, reporter, embeddings_of if model.parts is None else None)
     workers.from_leader(lambda: write_history(folder, [history_row(found.answers, 1, folds)]))
 
 
@@ -107,11 +112,15 @@ def _fitted(model: Predictor, rows: Tensor, targets: Tensor, firsts: Tensor) -> 
     """Fit a head to these shapes, of which those with equal `firsts` are copies. Return its state and its offsets."""
 
     def fit(own: Tensor | slice) -> None:
-        labels = targets[own].flatten()
+        inputs, labels = rows[own].flatten(0, -2), targets[own].flatten()
+        if model.parts is not None and not (is_labelled := labels != NO_PART).all():
+            if not is_labelled.any():
+                raise InputError("None of the points that the probe drew has a part label. Label more points.")
+            inputs, labels = inputs[is_labelled], labels[is_labelled]
         weights = shape_weights(labels, model.balanced).to(rows) / rows.shape[1]  # more poses are not more evidence
         head: Any = model.new_head()
         with seeded(model.config.seed, "fit"):
-            head.fit(rows[own].flatten(0, -2), labels, weights)
+            head.fit(inputs, labels, weights)
         model.head, model.offsets = head.eval(), None
 
     offsets = None
@@ -165,14 +174,26 @@ def _examples(model: Predictor, shapes: Split, augmentation: Augmentation, repor
         def posed(clouds: Tensor, indices: Tensor) -> Tensor:
             return augmentation.each(clouds, indices, model.config.seed, "pose", pose)
 
+        def sizes(indices: Tensor) -> Tensor | None:
+            clouds = posed(shapes.points[indices], indices) if model.uses_size else None
+            return None if clouds is None else model.sizes_of(clouds, shapes.radii[indices])
+
         def of_points(indices: Tensor) -> Tensor:
             features = model.encoder(posed(shapes.points[indices], indices).to(model.device))
-            return head_inputs(features[:, sample], model.one_hot(shapes.labels[indices], features))
+            return model.head_inputs(features[:, sample], shapes.labels[indices], sizes(indices))
 
-        if model.parts is None:
-            return embedded(model.encoder, shapes.points, reporter, "embedding train", posed)
-        return in_batches(of_points, shapes.points, model.device, reporter, "embedding train")
+        if model.parts is not None:
+            return in_batches(of_points, shapes.points, model.device, reporter, "embedding train")
+        vectors = embedded(model.encoder, shapes.points, reporter, "embedding train", posed)
+        measured = [own for own in map(sizes, torch.arange(count).split(_SHAPES_TO_MEASURE)) if own is not None]
+        return with_columns(vectors, torch.cat(measured) if measured else None)
 
     rows = torch.stack([in_pose(pose) for pose in range(poses)], 1)
-    targets = shapes.labels if model.parts is None or shapes.parts is None else shapes.parts[:, sample]
-    return rows, targets[:, None].expand(rows.shape[:-1]).to(model.device, torch.int64)
+    if model.value_scale:
+        targets = model.value_scale.standardised(shapes.targets).to(rows)
+    elif model.parts is None or shapes.parts is None:
+        targets = shapes.labels
+    else:
+        targets = shapes.parts[:, sample].long()
+        targets += (targets != NO_PART) * shapes.labels[:, None] * model.outputs * model.separates_parts
+    return rows, targets[:, None].expand(rows.shape[:-1]).to(model.device)

@@ -1,4 +1,4 @@
-"""The linear probe: L2-regularised logistic regression on standardised features."""
+"""The linear probe: L2-regularised logistic or linear regression on standardised features."""
 
 import torch
 from torch import Tensor, nn
@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from graphter.config.tree import Config
 from graphter.plugins.registry import register_probe
 from graphter.probes.logistic import fit_linear
+from graphter.probes.ridge import fit_ridge
 
 
 @register_probe("linear")
@@ -14,6 +15,7 @@ class LinearHead(nn.Module):
 
     mean: Tensor
     deviation: Tensor
+    size_inputs = 0  # how many of the last inputs tell the size. A model sets it
 
     def __init__(self, config: Config, inputs: int, outputs: int) -> None:
         super().__init__()
@@ -23,7 +25,10 @@ class LinearHead(nn.Module):
         self.linear = nn.Linear(inputs, outputs)
 
     def fit(self, inputs: Tensor, labels: Tensor, weights: Tensor) -> None:
-        state, self.c = fit_linear(inputs, labels, self.linear.out_features, self.c, weights)
+        if labels.is_floating_point():
+            state, self.c = fit_ridge(inputs, labels, self.c, weights, self.size_inputs)
+        else:
+            state, self.c = fit_linear(inputs, labels, self.linear.out_features, self.c, weights, self.size_inputs)
         self.load_state_dict(state)
 
     def forward(self, inputs: Tensor) -> Tensor:

@@ -26,18 +26,22 @@ class _Problems(NamedTuple):
 
 @torch.no_grad()
 def fit_linear(
-    features: Tensor, labels: Tensor, classes: int, c: float | None, row_weights: Tensor | None = None
+    features: Tensor,
+    labels: Tensor,
+    classes: int,
+    c: float | None,
+    row_weights: Tensor | None = None,
+    size_inputs: int = 0,
 ) -> tuple[dict[str, Tensor], float]:
     """Return the `LinearHead` state that minimises `c·Σ cross-entropy + ½‖W‖²`, as scikit-learn defines it, and `c`.
 
     Each row counts in that sum with its weight, or else once. Without `c`, cross-validation picks one of `CHOICES`.
+    The last `size_inputs` features together get as much weight as all the others.
     """
     count, size = features.shape
     present, labels = labels.unique(return_inverse=True)
-    deviation, mean = torch.std_mean(features, 0, correction=0)
-    varies = deviation > 10 * torch.finfo(features.dtype).eps * mean.abs()
-    deviation = torch.where(varies, deviation, 1)
-    axes, components = _principal_components((features - mean).div_(deviation))
+    mean, deviation = standardisation(features, size_inputs)
+    axes, components = principal_components((features - mean).div_(deviation))
     inputs = torch.cat([components, features.new_ones(count, 1)], 1)
     row_weights = features.new_ones(count) if row_weights is None else row_weights.to(features)
     whole = _Problems(inputs[None], labels[None], row_weights[None], inputs.square().mean(0)[:, None])
@@ -51,11 +55,21 @@ def fit_linear(
     return {key: value.cpu() for key, value in state.items()}, c
 
 
-def _principal_components(centred: Tensor) -> tuple[Tensor, Tensor]:
+def standardisation(features: Tensor, size_inputs: int) -> tuple[Tensor, Tensor]:
+    """Return what to subtract from each feature, and what to divide it by."""
+    deviation, mean = torch.std_mean(features, 0, correction=0)
+    varies = deviation > 10 * torch.finfo(features.dtype).eps * mean.abs()
+    deviation = torch.where(varies, deviation, 1)
+    if size_inputs:  # they come standardised
+        deviation[-size_inputs:] = (size_inputs / (len(deviation) - size_inputs)) ** 0.5
+    return mean, deviation
+
+
+def principal_components(centred: Tensor) -> tuple[Tensor, Tensor]:
     """Return orthonormal axes that span the rows, and the rows along them. The penalty is the same in such axes."""
     if len(centred) < centred.shape[1]:
         span, within = torch.linalg.qr(centred.mT)
-        axes, components = _principal_components(within.mT)
+        axes, components = principal_components(within.mT)
         return span @ axes, components
     axes = torch.linalg.eigh(centred.mT @ centred).eigenvectors
     return axes, centred @ axes

@@ -4,11 +4,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from graphter.clouds.geometry import NO_PART
 from graphter.config.tree import OPTIMIZER_DEFAULTS, Config
 from graphter.data.dataset import Dataset, Split
 from graphter.evaluation.balance import shape_weights
 from graphter.evaluation.cache import feature_source
-from graphter.evaluation.scoring import Features, outputs, score
+from graphter.evaluation.scoring import Features, outputs, score, sizes_in
 from graphter.io.history import Row
 from graphter.io.storage import Location
 from graphter.models.layers import pool
@@ -27,7 +28,7 @@ def train_head(model: Predictor, data: Dataset, folder: Location, reporter: Repo
     config, val = model.config, data.load("val")
     train = data.load("train").subset(data.labelled(config.probe.label_fraction, config.seed))
     keep = not model.finetunes and config.probe.epochs > workers.count()  # every worker fills a whole cache
-    augmentation = Augmentation(config.data.augment, data.up)
+    augmentation = Augmentation.of(config, data.up)
     kept = feature_source(model.encoder, train.points, keep, reporter) if augmentation.kind == "none" else None
     val_features = feature_source(model.encoder, val.points, keep, reporter)
 
@@ -43,18 +44,23 @@ def train_head(model: Predictor, data: Dataset, folder: Location, reporter: Repo
 def head_losses(model: Predictor, train: Split, features: Features | None, augmentation: Augmentation) -> Losses:
     """Without `features`, the encoder sees each shape in a new pose."""
     targets = train.labels if model.parts is None or train.parts is None else train.parts
+    targets = model.value_scale.standardised(train.targets) if model.value_scale else targets
     weights = shape_weights(train.labels, model.balanced).to(next(model.parameters()))
 
     def losses(indices: Tensor, noise: BatchNoise) -> Tensor:
-        encoded = (
-            features(indices)
-            if features
-            else model.encoder(augmentation(train.points[indices].to(model.device), noise))
-        )
-        logits = model.logits(encoded, train.labels[indices], noise)
+        if features:
+            encoded, sizes = features(indices), sizes_in(model, train, indices)
+        else:
+            posed = augmentation(train.points[indices].to(model.device), noise)
+            encoded, sizes = model.encoder(posed), model.sizes_of(posed, train.radii[indices])
+        logits = model.logits(encoded, train.labels[indices], noise, sizes)
+        if model.value_scale:  # the squared error's gradient has no bound, and diverges at the paper's rate
+            return functional.huber_loss(logits[:, 0], targets[indices].to(logits), reduction="none") / 4
         wanted = targets[indices].to(model.device, torch.int64)
-        each = functional.cross_entropy(logits.flatten(0, -2), wanted.flatten(), reduction="none")
-        return each * weights[indices] if model.parts is None else each.view(wanted.shape).mean(1)
+        each = functional.cross_entropy(logits.flatten(0, -2), wanted.flatten(), ignore_index=NO_PART, reduction="none")
+        if model.parts is None:
+            return each * weights[indices]
+        return each.view(wanted.shape).sum(1) / (wanted != NO_PART).sum(1).clamp(min=1)
 
     return losses
 

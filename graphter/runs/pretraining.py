@@ -9,6 +9,7 @@ from torch import Tensor
 
 from graphter.clouds.preprocessing import Up
 from graphter.config import settings
+from graphter.config.features import as_text
 from graphter.config.members import OF_PRETRAINING, plugin_digests, plugins_in
 from graphter.config.run_record import stored_settings
 from graphter.config.settings import Tree
@@ -44,7 +45,7 @@ from graphter.training.schedule import Schedule
 from graphter.training.step import Losses
 from graphter.transforms.augmentation import Augmentation
 
-_PROBE_ONLY = tuple(f"probe.{key}" for key in ProbeConfig.model_fields if key != "recalibrate")
+_PROBE_ONLY = ("data.size", *(f"probe.{key}" for key in ProbeConfig.model_fields if key != "recalibrate"))
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,9 @@ def defaults_of_init(config: ConfigLike) -> Tree:
     source = resolved_config({"data.source": given.get("data.source", made.data.source)}).data.source
     if source == made.data.source:
         return network | {"data": made.data.model_dump()}
-    return network | {"data": {"treatment": treatment_after(initial, resolved_config(network, given).data)}}
+    network["data"] = made.data.model_dump(include={"features", "align"})
+    treatment = treatment_after(initial, resolved_config(network, given).data)
+    return settings.merged(network, {"data": {"treatment": treatment}})
 
 
 def initial_encoder(config: Config) -> Encoder | None:
@@ -94,10 +97,14 @@ def initial_encoder(config: Config) -> Encoder | None:
         return None
     encoder = load_encoder(config.pretrain.init, config.model.k)
     made, own = encoder.config, config.model.encoder
-    if (made.task, made.model.encoder, made.model.width) != (config.task, own, config.model.width):
+    if (made.network_task, made.model.encoder, made.model.width) != (config.network_task, own, config.model.width):
         raise InputError(
             f"pretrain.init has another network: task={made.task}, model.encoder={made.model.encoder} and "
             f"model.width={made.model.width:g}. Use those, or leave them out."
+        )
+    if made.data.features != config.data.features:
+        raise InputError(
+            f"pretrain.init has data.features={as_text(made.data.features)}. Use those, or leave them out."
         )
     if made.options.get(own) != config.options.get(own):
         raise InputError(f"pretrain.init has other options.{own}. Leave them out.")
@@ -167,7 +174,7 @@ def pretext_clouds(config: Config, data: Dataset) -> Clouds:
 
 def pretext_losses(network: PretextNetwork, clouds: Clouds, up: Up = "z") -> Losses:
     config, weights = network.encoder.config, next(network.parameters())
-    augmentation = Augmentation(config.data.augment, up)
+    augmentation = Augmentation.of(config, up)
 
     def losses(indices: Tensor, noise: BatchNoise) -> Tensor:
         return network(augmentation(clouds[indices].to(weights), noise), noise, up)

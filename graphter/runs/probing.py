@@ -21,7 +21,7 @@ from graphter.data.dataset import LABELLED, Dataset
 from graphter.data.folders.listing import note_passed_over
 from graphter.errors import InputError
 from graphter.evaluation.balance import weighs_classes
-from graphter.evaluation.caveats import notes_on_probe
+from graphter.evaluation.caveats import notes_on_model, notes_on_probe
 from graphter.evaluation.features import recalibrated
 from graphter.evaluation.scoring import score
 from graphter.io.history import Row, read_history, write_history
@@ -29,6 +29,7 @@ from graphter.io.storage import Location
 from graphter.models.encoder import Encoder
 from graphter.models.files import MODEL_FILE, dtype_of, fingerprint, load_encoder, load_model, save_model
 from graphter.models.predictor import Predictor, is_fitted_at_once
+from graphter.probes.choosing import check_size, scales_for
 from graphter.probes.fitting import fit_at_once, folds_for, history_row, validation_answers
 from graphter.probes.training import train_head
 from graphter.runs import run_folder
@@ -51,7 +52,7 @@ class ProbeResult:
     folds: int  # of the cross-validation behind the `val/…` metrics; 1 without it
     unscored: dict[str, list[str]]  # by split, the classes that it has no shape of
     copies: dict[str, int]  # by split, the shapes that were left out as copies of ones that the model learns from
-    notes: dict[str, str]  # sentences on those, on class weights and on `probe.c=auto`, by label
+    notes: dict[str, str]  # sentences on those, on class weights and on what the probe chose, by label
 
 
 def probe(
@@ -95,16 +96,21 @@ def probe_config(trained: Encoder | None, changes: ConfigLike, stored: Tree | No
     if trained is None:
         return as_probed(load_config(stored, changes))
     free = tuple(f"{key}." for key in (*_FREE_AFTER_PRETRAINING, "options"))
-    kept = {key: value for key, value in settings.flat(stored or {}).items() if f"{key}.".startswith(free)}
+    kept = {key: value for key, value in settings.flat(stored or {}).items() if f"{key}.".startswith((*free, "task."))}
     changes = settings.merged(settings.nested(kept), given_settings(changes))
     config = changed_config(trained.config, changes)
-    its_own = (*_FREE_AFTER_PRETRAINING, f"options.{config.probe.kind}")
-    if rewritten := settings.differences(trained.config.model_dump(), config.model_dump(), its_own):
+    its_own: tuple[str, ...] = (*_FREE_AFTER_PRETRAINING, f"options.{config.probe.kind}")
+    its_own = (*its_own, "task") if config.network_task == trained.config.network_task else its_own
+    before, after = trained.config.model_dump(), config.model_dump()
+    features = ({"data.features": each["data"]["features"]} for each in (before, after))
+    if rewritten := settings.differences(before, after, its_own) or settings.differences(*features):  # type: ignore[arg-type]
         raise InputError(f"A probe cannot change how its encoder was made: {rewritten}. Leave that setting out.")
     check_members(config, OF_A_PROBE)
     given = settings.flat(changes)
     if config.data.source != trained.config.data.source and "data.treatment" not in given:
         config = resolved_config(config.model_dump(), {"data.treatment": treatment_after(trained, config.data)})
+    if config.task == "regression" != trained.config.task and "probe.c" not in given:
+        config = resolved_config(config.model_dump(), {"probe.c": "auto"})
     if trained.config.data.treatment == 1 and "probe.balance" not in given:  # its record predates that key
         config = resolved_config(config.model_dump(), {"probe.balance": "auto"})
     return as_probed(config)
@@ -122,6 +128,11 @@ def check_data(trained: Encoder | None, config: Config, data: Dataset, folds: in
 def check_labels(config: Config, data: Dataset, cross_validates: bool) -> None:
     """Check that the data has the labels that the probe needs. This reads no clouds."""
     source = data.config.source
+    if config.task == "segmentation" and data.parts is None:
+        raise InputError(
+            f"task=segmentation needs part labels, and none were found in {source}. "
+            "Name their field or column with data.part_field."
+        )
     if not data.classes:
         raise InputError(
             f"{source} has no labels, which a probe needs. Give data.labels=FILE, or a data.source with a folder "
@@ -134,8 +145,9 @@ def check_labels(config: Config, data: Dataset, cross_validates: bool) -> None:
         raise InputError(
             f"The training shapes of {source} are all of one class. Give two, or use task=segmentation for parts."
         )
-    if config.task == "segmentation" and data.parts is None:
-        raise InputError(f"task=segmentation needs part labels (`pid`), and {source} has none. Use other data.")
+    if config.task == "regression" and len(data.targets("train").unique()) < 2:
+        raise InputError(f"The training shapes of {source} all have the same number, so there is nothing to predict.")
+    check_size(config, data)
     if len(data.labelled(config.probe.label_fraction, config.seed)) < 2:
         raise InputError(f"A probe needs two labelled shapes of {source}. Raise probe.label_fraction.")
 
@@ -158,7 +170,7 @@ def run_probe(
     `calibrated` says that `trained` comes straight from a pretraining with these settings, which recalibrated it.
     """
     path = folder / MODEL_FILE
-    inputs = {"data": data.fingerprint, "encoder": RANDOM if trained is None else fingerprint(trained)}
+    inputs = {**data.inputs, "encoder": RANDOM if trained is None else fingerprint(trained)}
     inputs |= plugin_digests(config, OF_A_PROBE)
     workers.from_leader(lambda: run_folder.claim(folder, "probe", config, inputs, ("transform", "pretrain")))
     model = workers.from_leader(lambda: load_model(path) if path.exists() else None)
@@ -174,7 +186,7 @@ def run_probe(
     unscored, copies, notes = notes_on_probe(config, data, folds, test)
     if "c" in last_row:
         notes["Penalty"] = f"cross-validation chose probe.c={last_row['c']:g}"
-    return ProbeResult(path, metrics, folds, unscored, copies, notes)
+    return ProbeResult(path, metrics, folds, unscored, copies, notes | notes_on_model(model))
 
 
 def _last_row(model: Predictor, data: Dataset, folds: int, folder: Location, reporter: Reporter) -> Row:
@@ -204,7 +216,10 @@ def encoder_for(
 
 def _fit(encoder: Encoder, data: Dataset, folds: int, folder: Location, reporter: Reporter) -> Predictor:
     config = encoder.config
-    model = Predictor(encoder, data.classes, data.parts if config.task == "segmentation" else None).eval()
+    split = LABELLED if folds > 1 and is_fitted_at_once(config) else "train"
+    size_scale, value_scale = scales_for(encoder, data, split, reporter)
+    model = Predictor(encoder, data.classes, data.parts if config.task == "segmentation" else None, size_scale).eval()
+    model.value_scale, model.part_field = value_scale, data.source.part_field
     model.fitted_on, model.balanced = data.fingerprint, weighs_classes(config, data)
     if is_fitted_at_once(config):
         fit_at_once(model, data, folds, folder, reporter)

@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -12,6 +12,7 @@ from graphter.config.tree import Config, TransformConfig, moved_count
 from graphter.errors import InputError
 from graphter.plugins.registry import TRANSFORMS
 from graphter.runtime.randomness import BatchNoise
+from graphter.transforms.attributes import normals_after, with_attributes
 
 
 class TransformContext(NamedTuple):
@@ -25,7 +26,7 @@ class TransformContext(NamedTuple):
 class Moved(NamedTuple):
     """Clouds after a transformation, and what the decoder should say about it."""
 
-    points: Tensor  # (B, N, 3): the whole clouds, after the transformation
+    points: Tensor  # the whole clouds with their attributes, after the transformation
     which: Tensor  # (B, M): the indices of the points that moved
     parameters: Tensor  # (B, M, P): how each of them moved
     targets: Tensor  # (B, M, P): the parameters as the decoder is to predict them
@@ -41,20 +42,29 @@ def guess_loss(config: TransformConfig) -> float:
     return 1.0 if config.standardise else ((traits["high"] - traits["low"]) * _magnitude(config)) ** 2 / 12
 
 
-def transform(points: Tensor, config: Config, noise: BatchNoise) -> Moved:
-    """Move some points of each cloud (B, N, 3), as `config.transform` says."""
+def transform(clouds: Tensor, config: Config, noise: BatchNoise) -> Moved:
+    """Move some points of each cloud (B, N, 3 + attributes), as `config.transform` says."""
+    points = clouds[..., :3]
     chosen, member = config.transform, TRANSFORMS[config.transform.kind]
     which, (low, high) = _sample(points, chosen, noise), (member.traits["low"], member.traits["high"])
     unit = noise.uniform(1 if chosen.isotropic else which.shape[1], parameter_count(chosen)).to(points.dtype)
     parameters = ((low + unit * (high - low)) * _magnitude(chosen)).expand(-1, which.shape[1], -1)
-    where, context = which[..., None].expand(-1, -1, 3), TransformContext(points, which, config.model.k)
+    where, context = which[..., None].expand(-1, -1, clouds.shape[2]), TransformContext(points, which, config.model.k)
     further = {"context": context} if _takes_context(member.implementation) else {}
-    moved = member(config.options, points.gather(1, where), parameters, **further)
-    if getattr(moved, "shape", None) != where.shape:
-        raise InputError(f"The transformation {chosen.kind} must return as many points as it is given, (B, M, 3).")
+
+    def move(given: Tensor) -> Tensor:
+        found = member(config.options, given, parameters, **further)
+        if getattr(found, "shape", None) != given.shape:
+            raise InputError(f"The transformation {chosen.kind} must return as many points as it is given, (B, M, 3).")
+        return found.to(given.dtype)
+
+    before = clouds.gather(1, where)
+    moved = with_attributes(
+        move(before[..., :3]), before, config.data.features, partial(normals_after, move, before[..., :3])
+    )
     # In their own units, small parameters would give small gradients, and a search would compare scales of the loss.
     targets = ((unit - 0.5) * math.sqrt(12)).expand_as(parameters) if chosen.standardise else parameters
-    return Moved(points.scatter(1, where, moved.to(points.dtype)), which, parameters, targets)
+    return Moved(clouds.scatter(1, where, moved), which, parameters, targets)
 
 
 def _magnitude(config: TransformConfig) -> float:

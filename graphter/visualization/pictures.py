@@ -6,6 +6,7 @@ import torch
 from matplotlib.figure import Figure
 from sklearn.manifold import TSNE
 
+from graphter.clouds.geometry import NO_PART
 from graphter.config.tree import ConfigLike, load_config, resolved_config
 from graphter.data.dataset import Dataset, Split
 from graphter.data.splits import stratified
@@ -33,7 +34,7 @@ def show_transforms(config: ConfigLike = None, shape: int = 0, up: Up | None = N
     data = Dataset(config.data)
     if shape >= data.sizes["train"]:
         raise InputError(f"--shape {shape} is beyond the {data.sizes['train']} training shapes. Choose a lower one.")
-    clouds, labels, _ = data.read("train", torch.tensor([shape]))
+    clouds, labels, *_ = data.read("train", torch.tensor([shape]))
     cloud = clouds[:]
     panels: dict[str, dict[str, tuple[plots.Array, plots.Array]]] = {kind: {} for kind in TRANSFORMS.names()}
     for kind, row in panels.items():
@@ -63,7 +64,7 @@ def show_parts(
     if model.parts is None:
         raise InputError(f"{path} classifies whole clouds. Give the model of a probe with task=segmentation.")
     data = Dataset(config.data, wanted=model.encoder.preparation._replace(points=config.data.points))
-    _, labels, truth = shapes = data.sample(split, count)
+    _, labels, truth, *_ = shapes = data.sample(split, count)
     names, known = ([name.lower() for name in classes] for classes in (data.classes, model.classes))
     if truth is None or any(names[label : label + 1] != known[label : label + 1] for label in labels.tolist()):
         raise InputError(f"{config.data.source} lacks this model's categories and parts. Set data.source to its data.")
@@ -72,22 +73,27 @@ def show_parts(
 
 
 def mistakes(found: Answers, up: Up) -> Figure:
-    """Draw the answers on validation: as a confusion matrix, or as a few shapes' parts."""
-    model, (clouds, labels, truth), chosen = found
+    """Draw the answers on validation: as a confusion matrix, against the true numbers, or as a few shapes' parts."""
+    model, (clouds, labels, truth, radii, values), chosen = found
+    if values is not None:
+        return plots.against_truth(values.numpy(), chosen.numpy(), "Validation shapes")
     if model.parts is None or truth is None:
         return plots.confusion(labels.numpy(), chosen.numpy(), model.classes, "Validation shapes")
     few = torch.from_numpy(stratified(labels.numpy(), 5))
-    return _true_and_predicted(Answers(model, Split(clouds[few], labels[few], truth[few]), chosen[few]), "val", up)
+    shapes = Split(clouds[few], labels[few], truth[few], radii[few])
+    return _true_and_predicted(Answers(model, shapes, chosen[few]), "val", up)
 
 
 def _true_and_predicted(found: Answers, split: str, up: Up) -> Figure:
-    model, (clouds, labels, truth), chosen = found
+    model, (clouds, labels, truth, *_), chosen = found
     assert truth is not None
     predicted = chosen[..., 0]
     captions = []
     for ours, true, label in zip(predicted.split(1), truth.split(1), labels.split(1), strict=True):
-        miou = segmentation_metrics(ours, ours, true, label, model.classes, model.parts or [])["miou"]
-        captions.append(f"{model.classes[label]}, mIoU {miou:.0%}")
+        captions.append(model.classes[label])
+        if (true != NO_PART).any():
+            miou = segmentation_metrics(ours, ours, true, label, model.classes, model.parts or [])["miou"]
+            captions[-1] += f", mIoU {miou:.0%}"
     title = f"Parts of {split} shapes"
     return plots.segmentations(clouds[:].numpy(), truth.numpy(), predicted.numpy(), captions, title, up)
 
@@ -101,7 +107,7 @@ def show_embeddings(
     config = probe_config(trained, changes)
     data, device = Dataset(config.data, reporter), workers.pick_device(config.device)
     split = split if data.classes else "train"
-    clouds, labels, _ = data.sample(split, MAP_SHAPES)
+    clouds, labels, *_ = data.sample(split, MAP_SHAPES)
     if len(clouds) < 4:
         raise InputError(f"A map needs at least 4 shapes, and {split} has {len(clouds)}. Use --split train.")
     encoder = (trained or recalibrated(Encoder(config).to(device), data.load("train").points, reporter)).to(device)

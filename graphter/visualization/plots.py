@@ -18,14 +18,18 @@ Up = Literal["y", "z"]
 
 _STILL, _MOVED = "#9aa5b1", "#d62728"
 _PANEL_INCHES = 2.4
+_EDGE_TO_EDGE = {"left": 0, "right": 1, "bottom": 0, "top": 1, "wspace": 0}
 _TURN, _ELEVATION = np.radians(35), np.radians(22)
 
 
 def save(figure: Figure, path: Location) -> None:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format=path.name.rpartition(".")[2].lower(), dpi=150)
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, buffer.getbuffer())
+    write_atomically(path, rendered(figure, path.name.rpartition(".")[2].lower()))
+
+
+def rendered(figure: Figure, kind: str = "png", dpi: int = 150) -> bytes:
+    figure.savefig(buffer := io.BytesIO(), format=kind, dpi=dpi)
+    return buffer.getvalue()
 
 
 def transformations(original: Array, panels: dict[str, dict[str, tuple[Array, Array]]], title: str, up: Up) -> Figure:
@@ -48,13 +52,34 @@ def transformations(original: Array, panels: dict[str, dict[str, tuple[Array, Ar
 def segmentations(clouds: Array, truth: Array, predicted: Array, captions: Sequence[str], title: str, up: Up) -> Figure:
     """Draw each cloud's true parts above its predicted ones. A part has one colour in both."""
     figure, grid = _panels(2, len(clouds), title)
-    palette = np.array(colormaps["tab10"](np.arange(10)))
     for column, cloud in enumerate(clouds):
         for axes, parts in zip(grid[:, column], (truth[column], predicted[column]), strict=True):
-            _draw_cloud(axes, cloud, palette[parts % len(palette)], cloud, up)  # a category's ids are consecutive
+            _draw_cloud(axes, cloud, _part_colours(parts, [truth[column], predicted[column]]), cloud, up)
         grid[0, column].set_title(captions[column], parse_math=False)
     grid[0, 0].set_ylabel("true", fontsize=12)
     grid[1, 0].set_ylabel("predicted", fontsize=12)
+    return figure
+
+
+def in_a_row(clouds: Sequence[Array], parts: Sequence[Array | None], up: Up) -> Figure:
+    """Draw clouds side by side in squares: in the colours of their parts, or the first one marked."""
+    figure = Figure(figsize=(len(clouds) * _PANEL_INCHES, _PANEL_INCHES))
+    grid = figure.subplots(1, len(clouds), squeeze=False, gridspec_kw=_EDGE_TO_EDGE)[0]
+    labelled = [own for own in parts if own is not None]
+    for at, (axes, cloud, own) in enumerate(zip(grid, clouds, parts, strict=True)):
+        depth = _seen_from_above(cloud, up)[:, 2]
+        shades = colormaps["Greys" if at else "Reds"](0.85 - 0.5 * (depth - depth.min()) / (np.ptp(depth) or 1))
+        _draw_cloud(axes, cloud, shades if own is None else _part_colours(own, labelled), cloud, up)
+    return figure
+
+
+def against_truth(truth: Array, predicted: Array, title: str) -> Figure:
+    """Draw each shape's predicted number against its true one."""
+    figure = Figure(figsize=(5.5, 5), layout="constrained")
+    axes = figure.subplots()
+    axes.axline((truth[0], truth[0]), slope=1, color=_STILL, linewidth=1)
+    axes.scatter(truth, predicted, s=12, alpha=0.7, linewidths=0)
+    axes.set(xlabel="true", ylabel="predicted", title=title)
     return figure
 
 
@@ -111,6 +136,13 @@ def _name_clusters(axes: Axes, names: list[tuple[str, Array]], span: float) -> N
             written.append((name, place))
 
 
+def _part_colours(parts: Array, among: Sequence[Array]) -> Array:
+    """Give each of the ids `among` these arrays a colour of its own. A point without a label is pale."""
+    ids = np.unique(np.concatenate([each.ravel() for each in among]))
+    colours = colormaps["tab10"](np.searchsorted(ids[ids >= 0], parts) % 10)
+    return np.where(parts[:, None] < 0, (0.88, 0.88, 0.88, 1), colours)
+
+
 def _panels(rows: int, columns: int, title: str) -> tuple[Figure, Array]:
     size = max(6.0, columns * _PANEL_INCHES), rows * _PANEL_INCHES + 0.8
     figure = Figure(figsize=size, layout="constrained")
@@ -136,7 +168,7 @@ def _draw_cloud(axes: Axes, cloud: Array, colours: Array, frame: Array, up: Up) 
 
 def _seen_from_above(cloud: Array, up: Up) -> Array:
     """Return each point's position across the picture, up it, and away from the viewer."""
-    x, y, z = cloud.T if up == "z" else (cloud[:, 0], -cloud[:, 2], cloud[:, 1])
+    x, y, z = cloud.T[:3] if up == "z" else (cloud[:, 0], -cloud[:, 2], cloud[:, 1])
     across, away = x * np.cos(_TURN) - y * np.sin(_TURN), x * np.sin(_TURN) + y * np.cos(_TURN)
     sin, cos = np.sin(_ELEVATION), np.cos(_ELEVATION)
     return np.column_stack([across, z * cos + away * sin, away * cos - z * sin])

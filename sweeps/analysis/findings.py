@@ -1,6 +1,7 @@
 """A sweep's result in sentences, for the terminal, the report and MLflow."""
 
 from graphter.config.durations import duration
+from graphter.io.results import metric_as_text
 from sweeps.analysis.finals import Finals
 from sweeps.analysis.ranking import survivor_in
 from sweeps.analysis.results import ComparisonResult, SweepResult, TimeSpent, TrialResult, Verdict
@@ -21,7 +22,7 @@ def findings(result: SweepResult) -> dict[str, str]:
     if best is None:
         return {"Best": "no trial is complete yet"}
     if best.seeds or best.number == result.survivor:
-        return on_the_winner(result) | result.notes
+        return on_the_winner(result) | _errors(best) | result.notes
     untrained = (baseline and baseline.error) or "not measured yet"
     if baseline and baseline.state == "complete":
         gain = 100 * (best.metrics[metric] - baseline.metrics[metric])
@@ -31,8 +32,17 @@ def findings(result: SweepResult) -> dict[str, str]:
     return {
         "Best": f"{with_interval(best, metric)}  trial {best.number}  {setting(best.params)}".strip(),
         "Untrained": untrained,
+        **_errors(best),
         **result.notes,
     }
+
+
+def _errors(best: TrialResult) -> dict[str, str]:
+    splits = {"test/mae": "test", "val/mae": "validation"}
+    found = [
+        f"{as_text(name, best.metrics[name])} on {split}" for name, split in splits.items() if name in best.metrics
+    ]
+    return {"Error": f"{' and '.join(found)}, as the mean absolute error. The scores are R²"} if found else {}
 
 
 def on_the_winner(result: SweepResult) -> dict[str, str]:
@@ -131,7 +141,7 @@ def with_interval(scored: TrialResult | Run, metric: str) -> str:
 
 
 def as_text(metric: str, value: float) -> str:
-    return f"{value:.2f}" if metric == RANKME else f"{value:.2%}"
+    return f"{value:.2f}" if metric == RANKME else metric_as_text(metric, value)
 
 
 def how_scored(sweep: Sweep) -> dict[str, str]:

@@ -36,7 +36,7 @@ class Draft:
             own = {key: value for key, value in given.items() if key in Config.model_fields}
             given = settings.merged(defaults_of_init(own), given)
         length = {"survivor.epochs": spec.fixed["pretrain.epochs"]} if "pretrain.epochs" in settings.flat(given) else {}
-        return cls(spec, given, _FOR_EVERY_TASK | RECIPES[spec.fixed["task"]] | length)
+        return cls(spec, given, _FOR_EVERY_TASK | RECIPES[spec.config().network_task] | length)
 
     def is_free(self, key: str) -> bool:
         """Tell whether the user has neither set nor searched that key."""

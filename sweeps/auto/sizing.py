@@ -39,7 +39,7 @@ _PROBE_SHARE = 0.15  # of the time, for the survivor's probe, and as much for th
 
 def opened(draft: Draft, reporter: Reporter) -> tuple[Draft, Dataset]:
     """Open the data with the points of the usual step, or with all that it has if those are fewer."""
-    ladder, usual = LADDERS[draft.asked.fixed["task"]]
+    ladder, usual = LADDERS[draft.asked.config().network_task]
     config = _at(draft, ladder[usual], None).config().data
     stored = stored_set(path_of(config.source, "data.source", reporter), config.treatment)
     sized = _at(draft, ladder[usual], stored.points if stored else None)
@@ -48,7 +48,7 @@ def opened(draft: Draft, reporter: Reporter) -> tuple[Draft, Dataset]:
 
 def choose(draft: Draft, data: Dataset, hardware: Hardware, usable_seconds: Callable[[], float]) -> Draft:
     """Walk the ladder from its usual step, and time each step that it stands on."""
-    (ladder, usual), shapes = LADDERS[draft.asked.fixed["task"]], data.pretraining_shapes
+    (ladder, usual), shapes = LADDERS[draft.asked.config().network_task], data.pretraining_shapes
 
     def affordable(at: int) -> tuple[Draft, float, float]:
         """Return the draft of that step, and the epochs and the steps that it could be trained for."""
@@ -61,7 +61,7 @@ def choose(draft: Draft, data: Dataset, hardware: Hardware, usable_seconds: Call
     while at + 1 < len(ladder) and epochs > _STEP_UP * _AMPLE_EPOCHS and steps > _STEP_UP * _AMPLE_STEPS:
         sized, epochs, steps = affordable(at := at + 1)
     while True:
-        sized, fits = _with_probe(sized, data, hardware, usable_seconds())
+        sized, fits = with_probe(sized, data, hardware, usable_seconds())
         if at == 0 or (fits and steps >= _FEWEST_STEPS):
             break
         sized, epochs, steps = affordable(at := at - 1)
@@ -87,7 +87,7 @@ def _at(draft: Draft, size: Size, most_points: int | None) -> Draft:
     )
 
 
-def _with_probe(draft: Draft, data: Dataset, hardware: Hardware, seconds: float) -> tuple[Draft, bool]:
+def with_probe(draft: Draft, data: Dataset, hardware: Hardware, seconds: float) -> tuple[Draft, bool]:
     """Give the survivor's probe as many points as there is time for. Also tell whether there is time for any."""
     fewest = draft.config().data.points
     points = max(fewest, min(PROBE_POINTS, data.most_points))

@@ -161,14 +161,16 @@ def _fixed_settings(sections: SweepSections, given: Tree) -> Tree:
     searched, conditions = (sections.search.space, sections.search.conditions) if sections.search else ({}, {})
     a_trial = settings.merged(given, settings.nested(space.stand_ins(searched, conditions)))
     if sections.encoder:
-        if not all(key.startswith(("probe.", "options.")) for key in searched):
+        if not all(key.startswith(("probe.", "options.", "data.size", "data.align")) for key in searched):
             raise InputError("A spec with `encoder` only probes, so it can search only the probe. Add search=null.")
         from graphter.runs.probing import open_encoder, probe_config
 
         config = probe_config(open_encoder(sections.encoder, given), a_trial)
     elif settings.flat(given).get("pretrain.init"):
-        for key in searched.keys() & {"model.width", "model.encoder"}:
-            raise InputError(f"pretrain.init has one {key[6:]}, so {key} cannot be searched. Take it out of the space.")
+        for key in searched.keys() & {"model.width", "model.encoder", "data.features"}:
+            raise InputError(
+                f"pretrain.init has one {key.partition('.')[2]}, so {key} cannot be searched. Take it out of the space."
+            )
         from graphter.runs.pretraining import defaults_of_init
 
         given = settings.merged(defaults_of_init(a_trial), given)

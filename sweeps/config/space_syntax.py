@@ -16,7 +16,7 @@ from sweeps.config.space import Conditions, Dimension, Range, Space, count, tidy
 MAX_VALUES, MAX_STEPS = 10_000, 1_000_000_000  # in a list, and in a range
 # Scores compare only if trials agree on these. Every other setting can be searched.
 _SHARED = re.compile(
-    r"task|seed|device|plugins|options|data\.(?!points|augment).*"
+    r"task|seed|device|plugins|options|data\.(?!points|augment|features|size|align).*"
     r"|pretrain\.(epochs|time_budget|init|objective)|probe\.(folds|label_fraction)"
 )
 _OF_A_PLUGIN = re.compile(r"(pretrain\.objective|options\.[^.]+)\.[^.]+")

@@ -20,6 +20,7 @@ DEFAULT_TRIALS = 16
 METRICS = {
     "classification": ("val/accuracy", "val/class_accuracy"),
     "segmentation": ("val/miou", "val/class_miou", "val/miou_flat"),
+    "regression": ("val/r2",),
 }
 RANKME = "val/rankme"  # stored sweeps may have been ranked by it. They open and report, and run no further
 SETTLED = ("imbalanced", "labelled", "reasons")  # when a sweep begins, and then kept

@@ -3,21 +3,23 @@
 import textwrap
 
 from graphter.clouds.preprocessing import Preprocessing
+from graphter.config.features import channels_of
 from sweeps.tracking.model_entry import ModelEntry
 
 _MAX_CLASS_CHARACTERS = 1500  # MLflow keeps 5,000 in all
 
 
-def model_card(entry: ModelEntry, kind: str, preprocessing: Preprocessing | None) -> str:
+def model_card(entry: ModelEntry, kind: str, preprocessing: Preprocessing | None, uses_size: bool) -> str:
     settings = entry.settings
     if kind == "encoder":
         use = "`predict(clouds)` maps clouds (B, N, 3) to embeddings (B, 2C)."
     elif settings["task"] == "segmentation":
         use = '`predict(clouds, params={"category": NAME})` gives each point\'s part id (B, N).'
     else:
-        use = "`predict(clouds)` gives each cloud's `label` and its `probability`."
+        answer = "`value`" if settings["task"] == "regression" else "`label` and its `probability`"
+        use = f"`predict(clouds)` gives each cloud's {answer}."
         if preprocessing and preprocessing.treatment > 1:
-            use += " Where `familiar` is false, the cloud is unlike the training shapes: do not trust its label."
+            use += " Where `familiar` is false, the cloud is unlike the training shapes: do not trust the answer."
     facts = {
         "From": entry.title,
         **entry.findings,
@@ -30,6 +32,17 @@ def model_card(entry: ModelEntry, kind: str, preprocessing: Preprocessing | None
         scaled = "used in its own coordinates" if preprocessing.scaling == "never" else "centred, scaled"
         scaled = f"cleared of strays, {scaled}" if preprocessing.treatment > 1 else scaled
         needs = f"Each cloud is {scaled} and brought to {preprocessing.points} points, as in training."
+        if preprocessing.features:
+            needs += (
+                f" A point has {channels_of(preprocessing.features)} numbers: x, y, z, then those of `data.features`."
+            )
+            facts["Features"] = ", ".join(preprocessing.features)
+        if preprocessing.align != "none":
+            needs += f" It is turned to its own axes (`data.align={preprocessing.align}`)."
+    if uses_size and kind != "encoder":
+        needs += " The model uses each cloud's size, so give it in the units of the training data."
+    if settings["task"] == "regression":
+        del facts["Classes"]
     return f"{use} {needs}\n\n{labelled_block(facts)}"
 
 

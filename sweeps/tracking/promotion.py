@@ -57,6 +57,7 @@ def _register(runs: Runs, name: str, entry: ModelEntry, store: Store) -> syncing
 def _as_first_recorded(flat: settings.Tree) -> settings.Tree:
     """Drop the keys that an older run's record lacks, so that promoting it again finds its version."""
     later = WHERE_UNRECORDED | dict.fromkeys(f"data.{role}_column" for role in ("file", "label", "split"))
+    later |= {"data.size": "auto", "data.part_field": None, "data.ignore_part": None}  # as an older file is loaded
     return {key: value for key, value in flat.items() if (key, value) not in later.items()}
 
 

@@ -49,7 +49,7 @@ def inspect(spec: Spec, reporter: Reporter | None = None) -> Inspection:
     folds, data_with = folds_for(config, data, encoder), cache(data.with_points)
     # Each way of probing that the search may choose is checked, with the other keys at one of their values.
     variants = [config]
-    for key in spec.space.keys() & {"probe.kind", "probe.points"}:
+    for key in spec.space.keys() & {"probe.kind", "probe.points", "data.size", "data.features"}:
         variants += [spec.config({key: value}) for value in spec.values_of(key)]
     fitted_at_once = set(map(is_fitted_at_once, variants))
     if len(fitted_at_once) > 1 and folds > 1:  # the two sorts would be scored on different shapes
@@ -62,6 +62,8 @@ def inspect(spec: Spec, reporter: Reporter | None = None) -> Inspection:
     def check_probe(wanted: Config, test: bool) -> None:
         probed = as_probed(wanted)
         own = data_with(probed.data.points)
+        if probed.data.features != config.data.features:
+            own = Dataset(probed.data, reporter)
         folds_for(probed, own, encoder)
         probing.check_data(encoder, probed, own, probed.probe.folds or folds, test)
 

@@ -94,7 +94,7 @@ def test_a_model_from_a_gpu_answers_alike_on_the_cpu(tmp_path, monkeypatch, task
     result = graphter.probe(encoder, {"probe.kind": kind, "device": "cuda"}, tmp_path / "probe", test=True)
     monkeypatch.delenv("GRAPHTER_BACKEND")
     model = graphter.load_model(result.model).double()
-    points, labels, _ = Dataset(model.config.data).sample("val", 10)
+    points, labels, *_ = Dataset(model.config.data).sample("val", 10)
     torch.testing.assert_close(model(points, labels), model.cuda()(points.cuda(), labels).cpu())
 
 

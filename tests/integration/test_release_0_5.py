@@ -48,7 +48,7 @@ def test_every_later_key_has_a_value_for_records_that_lack_it(expected):
         for key, default in settings.flat(Config().model_dump()).items()
         if key not in recorded and default is not None
     }
-    assert later == WHERE_UNRECORDED.keys()
+    assert later <= WHERE_UNRECORDED.keys() and not WHERE_UNRECORDED.keys() & recorded.keys()
 
 
 def test_an_unfinished_run_continues(expected):

@@ -15,8 +15,6 @@ from graphter.clouds.ordering import ordered
 from graphter.clouds.reading import read_geometry
 from graphter.clouds.signatures import are_among, signature
 from graphter.data.dataset import Dataset
-from graphter.inference.embeddings import Gallery
-from graphter.inference.inputs import open_inputs
 from graphter.probes.fitting import validation_answers
 from sweeps.records import Sweep
 from sweeps.search import scheduler
@@ -37,7 +35,7 @@ def test_model_files(stored):
     folder, expected = stored
     for task, mean_square in expected["models"].items():
         model = graphter.load_model(folder / f"{task}.pt")
-        points, labels, _ = Dataset(model.config.data).load("val")
+        points, labels, *_ = Dataset(model.config.data).load("val")
         assert model(points, labels).square().mean().item() == pytest.approx(mean_square, rel=1e-5)
 
 
@@ -73,9 +71,8 @@ def test_a_prepared_file_its_model_and_its_features():
     assert min((stored - cloud).abs().max() for stored in data.load("all").points) < 1e-6
     signatures = np.concatenate([details["signature"] for details in data.source.details.values()])
     assert are_among(signature(read_geometry(folder / "cone.off"), 1)[None], signatures).all()
-    (shape,), *_ = open_inputs([str(folder / "cone.off")], model.encoder, None, False, graphter.Reporter())
-    (match,) = Gallery(folder / "features.npz", model.encoder).most_like(shape, 1)
-    assert match == ("cone/cone_0.off", pytest.approx(1, abs=1e-4))
+    (match,) = graphter.similar(model, folder / "cone.off", folder / "features.npz", top=1).queries[0].matches
+    assert (match.name, match.similarity) == ("cone/cone_0.off", pytest.approx(1, abs=1e-4))
 
 
 def test_a_prepared_file_and_a_calibrated_model_of_version_2(tmp_path):
@@ -89,6 +86,15 @@ def test_a_prepared_file_and_a_calibrated_model_of_version_2(tmp_path):
     stored = Dataset(graphter.load_config({"data.source": folder / "set.h5", "data.points": 24}).data).signatures("all")
     again = signature(ordered(cloud_of(expected["shapes"][0][:-1])), 2)
     assert are_among(remembered, stored).all() and are_among(again[None], stored).all()
+
+
+@pytest.mark.parametrize("task", ["regression", "segmentation"])
+def test_files_of_version_3_keep_their_size_pose_and_attributes(tmp_path, task):
+    folder = shutil.copytree(Path(__file__).parents[1] / "stored/v3" / task, tmp_path / "stored")
+    expected, model = json.loads((folder / "expected.json").read_text()), graphter.load_model(folder / "model.pt")
+    assert graphter.evaluate(model, folder / "set.h5").metrics == pytest.approx(expected["metrics"], rel=1e-5)
+    found = model(**model.prepare(expected["shape"]), category=1)
+    assert found.flatten().tolist() == pytest.approx(expected["answer"], rel=1e-5, abs=1e-5)
 
 
 def test_a_state_of_version_2_trains_on_to_the_same_loss(tmp_path):

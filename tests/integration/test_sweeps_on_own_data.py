@@ -16,6 +16,7 @@ from sweeps.records import Sweep
 from sweeps.tracking.model_entry import measure_of
 from sweeps.trial import preflight
 from tests.support.helpers import TINY, run_json
+from tests.support.scans import boxes
 from tests.support.shapes import CLASSES, mesh, write_meshes
 from tests.support.sweeps import make_spec, run_here, write_spec
 
@@ -41,6 +42,26 @@ def test_an_unlabelled_folder_with_a_small_labelled_one(tmp_path):
     mlflow.set_tracking_uri(best["tracking_uri"])
     raw = np.array([mesh(kind, np.random.default_rng(7)).sample(3000, seed=0) + 5e6 for kind in CLASSES])
     assert list(mlflow.pyfunc.load_model(best["predictor_uri"]).predict(raw)["label"]) == list(CLASSES)
+
+
+@pytest.mark.slow
+def test_a_regression_that_searches_size_pose_and_attributes(tmp_path):
+    clouds = boxes(70) * np.random.default_rng(1).lognormal(0, 0.3, (70, 1, 1))
+    clouds = np.concatenate([clouds, np.random.default_rng(2).uniform(1, 3, (70, 1, 1)).repeat(150, 1)], 2)
+    masses = np.ptp(clouds[..., :3], axis=1).prod(1) * clouds[:, 0, 3]
+    np.savez(tmp_path / "set.npz", points=clouds[:60, :, :3], density=clouds[:60, :, 3], labels=masses[:60])
+    changes = {"task": "regression", "data.source": "set.npz", "data.limit": None, "data.points": 64}
+    changes |= {"finalists": {"top": 2, "seeds": 2}, "resources.concurrent_trials": 1}
+    space = {"data.features": [[], ["density"]], "data.size": [False, True], "data.align": ["upright"]}
+    result = run_json("sweeps", "run", write_spec(tmp_path, space, changes), cwd=tmp_path)
+    best = result["best"]
+    assert result["metric"] == "val/r2" and best["metrics"]["val/r2"] > 0.7 and result["verdicts"]["untrained"]
+    assert best["params"] == {"data.features": "[density]", "data.size": True, "data.align": "upright"}
+    assert "mean absolute error" in (tmp_path / "runs/tiny/report.html").read_text()
+    mlflow.set_tracking_uri(best["tracking_uri"])
+    served = mlflow.pyfunc.load_model(best["predictor_uri"]).predict(clouds[60:])
+    assert np.corrcoef(served["value"], masses[60:])[0, 1] > 0.85 and served["familiar"].any()
+    assert mlflow.pyfunc.load_model(best["model_uri"]).predict(clouds[60:]).shape == (10, 128)
 
 
 def test_no_sweep_runs_without_labels(tmp_path):

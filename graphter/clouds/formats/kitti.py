@@ -5,14 +5,15 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from graphter.clouds.contents import Contents
 from graphter.clouds.formats.scenes import buffers_in
-from graphter.clouds.geometry import Geometry, MalformedError, NoPointsError, cloud_of
+from graphter.clouds.geometry import MalformedError, NoPointsError
 
 _OTHER_WIDTHS = (3, 5, 6, 7)  # coordinates alone, nuScenes' five values, and colours or normals
 _FARTHEST = 1e8
 
 
-def read(path: Path) -> Geometry:
+def read(path: Path, with_fields: bool) -> Contents:
     if path in buffers_in(path.parent):
         raise NoPointsError("it is the buffer of a glTF file. Give that file")
     values = np.fromfile(path, "<f4")
@@ -21,7 +22,7 @@ def read(path: Path) -> Geometry:
             "its layout is ambiguous: a .bin file must hold float32 x, y, z and reflectance, as KITTI's do, and these "
             "values may be something else. Save the points as NPY"
         )
-    return cloud_of(values.reshape(-1, 4))
+    return Contents(values.reshape(-1, 4)[:, :3], {"intensity": values[3::4]})
 
 
 def _is_four_wide(rows: NDArray[np.float32]) -> bool:

@@ -7,19 +7,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from graphter.clouds.geometry import Geometry, MalformedError, axes_among, check_claim, cloud_of
+from graphter.clouds.contents import Contents, table_contents
+from graphter.clouds.geometry import MalformedError, axes_among, check_claim
 
 
-def read(path: Path) -> Geometry:
+def read(path: Path, with_fields: bool) -> Contents:
     with path.open("rb") as stream:
         values = mapped_array(stream)
     if values.dtype.names:
-        return cloud_of(np.column_stack([values[name].ravel() for name in axes_among(values.dtype.names)]))
+        axes, rows = axes_among(values.dtype.names), values.ravel()
+        others = {name: rows[name] for name in values.dtype.names if name not in axes}
+        return Contents(np.column_stack([rows[name] for name in axes]), others)
     if values.ndim == 3 and len(values) == 1:
         values = values[0]
     if values.ndim == 3:
         raise MalformedError(f"its shape is {values.shape}. Save one cloud (points, 3), or several in an .npz file")
-    return cloud_of(values)
+    return table_contents(values)
 
 
 def mapped_array(stream: Any) -> NDArray[Any]:

@@ -3,14 +3,15 @@
 import re
 from pathlib import Path
 
-from graphter.clouds.formats.text import rows_of, text_of, vertices_of
-from graphter.clouds.geometry import Geometry, MalformedError, check_claim, mesh_of
-from graphter.clouds.polygons import triangulated
+from graphter.clouds.contents import Contents
+from graphter.clouds.formats.text import further_columns, rows_of, text_of, vertices_of
+from graphter.clouds.geometry import MalformedError, check_claim
+from graphter.clouds.polygons import faces_of_triangles, triangulated
 
 Rows = list[list[str]]
 
 
-def read(path: Path) -> Geometry:
+def read(path: Path, with_fields: bool) -> Contents:
     rows = rows_of(text_of(path))
     if not rows or not (keyword := re.fullmatch(r"(ST)?(C)?(N)?OFF(\d*)", rows[0][0], re.I)):
         raise MalformedError("it does not start with OFF")
@@ -28,8 +29,17 @@ def read(path: Path) -> Geometry:
     listed = rows[vertices : vertices + faces]
     if short := next((number for number, row in enumerate(listed, 1) if len(row) <= int(row[0])), None):
         raise MalformedError(f"it is truncated in face {short:,}")
-    points = vertices_of(rows[:vertices])
-    return mesh_of(points, triangulated(points, [[int(index) for index in row[1 : 1 + int(row[0])]] for row in listed]))
+    points, polygons = vertices_of(rows[:vertices]), [list(map(int, row[1 : 1 + int(row[0])])) for row in listed]
+    if not with_fields:
+        return Contents(points, {}, triangulated(points, polygons))
+    further, fields = further_columns(rows[:vertices]), {}
+    if keyword[3]:
+        fields["normal"], further = further[:, :3], further[:, 3:]
+    if further.shape[1] >= 3:
+        fields["color"] = further[:, :3]
+    colours = [row[1 + int(row[0]) :][:3] for row in listed]
+    of_faces = {"color": vertices_of(colours)} if colours and min(map(len, colours)) == 3 else {}
+    return Contents(points, fields, triangulated(points, polygons), faces_of_triangles(polygons), of_faces)
 
 
 def _one_to_a_row(rows: Rows, vertices: int, faces: int, width: int) -> Rows | None:

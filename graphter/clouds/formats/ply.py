@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphter.clouds.contents import Contents
 from graphter.clouds.formats.text import text_of
-from graphter.clouds.geometry import Geometry, MalformedError, axes_among, check_claim, mesh_of
-from graphter.clouds.polygons import triangulated, triangulated_strips
+from graphter.clouds.geometry import MalformedError, axes_among, check_claim
+from graphter.clouds.polygons import faces_of_triangles, triangulated, triangulated_strips
 
 _TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4", "float": "f4"}
 _TYPES |= {"double": "f8"}  # the other names, such as uint8, are numpy's too
@@ -22,19 +23,50 @@ _TYPES |= {"double": "f8"}  # the other names, such as uint8, are numpy's too
 Columns = dict[str, Any]  # an element's values, by property
 
 
-class _Property(NamedTuple):
+class Property(NamedTuple):
     name: str
     kind: str
     length_kind: str | None  # if it is a list
 
 
-class _Element(NamedTuple):
+class Element(NamedTuple):
     name: str
     rows: int
-    properties: list[_Property]
+    properties: list[Property]
 
 
-def read(path: Path) -> Geometry:
+class Ply(NamedTuple):
+    """All that a file holds."""
+
+    encoding: str
+    comments: list[bytes]
+    elements: list[Element]  # those that hold something
+    columns: dict[str, Columns]  # by element
+
+
+def read(path: Path, with_fields: bool) -> Contents:
+    file = parsed(path)
+    found, vertex = file.columns, file.columns.get("vertex", {})
+    axes = axes_among(vertex) if vertex else []
+    points = np.column_stack([vertex[axis] for axis in axes]).astype(np.float64) if vertex else np.empty(0)
+
+    def fields_of(name: str) -> dict[str, Any]:
+        properties = (each for element in file.elements if element.name == name for each in element.properties)
+        names = (each.name for each in properties if with_fields and not each.length_kind and each.name not in axes)
+        return {each: np.ravel(found[name][each]) for each in names}
+
+    if "tristrips" in found:
+        return Contents(points, fields_of("vertex"), triangulated_strips(points, corners_of(found["tristrips"])))
+    faces = corners_of(found["face"]) if "face" in found else []
+    pieces = faces_of_triangles(faces) if with_fields else None
+    return Contents(points, fields_of("vertex"), triangulated(points, faces), pieces, fields_of("face"))
+
+
+def dtype_of(kind: str, order: str = "<") -> np.dtype[Any]:
+    return np.dtype(_TYPES.get(kind, kind)).newbyteorder(order)  # type: ignore[arg-type]
+
+
+def parsed(path: Path) -> Ply:
     content = path.read_bytes()
     if content.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
         content = text_of(path).encode()
@@ -45,40 +77,36 @@ def read(path: Path) -> Geometry:
         raise MalformedError("it is truncated in its header")
     (encoding, elements), body = _header(content[: end.start()]), content[end.end() :]
     found = _from_text(elements, body) if encoding == "ascii" else _from_binary(elements, body, "big" in encoding)
-    vertex = found.get("vertex")
-    points = (
-        np.column_stack([vertex[axis] for axis in axes_among(vertex)]).astype(np.float64) if vertex else np.empty(0)
-    )
-    if "tristrips" in found:
-        return mesh_of(points, triangulated_strips(points, _corners(found["tristrips"])))
-    return mesh_of(points, triangulated(points, _corners(found["face"]) if "face" in found else []))
+    comments = re.findall(rb"(?im)^[ \t]*((?:comment|obj_info)\b[^\r\n]*)", content[: end.start()])
+    return Ply(encoding, comments, elements, found)
 
 
-def _header(header: bytes) -> tuple[str, list[_Element]]:
+def _header(header: bytes) -> tuple[str, list[Element]]:
     """Return the encoding, and the elements that hold something."""
-    encoding, elements = "", list[_Element]()
-    for line in header.lower().splitlines():
-        match line.decode("ascii", "replace").split():
+    encoding, elements = "", list[Element]()
+    for line in header.splitlines():
+        words = line.decode("ascii", "replace").split()  # a property's name keeps its letter case
+        match [word.lower() for word in words]:
             case ["format", name, *_]:
                 encoding = name
             case ["element", name, rows]:
-                elements.append(_Element(name, int(rows), []))
-            case ["property", "list", length_kind, kind, name]:
-                elements[-1].properties.append(_Property(name, kind, length_kind))
-            case ["property", kind, name, *_]:
-                elements[-1].properties.append(_Property(name, kind, None))
+                elements.append(Element(name, int(rows), []))
+            case ["property", "list", length_kind, kind, _]:
+                elements[-1].properties.append(Property(words[4], kind, length_kind))
+            case ["property", kind, _, *_]:
+                elements[-1].properties.append(Property(words[2], kind, None))
     if not encoding:
         raise MalformedError("its header has no format line")
     return encoding, [element for element in elements if element.rows and element.properties]
 
 
-def _corners(element: Columns) -> Any:
-    if not (name := next((name for name in element if re.fullmatch(r"vertex_?(ind|list).*|indices", name)), None)):
+def corners_of(element: Columns) -> Any:
+    if not (name := next((name for name in element if re.fullmatch(r"(?i)vertex_?(ind|list).*|indices", name)), None)):
         raise MalformedError(f"its faces have no list vertex_indices, only {', '.join(element)}")
     return element[name]
 
 
-def _from_text(elements: list[_Element], body: bytes) -> dict[str, Columns]:
+def _from_text(elements: list[Element], body: bytes) -> dict[str, Columns]:
     from trimesh.exchange.ply import load_ply
 
     lines = [line for line in body.splitlines() if line.strip() and not line.lstrip().startswith(b"#")]
@@ -87,25 +115,29 @@ def _from_text(elements: list[_Element], body: bytes) -> dict[str, Columns]:
         check_claim(rows, room, f"{name} elements")
         room -= rows
         header.append(f"element _{name} {rows}")  # under other names, trimesh only reads them
-        header += [f"property {'list int int' if each.length_kind else 'double'} {each.name}" for each in properties]
+        header += [f"property {_as_list(each) if each.length_kind else 'double'} {each.name}" for each in properties]
     if elements and not _is_whole_row(lines[-1 - room].split(), elements[-1]):
         raise MalformedError("it is truncated in its last line")
     loaded = load_ply(io.BytesIO(b"\n".join([*map(str.encode, header), b"end_header", *lines])), skip_materials=True)
     return {name[1:]: element["data"] for name, element in loaded["metadata"]["_ply_raw"].items()}
 
 
-def _is_whole_row(words: list[bytes], element: _Element) -> bool:
+def _as_list(listed: Property) -> str:
+    return "list int double" if listed.kind.startswith(("float", "double")) else "list int int"
+
+
+def _is_whole_row(words: list[bytes], element: Element) -> bool:
     at = 0
     for each in element.properties:
         at += 1 + (int(words[at]) if each.length_kind and at < len(words) else 0)
     return at <= len(words)
 
 
-def _from_binary(elements: list[_Element], body: bytes, is_big_endian: bool) -> dict[str, Columns]:
+def _from_binary(elements: list[Element], body: bytes, is_big_endian: bool) -> dict[str, Columns]:
     def dtype(kind: str) -> np.dtype[Any]:
-        return np.dtype(_TYPES.get(kind, kind)).newbyteorder(">" if is_big_endian else "<")
+        return dtype_of(kind, ">" if is_big_endian else "<")
 
-    def record_at(start: int, element: _Element) -> np.dtype[Any]:
+    def record_at(start: int, element: Element) -> np.dtype[Any]:
         """Work out the layout of one row, which depends on the lengths of its lists."""
         fields: list[Any] = []
         for place, (_, kind, length_kind) in enumerate(element.properties):

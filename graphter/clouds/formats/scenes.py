@@ -8,14 +8,16 @@ from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
+from numpy.typing import NDArray
 
-from graphter.clouds.geometry import MAX_FILE_BYTES, Geometry, MalformedError, check_claim, mesh_of
+from graphter.clouds.contents import Contents
+from graphter.clouds.geometry import MAX_FILE_BYTES, MalformedError, check_claim
 from graphter.clouds.polygons import triangulated
 
 _COMPRESSIONS = ("KHR_draco_mesh_compression", "EXT_meshopt_compression", "KHR_meshopt_compression")
 
 
-def read(path: Path) -> Geometry:
+def read(path: Path, with_fields: bool) -> Contents:
     import trimesh
 
     kind = path.suffix.lower()[1:]
@@ -25,7 +27,7 @@ def read(path: Path) -> Geometry:
                 raise MalformedError(f"unpacked, it is over the limit of {MAX_FILE_BYTES >> 30} GiB. Thin it out")
     elif packed := set(_description(path).get("extensionsRequired", [])).intersection(_COMPRESSIONS):
         raise MalformedError(f"its meshes are compressed ({min(packed)}). Export it without compression")
-    options: dict[str, Any] = {} if kind == "3mf" else {"skip_materials": True}
+    options: dict[str, Any] = {} if kind == "3mf" else {"skip_materials": not with_fields}
     scene = trimesh.load_scene(path, kind, process=False, **options)
     placed = [(pose, scene.geometry[name]) for pose, name in map(scene.graph.__getitem__, scene.graph.nodes_geometry)]
     meshes = [(pose, each) for pose, each in placed if isinstance(each, trimesh.Trimesh) and len(each.faces)]
@@ -35,7 +37,25 @@ def read(path: Path) -> Geometry:
     vertices = [np.empty((0, 3)), *(each.vertices @ pose[:3, :3].T + pose[:3, 3] for pose, each in placed)]
     starts = np.cumsum([len(own) for own in vertices])
     faces = [triangulated(each.vertices, each.faces) + start for (_, each), start in zip(meshes, starts, strict=False)]
-    return mesh_of(np.concatenate(vertices), np.concatenate([np.empty((0, 3), np.int64), *faces]))
+    # A pose that mirrors a mesh would turn its normals inwards.
+    faces = [own[:, ::-1] if np.linalg.det(pose) < 0 else own for own, (pose, _) in zip(faces, meshes, strict=True)]
+    colours = [_colours(each) for _, each in placed] if with_fields else []
+    fields = {"color": np.concatenate(colours)} if colours and all(map(len, colours)) else {}
+    triangles = np.concatenate([np.empty((0, 3), np.int64), *faces])
+    return Contents(np.concatenate(vertices), fields, triangles, np.arange(len(triangles)))
+
+
+def _colours(piece: Any) -> NDArray[Any]:
+    """Return the colour of each vertex: its own, or that of its texture or material. Without one, it is empty."""
+    from trimesh.visual.color import to_rgba
+
+    visual = piece.visual
+    if visual.kind != "texture":
+        return np.asarray(visual.vertex_colors) if visual.kind else np.empty(0)
+    if (own := visual.vertex_attributes.get("color")) is not None:
+        return to_rgba(own if own.dtype != np.uint16 else own / 0xFFFF)
+    textured = visual.material.to_color(visual.uv) if visual.uv is not None else None
+    return np.broadcast_to(visual.material.main_color if textured is None else textured, (len(piece.vertices), 4))
 
 
 def buffers_of(path: Path) -> list[Path]:

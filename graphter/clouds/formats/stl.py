@@ -6,13 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
+from graphter.clouds.contents import Contents
 from graphter.clouds.formats.text import text_of
-from graphter.clouds.geometry import Geometry, MalformedError, check_claim, mesh_of
+from graphter.clouds.geometry import MalformedError, check_claim
 
 _HEADER, _RECORD = 84, 50  # bytes
 
 
-def read(path: Path) -> Geometry:
+def read(path: Path, with_fields: bool) -> Contents:
     from trimesh.exchange.stl import load_stl_ascii, load_stl_binary
 
     content = path.read_bytes()
@@ -28,7 +29,7 @@ def read(path: Path) -> Geometry:
         loaded = load_stl_ascii(io.StringIO(text))
     solids = loaded["geometry"].values() if "geometry" in loaded else [loaded]
     corners = np.concatenate([np.empty((0, 3)), *(solid["vertices"] for solid in solids)])
-    return mesh_of(corners, np.arange(len(corners)).reshape(-1, 3))
+    return Contents(corners, {}, np.arange(len(corners)).reshape(-1, 3), np.arange(len(corners) // 3))
 
 
 def _triangles_in(content: bytes, claimed: int) -> int:

@@ -13,8 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphter.clouds.contents import Contents
 from graphter.clouds.formats.text import text_of
-from graphter.clouds.geometry import MAX_CHANNELS, Geometry, MalformedError, NoPointsError, cloud_of
+from graphter.clouds.geometry import MAX_CHANNELS, MalformedError, NoPointsError
 
 _SEPARATORS = (";", "\t", "|", ",", None)  # None: any run of blanks
 _LINES_TO_LOOK_AT, _BYTES_TO_LOOK_AT = 200, 1 << 16
@@ -25,20 +26,40 @@ _UNIT = re.compile(r"\(.*\)|\[.*\]|[_ ](m|mm|cm|ft)$")
 _PLAIN_WORDS = {"", "pos", "position", "point", "points", "coord", "coordinate", "location", "vertex"}
 _OTHER_AXIS_NAMES = {"easting": "x", "east": "x", "northing": "y", "north": "y", "elevation": "z", "height": "z"}
 _OTHER_AXIS_NAMES |= {"points:0": "x", "points:1": "y", "points:2": "z"}
+_RGB = ["red", "green", "blue"]
+_IMPLIED = {(".pts", 4): ["intensity", *_RGB], (".xyzrgb", 3): _RGB, (".xyzi", 1): ["intensity"]}  # by the extension
 _WITH_DECIMAL_POINTS = str.maketrans({"−": "-"})
 _WITH_DECIMAL_COMMAS = str.maketrans({"−": "-", ",": ".", ".": "?"})
 
 
-class _Layout(NamedTuple):
+class Layout(NamedTuple):
     separator: str | None
     first_line: int  # counted from 0
     columns: list[int]
     header: list[str] | None
     decimal_comma: bool
+    others: list[int]  # the further columns
+
+    def name_of(self, place: int) -> str:
+        """Return a column's heading, or else its number."""
+        heading = self.header[place] if self.header and place < len(self.header) else ""
+        return heading if heading and not _NUMBER.fullmatch(heading) else str(place + 1)
 
 
-def read(path: Path, with_parts: bool = False) -> Geometry:
-    """Read the points in a table. With `with_parts`, its last column holds their part ids."""
+def read(path: Path, with_fields: bool) -> Contents:
+    lines, layout = laid_out(path)
+    others = layout.others if with_fields else []
+    values = _values(lines, layout._replace(others=others), path.suffix.lower())
+    table = np.frombuffer(values).reshape(-1, 3 + len(others))
+    names = list(map(layout.name_of, others))
+    if all(map(str.isdecimal, names)):
+        names = _IMPLIED.get((path.suffix.lower(), len(names)), names)
+    fields = {name: column for name, column in zip(names, table.T[3:], strict=True) if not np.isnan(column).all()}
+    return Contents(table[:, :3], fields)
+
+
+def laid_out(path: Path) -> tuple[io.StringIO, Layout]:
+    """Return a table's text with a line for each point, and how those lines are to be read."""
     stream = io.StringIO(text_of(path))
     head = list(islice(stream, _LINES_TO_LOOK_AT))
     if head and re.match(r"\s*ncols\s", head[0], re.I):
@@ -46,11 +67,8 @@ def read(path: Path, with_parts: bool = False) -> Geometry:
     if len(head) < _LINES_TO_LOOK_AT and (upright := _transposed(head)):
         stream = io.StringIO("".join(upright))
         head = upright[:_LINES_TO_LOOK_AT]
-    layout = _layout(head)
     stream.seek(0)
-    values = _values(stream, layout._replace(columns=[*layout.columns, *[-1] * with_parts]), path.suffix.lower())
-    table = np.frombuffer(values).reshape(-1, 3 + with_parts)
-    return cloud_of(table[:, :3], table[:, 3] if with_parts else None)
+    return stream, _layout(head)
 
 
 def has_points(path: Path) -> bool:
@@ -70,14 +88,14 @@ def _transposed(lines: list[str]) -> list[str] | None:
     rows = list(found.values())
     if len(rows) < 3 or len(set(map(len, rows[1:]))) > 1 or len(rows[-1]) <= 2 * MAX_CHANNELS:
         return None
-    if any(_axis_places(_cells(line.lstrip("#/% "), separator)) for line in lines):
+    if any(_axis_places(cells_of(line.lstrip("#/% "), separator)) for line in lines):
         return None
     if (first := _counted_from(rows[0])) is not None:
         rows = [row[first - len(rows[0]) :] for row in rows[1:]]
     return [";".join(point) + "\n" for point in zip(*rows, strict=True)]
 
 
-def _cells(line: str, separator: str | None) -> list[str]:
+def cells_of(line: str, separator: str | None) -> list[str]:
     if line.count('"') == 2 and line.startswith('"') and line.rstrip().endswith('"'):  # a whole row in one cell
         line = line.replace('"', "")
     if '"' in line:
@@ -94,7 +112,7 @@ def _is_comment(line: str) -> bool:
     return line.lstrip(' \t"').startswith(("#", "//", "%"))
 
 
-def _without_remark(line: str) -> str:
+def without_remark(line: str) -> str:
     return re.split(r"\s(#(?!N/A)|//)", line)[0] if "#" in line or "//" in line else line
 
 
@@ -102,7 +120,7 @@ def _numeric_places(cells: list[str]) -> tuple[int, ...]:
     return tuple(place for place, cell in enumerate(cells) if _NUMBER.fullmatch(cell))
 
 
-def _layout(head: list[str]) -> _Layout:
+def _layout(head: list[str]) -> Layout:
     separator, rows = _rows_of_numbers(head)
     header, columns, below_header = _numbered_header(rows)
     rows = {at: cells for at, cells in rows.items() if at >= below_header}
@@ -110,21 +128,24 @@ def _layout(head: list[str]) -> _Layout:
     rows = {at: cells for at, cells in rows.items() if set(numeric[:3]) <= set(_numeric_places(cells))}
     first_line = min(rows)
     for at, line in enumerate(head[:first_line]):
-        names = _cells(line.lstrip("#/% "), separator)
+        names = cells_of(line.lstrip("#/% "), separator)
         if axes := _axis_places(names):
             # R and pandas may give the column of row names no heading at all.
             has_row_names = len(rows[first_line]) == len(names) + 1 and _names_rows(list(rows.values()), 0)
             header, columns = [""] * has_row_names + names, [axis + has_row_names for axis in axes]
             below_header = at + 1
     if columns is None:
-        above = [_cells(line, separator) for line in head[:first_line] if line.strip() and not _is_comment(line)]
+        above = [cells_of(line, separator) for line in head[:first_line] if line.strip() and not _is_comment(line)]
         columns = _unnamed_columns(list(rows.values()), numeric, above[-1] if above else [])
     for at in range(below_header, first_line):  # a damaged first row must not pass for a title
-        own = set(columns) & set(_numeric_places(_cells(head[at], separator)))
+        own = set(columns) & set(_numeric_places(cells_of(head[at], separator)))
         if len(own) > 1 and (header or columns[0] in own):
             first_line = min(first_line, at)
     coordinates = [cells[place] for cells in rows.values() for place in columns if place < len(cells)]
-    return _Layout(separator, first_line, columns, header, _has_decimal_commas(coordinates))
+    width = len(header) if header else Counter(map(len, rows.values())).most_common(1)[0][0]
+    others = [place for place in range(0 if header else columns[0], width) if place not in columns]
+    others = [place for place in others if place > columns[0] or (header and header[place])]  # not an index
+    return Layout(separator, first_line, columns, header, _has_decimal_commas(coordinates), others)
 
 
 def _counted_from(cells: list[str]) -> int | None:
@@ -177,13 +198,13 @@ def _names_rows(rows: list[list[str]], place: int) -> bool:
 
 def _rows_of_numbers(head: list[str]) -> tuple[str | None, dict[int, list[str]]]:
     """Find the separator that explains the most lines and leaves the least as text, and those lines' cells."""
-    lines = {at: _without_remark(line) for at, line in enumerate(head) if not _is_comment(line)}
+    lines = {at: without_remark(line) for at, line in enumerate(head) if not _is_comment(line)}
     for line in lines.values():
         if (grouped := _GROUPED.search(line)) and (" " not in grouped[0] or re.search(r"[;\t|]|\d,\d.*\.", line)):
             raise MalformedError(f"{grouped[0]!r} may be one number or several. Write numbers without blanks in them")
 
     def rows_under(separator: str | None) -> dict[int, list[str]]:
-        rows = {at: _cells(line, separator) for at, line in lines.items()}
+        rows = {at: cells_of(line, separator) for at, line in lines.items()}
         return {at: cells for at, cells in rows.items() if len(_numeric_places(cells)) >= 3}
 
     def fit(separator: str | None) -> tuple[int, int]:
@@ -246,13 +267,13 @@ def _has_decimal_commas(coordinates: list[str]) -> bool:
     return bool(with_commas)
 
 
-def _values(lines: Iterable[str], layout: _Layout, suffix: str) -> "array[float]":
+def _values(lines: Iterable[str], layout: Layout, suffix: str) -> "array[float]":
     values, marks = array("d"), _WITH_DECIMAL_COMMAS if layout.decimal_comma else _WITH_DECIMAL_POINTS
     claimed = rows = width = 0
-    for number, line, cells in _rows(lines, layout):
-        if len(cells) == 1 and cells[0].isdecimal() and (suffix == ".pts" or number <= layout.first_line):
-            claimed += int(cells[0]) if suffix == ".pts" else 0  # each of its scans starts with a count
-        elif number > layout.first_line and cells != layout.header:
+    for number, line, cells in rows_in(lines, layout):
+        if not is_a_point(number, cells, layout, suffix):
+            claimed += int(cells[0]) if _is_a_count(cells, suffix) else 0
+        else:
             if layout.header and len(cells) > len(layout.header) and not rows:
                 raise MalformedError(
                     f"line {number} has {len(cells)} columns, and its header {len(layout.header)}. Name each column"
@@ -264,18 +285,40 @@ def _values(lines: Iterable[str], layout: _Layout, suffix: str) -> "array[float]
                 values.extend([float(cells[place].translate(marks)) for place in layout.columns])
             except (ValueError, IndexError):
                 values.extend(_with_gaps(number, line, cells, layout))
+            if layout.others:
+                values.extend([_field(cells, place) for place in layout.others])
     if claimed > rows:
         raise MalformedError(f"it is truncated: it claims {claimed:,} points, but holds {rows:,}")
     return values
 
 
-def _rows(lines: Iterable[str], layout: _Layout) -> Iterator[tuple[int, str, list[str]]]:
+def is_a_point(number: int, cells: list[str], layout: Layout, suffix: str) -> bool:
+    """Tell whether one of the `rows_in` a table is a point, and no title, header or count."""
+    return number > layout.first_line and cells != layout.header and not _is_a_count(cells, suffix)
+
+
+def _is_a_count(cells: list[str], suffix: str) -> bool:
+    """Each scan of a PTS file starts with one."""
+    return len(cells) == 1 and suffix == ".pts" and cells[0].isdecimal()
+
+
+def _field(cells: list[str], place: int) -> float:
+    try:
+        return float(cells[place])
+    except ValueError:
+        return _value(cells[place])
+    except IndexError:
+        return math.nan
+
+
+def rows_in(lines: Iterable[str], layout: Layout) -> Iterator[tuple[int, str, list[str]]]:
+    """Yield the number, the text and the cells of each line that is neither blank nor a comment."""
     for number, line in enumerate(lines, 1):
-        if not _is_comment(line) and (cells := _cells(_without_remark(line), layout.separator)):
+        if not _is_comment(line) and (cells := cells_of(without_remark(line), layout.separator)):
             yield number, line, cells
 
 
-def _with_gaps(number: int, line: str, cells: list[str], layout: _Layout) -> list[float]:
+def _with_gaps(number: int, line: str, cells: list[str], layout: Layout) -> list[float]:
     """Read rows with an empty coordinate as points that were not measured. Anything else in its place is an error."""
     cells = cells + [""] * (line.count(layout.separator) + 1 - len(cells) if layout.separator else 0)
     if max(layout.columns) >= len(cells):
@@ -288,4 +331,4 @@ def _with_gaps(number: int, line: str, cells: list[str], layout: _Layout) -> lis
             raise MalformedError(
                 f"line {number:,} has {cell[:40]!r} for a coordinate. Write a plain number, like 1234.5"
             )
-    return [np.nan] * 3 + [0.0] * (len(layout.columns) - 3)
+    return [np.nan] * 3

@@ -26,6 +26,12 @@ def rows_of(text: str) -> list[list[str]]:
     return [row for line in text.splitlines() if (row := line.partition("#")[0].split())]
 
 
+def further_columns(rows: list[list[str]]) -> Points:
+    """Return the numbers that every row has after its first three (rows, k)."""
+    width = min(map(len, rows), default=3)
+    return np.array([row[3:width] for row in rows], np.float64).reshape(len(rows), width - 3)
+
+
 def vertices_of(rows: list[list[str]]) -> Points:
     if short := next((number for number, row in enumerate(rows, 1) if len(row) < 3), None):
         raise MalformedError(f"it is truncated: vertex {short:,} has fewer than three coordinates")

@@ -34,6 +34,7 @@ class Catalogue:
     members: list[Member] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)  # a line for each shape that is left out: where it is, and why
     classes: list[str] | None = None  # if the source has an order of its own
+    are_measurements: bool = False  # whether the labels are numbers to predict
     up: Up = "z"
     passed_over: list[str] = field(default_factory=list)  # files that might be shapes, and were not taken for any
 
@@ -102,8 +103,8 @@ def check_are_classes(labels: list[str], where: object) -> None:
     if are_measurements:
         raise InputError(
             f"The labels in {where} look like measurements, not classes: {len(labels):,} shapes have {len(counts):,} "
-            f"different numbers ({', '.join(list(counts)[:3])}, …). Only classes can be learnt. Group the values into "
-            "ranges with names, or choose another column with data.label_column."
+            f"different numbers ({', '.join(list(counts)[:3])}, …). Predict them with task=regression, group "
+            "them into ranges with names, or choose another column with data.label_column."
         )
 
 

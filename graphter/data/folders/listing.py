@@ -11,10 +11,12 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from graphter.clouds.contents import Wanted
 from graphter.clouds.formats.scenes import buffers_of
 from graphter.clouds.formats.tables import has_points
-from graphter.clouds.geometry import Geometry
+from graphter.clouds.geometry import Geometry, MalformedError
 from graphter.clouds.reading import FORMATS, READERS, TABLE_SUFFIXES, read_geometry
+from graphter.clouds.sidecars import COORDINATES, sidecars_of, stem_of_arrays
 from graphter.errors import InputError
 
 _LEFT_BY_PROGRAMS = re.compile(r"\..*|~\$.*|__macosx|__pycache__|@eadir|\$recycle\.bin|thumbs\.db|desktop\.ini", re.I)
@@ -42,7 +44,6 @@ _NEVER_SHAPES = {
 _UNSUPPORTED = {".fbx", ".dae", ".step", ".stp", ".iges", ".igs"}  # surely shapes, so they are errors
 # Treatment 1 takes only these from a folder. Where a shape is there in two formats, they go first.
 _FIRST_FORMATS = {".off", ".ply", ".obj", ".stl", ".pcd", ".las", ".npy", ".xyz", ".pts", ".txt", ".csv"}
-_COORDINATES = "coords?|coordinates|points|xyz|pos|positions?"
 _ATTRIBUTES = r"normals?|colou?rs?|rgb|seg|segments?\d*|instances?|strength|intensit(y|ies)|labels?|feat(ure)?s?"
 
 
@@ -51,7 +52,16 @@ class Entry(NamedTuple):
     place: str  # where messages say it is
     stamp: str  # changes whenever the shape may have
     size: int  # the bytes that another process would read for it. 0 if only this process can
-    read: Callable[[], Geometry]
+    read: Callable[[Wanted], Geometry]
+    file: Path | None = None  # if the shape has one to itself
+
+    def has(self, feature: str) -> bool:
+        with suppress(MalformedError):
+            return self.read(Wanted((feature,))).attributes is not None
+        return False
+
+    def sidecars(self, wanted: Wanted) -> list[Path]:
+        return list(sidecars_of(self.file, wanted).values()) if self.file and wanted.anything else []
 
 
 class Listing(NamedTuple):
@@ -59,12 +69,12 @@ class Listing(NamedTuple):
     passed_over: dict[str, Path]  # by name: the other files, apart from those that cannot be shapes
 
 
-def entry_of(path: Path, name: str, with_parts: bool = False) -> Entry:
+def entry_of(path: Path, name: str) -> Entry:
     stamp, size = "", 1
     with suppress(OSError):  # reading will say what is wrong
         files = [path, *(buffers_of(path) if path.suffix.lower() == ".gltf" else [])]
         stamp, size = " ".join(map(stamp_of, files)), max(1, path.stat().st_size)
-    return Entry(printable(name), printable(str(path)), stamp, size, partial(read_geometry, path, with_parts))
+    return Entry(printable(name), printable(str(path)), stamp, size, partial(read_geometry, path), path)
 
 
 def stamp_of(path: Path) -> str:
@@ -90,7 +100,7 @@ def shapes_in(folder: Path, besides: Collection[object] = (), treatment: int = 2
     def name(path: Path) -> str:
         """Pointcept keeps each shape in a folder of its own, whose name is the shape's."""
         is_alone = treatment > 1 and path.parent != folder and in_folder[path.parent] == 1
-        names_it = path.name == "coord.npy" or (path.parent in with_attributes and _is(_COORDINATES, path.stem))
+        names_it = path.name == "coord.npy" or (path.parent in with_attributes and _is(COORDINATES, path.stem))
         return (path.parent if is_alone and names_it else path).relative_to(folder).as_posix()
 
     others = (path for path in sorted(set(files).difference(paths)) if _might_be_a_shape(path))
@@ -154,7 +164,7 @@ def _attribute_arrays(files: list[Path]) -> set[Path]:
     """Find the arrays that go with coordinates, as `normal.npy` with `coord.npy`, or `a_rgb.npy` with `a.npy`."""
     arrays = [path for path in files if path.suffix.lower() == ".npy"]
     pointcept = {path.parent for path in arrays if path.name == "coord.npy"}
-    shapes = {(path.parent, re.sub(rf"(?i)(^|[-_. ])({_COORDINATES})$", "", path.stem)) for path in arrays}
+    shapes = {(path.parent, stem_of_arrays(path)) for path in arrays}
     found = {path for path in arrays if path.parent in pointcept and path.name != "coord.npy"}
     for path in arrays:
         if (ending := re.search(rf"(?i)(^|[-_. ])({_ATTRIBUTES})$", path.stem)) and (

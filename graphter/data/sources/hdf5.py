@@ -10,9 +10,11 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from graphter.clouds.contents import Wanted, table_contents
 from graphter.clouds.farthest import farthest
-from graphter.clouds.geometry import Geometry, cloud_of, is_channels_first, naming
+from graphter.clouds.geometry import MAX_CHANNELS, MAX_PARTS, NO_PART, Geometry, is_channels_first, naming
 from graphter.clouds.preprocessing import is_unit
+from graphter.config.features import Features, channels_of
 from graphter.data.folders.listing import Entry, stamp_of
 from graphter.data.shapenet import CATEGORY_PARTS
 from graphter.data.source import SPLITS, Indices, Shapes, Source
@@ -24,7 +26,6 @@ from graphter.errors import InputError
 
 MAX_CLASSES = 100_000
 MAX_SHAPES_IN_A_FILE = 100_000_000
-MAX_PARTS = 10_000
 MAX_STORED_POINTS = 1 << 20
 _SUFFIXES = (".h5", ".hdf5")
 _SHAPES_TO_LOOK_AT = 32
@@ -87,6 +88,12 @@ class Hdf5Source(Source):
         if (name := standard_set(self.classes, self.labels)) and self.scaling != "never" and _are_shuffled(clouds):
             self.standard = name
 
+    def offers(self, feature: str) -> bool:
+        return self.entries("train")[0].has(feature)
+
+    def choose(self, features: Features) -> None:
+        self.features = features
+
     def entries(self, split: str) -> list[Entry]:
         """Return the split's shapes with all their points, for the treatment."""
         rows = [
@@ -107,7 +114,7 @@ class Hdf5Source(Source):
         ]
 
     def read(self, split: str, indices: Indices, points: int) -> Shapes:
-        clouds = np.empty((len(indices), points, 3), np.float32)
+        clouds = np.empty((len(indices), points, channels_of(self.features)), np.float32)
         parts = np.empty((len(indices), points), np.int16) if self._has_parts else None
         first, spreads = 0, self.resample == "farthest"
         for file in self._files[split]:
@@ -123,13 +130,20 @@ class Hdf5Source(Source):
             if len(broken):
                 raise InputError(f"{file.path}: shape {broken[0]} has NaN or infinite points. Remove it.")
             taken = _spread_out(read, points) if spreads else np.s_[:, :points]
-            clouds[wanted] = (_into_unit_sphere(read) if self.scaling == "always" else read)[taken]
+            clouds[wanted, :, :3] = (_into_unit_sphere(read) if self.scaling == "always" else read)[taken]
+            if self.features:
+                clouds[wanted, :, 3:] = self._attributes(file, rows)[taken]
             if parts is not None and read_parts is not None:
                 parts[wanted] = read_parts[taken]
         return Shapes(clouds, parts)
 
     def parts(self, split: str) -> set[tuple[int, int]]:
         return {pair for file in self._files[split] for pair in file.parts} if self._has_parts else set()
+
+    def _attributes(self, file: _File, rows: Indices) -> NDArray[np.float32]:
+        with naming(file.path):
+            shape = partial(_row, file.path, stamp_of(file.path), file.points, False, wanted=Wanted(self.features))
+            return np.array([shape(row).attributes for row in rows.tolist()])
 
     def _unnamed_classes(self, needed: int) -> list[str]:
         """ShapeNet-Part's names if every part label fits its category there, and otherwise numbers."""
@@ -149,30 +163,35 @@ class Hdf5Source(Source):
         return [file for files in self._files.values() for file in files]
 
 
-def _clouds(array: h5py.Dataset, rows: Indices, points: int) -> NDArray[Any]:
-    """Return the first `points` points (rows, points, 3), whichever axis the file has them on."""
+def _clouds(array: h5py.Dataset, rows: Indices, points: int, channels: int = 3) -> NDArray[Any]:
+    """Return the first `points` points (rows, points, `channels`), whichever axis the file has them on."""
     if is_channels_first(*array.shape[1:]):
-        return read_rows(array, rows, 3).swapaxes(1, 2)[:, :points]
-    return read_rows(array, rows, points)[..., :3]
+        return read_rows(array, rows, channels).swapaxes(1, 2)[:, :points]
+    return read_rows(array, rows, points)[..., :channels]
 
 
 def _spread_out(clouds: NDArray[Any], points: int) -> tuple[Indices, Indices]:
     return np.arange(len(clouds))[:, None], np.array([farthest(cloud, points) for cloud in clouds])
 
 
-def _row(path: Path, stamp: str, points: int, with_parts: bool, row: int) -> Geometry:
-    size = max(1, _POINTS_AT_ONCE // points)
-    clouds, parts = _block(path, stamp, row - row % size, size, points, with_parts)
-    return cloud_of(clouds[row % size], None if parts is None else parts[row % size])
+def _row(path: Path, stamp: str, points: int, with_parts: bool, row: int, wanted: Wanted) -> Geometry:
+    size, names = max(1, _POINTS_AT_ONCE // points), ("pid",) * with_parts
+    clouds, arrays = _block(path, stamp, row - row % size, size, points, None if wanted.features else names)
+    contents = table_contents(clouds[row % size], {name: values[row % size] for name, values in arrays.items()})
+    return contents.geometry(Wanted(wanted.features, with_parts, "pid"))
 
 
 @lru_cache(maxsize=2)  # a compressed file is unpacked in pieces of many shapes
 def _block(
-    path: Path, stamp: str, first: int, size: int, points: int, with_parts: bool
-) -> tuple[NDArray[Any], NDArray[Any] | None]:
+    path: Path, stamp: str, first: int, size: int, points: int, names: tuple[str, ...] | None
+) -> tuple[NDArray[Any], dict[str, NDArray[Any]]]:
+    """Read some clouds and those arrays, or without `names` all arrays that have a value for each point."""
     with opened(path) as stored:
-        rows = np.arange(first, min(first + size, len(stored["data"])))
-        return _clouds(stored["data"], rows, points), read_rows(stored["pid"], rows, points) if with_parts else None
+        rows, size_of_each = np.arange(first, min(first + size, len(stored["data"]))), (len(stored["data"]), points)
+        if names is None:
+            names = tuple(name for name, own in stored.items() if getattr(own, "shape", ())[:2] == size_of_each)
+        arrays = {name: read_rows(stored[name], rows, points) for name in names if name != "data"}
+        return _clouds(stored["data"], rows, points, MAX_CHANNELS), arrays
 
 
 def _are_shuffled(clouds: NDArray[np.float64]) -> bool:
@@ -249,10 +268,10 @@ def _inspect(path: Path, needs_labels: bool) -> _File:
 
 
 def _part_pairs(path: Path, ids: h5py.Dataset, labels: Indices) -> set[tuple[int, int]]:
-    parts = _whole_numbers(path, "part", ids[:], MAX_PARTS)
-    return {
-        (label, part) for label in np.unique(labels).tolist() for part in np.unique(parts[labels == label]).tolist()
-    }
+    parts = ids[:]
+    _whole_numbers(path, "part", parts[parts != NO_PART], MAX_PARTS)
+    by_class = ((label, np.unique(parts[labels == label]).tolist()) for label in np.unique(labels).tolist())
+    return {(label, int(part)) for label, own in by_class for part in own if part != NO_PART}
 
 
 def _whole_numbers(path: Path, what: str, values: NDArray[Any], limit: int) -> NDArray[Any]:

@@ -7,6 +7,7 @@ from typing import Any
 import h5py
 import numpy as np
 
+from graphter.config.features import Features, channels_of, place_of
 from graphter.data.source import SPLITS, Indices, Shapes, Source
 from graphter.data.sources.hdf5_reading import is_whole, opened, read_rows
 from graphter.data.sources.standard import standard_set
@@ -14,7 +15,7 @@ from graphter.errors import InputError
 from graphter.io.storage import Format, replacing
 from graphter.runtime.reporter import Reporter
 
-_DATA = Format("graphter.data", 2)
+_DATA = Format("graphter.data", 3)
 _FACTS = ("classes", "scaling", "resample", "up", "test_is_drawn")
 
 
@@ -28,6 +29,7 @@ def is_prepared(path: Path) -> bool:
 def write_prepared(path: Path, source: Source, points: int, reporter: Reporter) -> None:
     about: dict[str, Any] = {name: getattr(source, name) for name in _FACTS} | {"fingerprint": source.fingerprint()}
     about |= {"treatment": source.treatment, "standard": source.standard}
+    about |= {"features": source.features, "part_field": source.part_field}
     about["parts"] = {split: sorted(source.parts(split)) for split in source.labels}
     done, total = 0, sum(map(len, source.labels.values()))
     with replacing(path) as partial, h5py.File(partial, "w", locking=False) as file:
@@ -38,7 +40,9 @@ def write_prepared(path: Path, source: Source, points: int, reporter: Reporter) 
             group["labels"], group["names"] = labels, np.array(source.names(split), h5py.string_dtype())
             if source.details:
                 group["details"] = source.details[split]
-            group.create_dataset("points", (len(labels), points, 3), np.float32)
+            if source.values:
+                group["values"] = source.values[split]
+            group.create_dataset("points", (len(labels), points, channels_of(source.features)), np.float32)
             if about["parts"][split]:
                 group.create_dataset("parts", (len(labels), points), np.int16)
             for rows, shapes in source.in_blocks(split, np.arange(len(labels)), points):
@@ -66,15 +70,27 @@ class PreparedSource(Source):
                 raise ValueError
             self.labels = {split: group["labels"][:] for split, group in groups.items()}
             self.details = {split: group["details"][:] for split, group in groups.items() if "details" in group} or None
+            self.values = {split: group["values"][:] for split, group in groups.items() if "values" in group} or None
+            self.part_field, self._channels = self._about.get("part_field"), [0, 1, 2]
             self.treatment = self._about.get("treatment", 1)
             self.standard = self._about.get("standard", standard_set(self.classes, self.labels))
         except (KeyError, ValueError, IndexError, OSError):
             raise InputError(f"{path} is damaged. Prepare it again.") from None
 
+    def offers(self, feature: str) -> bool:
+        return feature in self._about.get("features", [])
+
+    def choose(self, features: Features) -> None:
+        stored = self._about.get("features", [])
+        if lacking := [name for name in features if name not in stored]:
+            raise InputError(f"{self._file.filename} has no {lacking[0]}. Prepare it again with that in data.features.")
+        places = [slice(0, 3), *(place_of(name, stored) for name in features)]
+        self.features, self._channels = features, [at for place in places for at in range(place.start, place.stop)]
+
     def read(self, split: str, indices: Indices, points: int) -> Shapes:
         group = self._file[split]
         parts = read_rows(group["parts"], indices, points) if "parts" in group else None
-        return Shapes(read_rows(group["points"], indices, points), parts)
+        return Shapes(read_rows(group["points"], indices, points).take(self._channels, 2), parts)
 
     def parts(self, split: str) -> set[tuple[int, int]]:
         return {(label, part) for label, part in self._about["parts"][split]}

@@ -1,8 +1,13 @@
-"""ShapeNet-Part's `…_v0_normal` layout: a text file for each shape, with each point's part in the last column."""
+"""ShapeNet-Part's layouts of text: each point's part is in the last column (`…_v0_normal`), or in a .seg file."""
 
 import json
+from functools import partial
 from pathlib import Path
 
+from graphter.clouds.contents import Wanted
+from graphter.clouds.fields import LAST_COLUMN
+from graphter.clouds.geometry import Geometry
+from graphter.clouds.reading import read_geometry
 from graphter.data.folders.catalogue import Catalogue, Member
 from graphter.data.folders.listing import entry_of
 from graphter.data.source import SPLITS
@@ -30,10 +35,18 @@ def catalogue_of(folder: Path) -> Catalogue:
             if synset not in names:
                 continue  # cutting the file of categories is the usual way to choose some
             if path.is_file():
-                catalogue.members.append(Member(entry_of(path, f"{synset}/{path.name}", True), names[synset], split))
+                entry = entry_of(path, f"{synset}/{path.name}")._replace(read=partial(_with_parts, path))
+                catalogue.members.append(Member(entry, names[synset], split))
+            elif (points := folder / synset / "points" / f"{shape}.pts").is_file():
+                entry = entry_of(points, f"{synset}/points/{points.name}")
+                catalogue.members.append(Member(entry, names[synset], split))
             else:
                 catalogue.faults.append(f"{path}: {listing.name} names it, but there is no such file")
     return catalogue
+
+
+def _with_parts(path: Path, wanted: Wanted) -> Geometry:
+    return read_geometry(path, Wanted(wanted.features, True, LAST_COLUMN))
 
 
 def _listed(listing: Path) -> set[tuple[str, str]]:

@@ -10,7 +10,7 @@ from graphter.plugins.registry import register_encoder
 
 @register_encoder("pointnet")
 class PointNet(nn.Module):
-    """Maps clouds (B, N, 3) to features (B, N, `channels`), with the same five layers on each point.
+    """Maps clouds to features (B, N, `channels`), with the same five layers on each point.
 
     For segmentation, a point gets its early features beside the maximum over its cloud, as in PointNet's paper.
     """
@@ -18,7 +18,7 @@ class PointNet(nn.Module):
     def __init__(self, config: Config) -> None:
         super().__init__()
         c64, c128, c1024 = (scaled(size, config.model.width) for size in (64, 128, 1024))
-        self.first, self.local = Pointwise(3, c64), Pointwise(c64, c64)
+        self.first, self.local = Pointwise(config.data.channels, c64), Pointwise(c64, c64)
         self.wide = nn.Sequential(Pointwise(c64, c64), Pointwise(c64, c128), Pointwise(c128, c1024))
         self.for_parts = config.task == "segmentation"
         self.channels = c64 + c1024

@@ -23,13 +23,15 @@ def save_pyfunc(file: Path, folder: Path) -> None:
     """Save a model file as an MLflow model in `folder`, with our code and that of the plug-ins which it runs."""
     encoder = load_encoder(file)
     example = np.random.default_rng(0).uniform(-0.5, 0.5, (1, max(16, encoder.config.model.k), 3)).round(3)
+    example = np.pad(example, [(0, 0), (0, 0), (0, encoder.config.data.channels - 3)], constant_values=0.5)
     # A float signature refuses the other float type. `object` is MLflow's way to accept any array.
     clouds, params = Schema([TensorSpec(np.dtype(object), (-1,))]), None
     if file.name != MODEL_FILE:
         answers = Schema([TensorSpec(np.dtype(np.float32), (-1, 2 * encoder.channels))])
     elif (model := load_model(file)).parts is None:
         familiar = [ColSpec("boolean", "familiar")] if model.familiarity else []
-        answers = Schema([ColSpec("string", "label"), ColSpec("double", "probability"), *familiar])
+        label = [ColSpec("string", "label"), ColSpec("double", "probability")]
+        answers = Schema([*([ColSpec("double", "value")] if model.value_scale else label), *familiar])
     else:
         answers = Schema([TensorSpec(np.dtype(np.int64), (-1, -1))])
         params = ParamSchema([ParamSpec("category", "string", "")])

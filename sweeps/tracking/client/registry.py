@@ -27,7 +27,7 @@ def register(runs: Runs, name: str, entry: ModelEntry) -> tuple[str, str | None]
 
 def _register(runs: Runs, name: str, entry: ModelEntry, file: Location, kind: str) -> str:
     client = runs.client
-    card = model_card(entry, kind, load_preprocessing(file))
+    card = model_card(entry, kind, *load_preprocessing(file))
     known = client.search_model_versions(f"name = '{name}' AND tags.origin = '{entry.origin}'")
     tags = entry.tags | {"card": digest(card)}
     if not known:

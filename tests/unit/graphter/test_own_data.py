@@ -144,7 +144,8 @@ def test_parts_for_every_original_point(tmp_path):
     words = "predict", probed.model, inputs
     assert "Give --category, with one of: Mug, Table" in invoke(*words, code=2).stderr
     cloud, box = (
-        each["file"] for each in result_of(*words, "--category", "table", "--out", tmp_path / "out")["predictions"]
+        each["file"]
+        for each in result_of(*words, "--category", "table", "--out", tmp_path / "out", "--ply")["predictions"]
     )
     written = trimesh.load(cloud)
     labels = written.metadata["_ply_raw"]["vertex"]["data"]["label"]
@@ -157,14 +158,14 @@ def test_parts_for_every_original_point(tmp_path):
     over_the_input = "predict", probed.model, inputs / "scan.ply", "--category", "Mug", "--out", inputs
     assert "not an earlier prediction" in invoke(*over_the_input, code=2).stderr
     whole = result_of("predict", probed.model, source, "--out", tmp_path / "out")["predictions"]
-    assert (whole[0]["category"], whole[0]["file"]) == ("Mug", str(tmp_path / "out/03797390/s0.ply"))
+    assert (whole[0]["category"], whole[0]["file"]) == ("Mug", str(tmp_path / "out/03797390/s0.txt"))
 
 
 def test_cross_validation_is_scikit_learns_and_the_model_has_all_labels(hdf5_set, tmp_path):
     config = TINY | {"data.source": hdf5_set, "data.limit": None, "precision": "float64", "data.points": 6}
     probed = graphter.probe("random", config, tmp_path / "probe")
     model = graphter.load_model(probed.model)
-    clouds, labels, _ = Dataset(model.config.data).load(LABELLED)
+    clouds, labels, *_ = Dataset(model.config.data).load(LABELLED)
     features, every = model.encoder.embed(clouds), np.arange(40)
     reference = make_pipeline(StandardScaler(), LogisticRegression(C=0.03, tol=1e-8))
     folds = PredefinedSplit(assign_folds(labels.numpy(), 5, every, every))

@@ -22,17 +22,17 @@ SCAN = np.stack(np.meshgrid(*[np.arange(20.0)] * 3, indexing="ij"), 3).reshape(-
 
 def test_a_mesh_is_sampled_evenly_by_area():
     square = np.array([[0, 0, 0], [0.1, 0, 0], [1, 0, 0], [1, 1, 0], [0, 1, 0], [9, 9, 9]])
-    points, _ = sample(mesh_of(square, np.array([[0, 1, 4], [1, 2, 3], [1, 3, 4]])), 4000)
+    points = sample(mesh_of(square, np.array([[0, 1, 4], [1, 2, 3], [1, 3, 4]])), 4000).vertices
     counts = np.histogram2d(points[:, 0], points[:, 1], 5, [[0, 1], [0, 1]])[0]
     assert counts.sum() == 4000 and np.abs(counts - 160).max() < 16  # independent draws would stray by about 30
 
 
 def test_a_scan_is_sampled_all_over_and_a_small_cloud_whole():
-    points, chosen = sample(cloud_of(SCAN), 200)
+    points, _, chosen, _ = sample(cloud_of(SCAN, np.arange(len(SCAN))), 200)
     assert len(set(chosen)) == 200 and np.array_equal(points, SCAN[chosen]) and np.abs(points.mean(0) - 9.5).max() < 1.5
     assert pdist(sample(cloud_of(SCAN), 200, farthest=True)[0]).min() > 2.5 * pdist(points).min()
     for farthest in (False, True):
-        assert set(np.bincount(sample(cloud_of(SCAN[:30]), 100, farthest)[1])) == {3, 4}
+        assert set(np.bincount(sample(cloud_of(SCAN[:30], np.arange(30)), 100, farthest).parts)) == {3, 4}
 
 
 @pytest.mark.parametrize("resample", ["random", "farthest"])
@@ -54,7 +54,7 @@ def test_place_size_and_a_longer_sample_change_nothing(seed, resample):
 
 
 def test_the_samples_are_those_that_stored_models_rely_on():
-    assert sample(cloud_of(SCAN[:10]), 4)[1].tolist() == [2, 8, 4, 9]
+    assert sample(cloud_of(SCAN[:10], np.arange(10)), 4).parts.tolist() == [2, 8, 4, 9]
     triangle = mesh_of(np.array([[0, 0, 0], [1, 0, 0], [0, 1, 0]]), np.array([[0, 1, 2]]))
     np.testing.assert_allclose(sample(triangle, 2)[0], [[0.284811, 0.397237, 0], [0.470067, 0.172604, 0]], atol=1e-6)
 

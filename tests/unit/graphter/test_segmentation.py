@@ -92,7 +92,7 @@ def test_each_probe_learns_parts(two_categories, tmp_path, kind):
     assert result.metrics["test/miou"] > 0.8 and result.metrics["test/miou_flat"] > 0.7
 
     model = graphter.load_model(result.model)
-    points, labels, truth = Dataset(model.config.data).load("test")
+    points, labels, truth, *_ = Dataset(model.config.data).load("test")
     scores = model(points, labels)
     assert scores.shape == (8, 64, 38)
     again = segmentation_metrics(
@@ -119,15 +119,15 @@ def test_data_that_does_not_suit_the_task(hdf5_set, two_categories, tmp_path):
         graphter.probe("random", {**TINY, "task": "segmentation", "data.source": hdf5_set}, tmp_path / "run")
     broken = shutil.copytree(two_categories, tmp_path / "broken")
     with h5py.File(broken / "ply_data_val0.h5", "r+") as file:
-        file["pid"][0, 0] = -1
-    with pytest.raises(InputError, match=r"val0\.h5 has the part -1"):
+        file["pid"][0, 0] = -2
+    with pytest.raises(InputError, match=r"val0\.h5 has the part -2"):
         graphter.probe("random", {**TINY, "task": "segmentation", "data.source": broken}, tmp_path / "run")
 
 
 def test_the_real_cars(reference, tmp_path):
     source = reference / "data" / "shapenetpart-cars"
     data = Dataset(DataConfig(source=str(source), points=2048))
-    _, labels, truth = data.load("test")
+    _, labels, truth, *_ = data.load("test")
     body = torch.full_like(truth, 11)
     assert describe(data.source)["classes"] == ["car"]
     assert segmentation_metrics(body, body, truth, labels, data.classes, data.parts)["miou"] == pytest.approx(

@@ -216,7 +216,7 @@ def test_shapenet_as_text(tmp_path):
     data = dataset(write_shapenet_text(tmp_path / "unpacked/inner").parent)
     assert (data.classes, data.parts, data.up) == (["Mug", "Table"], [[36, 37], [47, 48]], "y")
     assert data.sizes == {"train": 8, "val": 2, "test": 2}
-    points, _, parts = data.load("train")
+    points, _, parts, *_ = data.load("train")
     upper = (parts == 37) | (parts == 48)
     assert (points[..., 1].where(upper, 9).amin(1) > points[..., 1].where(~upper, -9).amax(1)).all()
 

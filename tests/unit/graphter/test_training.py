@@ -159,7 +159,8 @@ def test_a_saved_model_gives_the_reported_scores(hdf5_set, tmp_path, kind):
     model = graphter.load_model(first.model)
     test = Dataset(model.config.data).load("test")
     assert model.classes == ["long", "wide", "tall"]
-    assert (model(test.points).argmax(1) == test.labels).double().mean() == tested.metrics["test/accuracy"] > 0.8
+    predicted = model(test.points, size=test.radii).argmax(1)
+    assert (predicted == test.labels).double().mean() == tested.metrics["test/accuracy"] > 0.8
 
 
 def test_a_frozen_encoder_stays_frozen(pretrained, tmp_path):

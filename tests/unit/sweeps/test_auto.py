@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.spatial.transform import Rotation
 
 import graphter
 from graphter import InputError, Reporter
@@ -14,6 +15,7 @@ from sweeps.config.loading import load_spec
 from sweeps.records import Sweep
 from sweeps.report.files import write_report
 from sweeps.trial.timing import Hardware
+from tests.support.scans import boxes
 from tests.support.stepped import run_stepped
 from tests.support.sweeps import begin
 
@@ -100,6 +102,23 @@ def test_untrained_probes_change_only_what_clearly_gains(monkeypatch):
     spec = settled("1h", True, **{"model.width": 0.0625, "data.points": 8})
     assert spec.reasons["Screening"].endswith("Took probe.points=16") and "model.k=4" in spec.reasons["Screening"]
     assert (spec.survivor.probe, spec.default["model.k"]) == ({"points": 16}, 2)
+
+
+@pytest.mark.parametrize("taken", ["data.features=[color]", "data.align=pca"])
+def test_colour_and_pose_are_found_to_matter(tmp_path, taken):
+    labels, random = np.arange(120) % 2, np.random.default_rng(0)
+    clouds, colours = boxes(120, 256, sides=(0.9, 1)), random.uniform(0, 0.5, (120, 256, 3))
+    if "color" in taken:
+        colours[..., 0] += labels[:, None] / 2
+    else:
+        clouds = (
+            clouds * np.array([[1, 0.8, 0.6], [1, 0.6, 0.6]])[labels, None] @ Rotation.random(120, rng=0).as_matrix()
+        )
+    np.savez(tmp_path / "set.npz", points=clouds, colors=colours, labels=labels)
+    given = {"data.source": str(tmp_path / "set.npz"), "data.size": False, "model.width": 0.125, "model.k": 6}
+    spec = settled("1h", True, **given, **{"data.points": 64, "probe.points": 64})
+    key, value = taken.split("=")
+    assert spec.reasons["Screening"].endswith(f"Took {taken}") and spec.fixed[key] == value
 
 
 def test_without_labels_the_default_is_trained_for_the_whole_budget(tmp_path):
