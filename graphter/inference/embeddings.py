@@ -39,7 +39,7 @@ class _Rows:
         row = self._named.get((shape.name, digest), self._named.get((shape.name, "")))
         row = self._at_place.get(shape.place, row) if shape.place else self._of_arrays.get(digest)
         if row is None:
-            self.names.append(shape.name if shape.place else str(len(self.names)))
+            self.names.append(str(len(self.names)) if self.earlier and not shape.place else shape.name)
             self.places.append(shape.place)
             self.digests.append(digest)
             return len(self.names) - 1, True
