@@ -21,6 +21,7 @@ ROWS = {  # the data, the seconds, and what auto would train without screening a
     "cars": ("data.source={data}/data/shapenetpart-cars task=segmentation", 300, OF_PARTS),
     "ripples": ("data.source={scratch}/ripples.npz", 300, OF_SHAPES),
 }
+_PLAIN = "data.size=false data.align=none data.features=[]"
 _IMPORTS = 8  # seconds, for the two plain commands
 
 
@@ -54,7 +55,7 @@ def command(module, words):
 
 def measure(data, scratch, row, seed):
     source, seconds, recipe = ROWS[row]
-    given, name = f"{source.format(data=data, scratch=scratch)} seed={seed}", f"{row}-{seed}"
+    given, name = f"{source.format(data=data, scratch=scratch)} {_PLAIN} seed={seed}", f"{row}-{seed}"
     began = time.time()
     result = command("sweeps", f"run auto {given} name={name} search.time_budget={seconds} --storage {scratch}")
     wall, sweep = time.time() - began, Sweep.open(scratch / name)
