@@ -150,7 +150,12 @@ def press_ctrl_c(scene):
 
 
 def stop_the_job(scene):
-    assert "in use by another process" in finish(start("sweeps", *scene.words, env=scene.environment), 2)[1]
+    (worker,) = scene.workers()
+    worker.suspend()  # or the sweep could end first
+    try:
+        assert "in use by another process" in finish(start("sweeps", *scene.words, env=scene.environment), 2)[1]
+    finally:
+        worker.resume()
     finish(scene.cluster.job("stop", scene.name))
     scene.driver.communicate(timeout=60)
     assert "STOPPED" in finish(scene.cluster.job("list"))[0]
@@ -176,7 +181,7 @@ def take_the_tracking_server_down_and_back(scene):
     scene.tracking.stop()
     try:
         out, err = finish(scene.driver)
-        assert "is not up to date" in err and "Best:" in out
+        assert "is not up to date" in err and "Winner:" in out
         finish(start("sweeps", "sync", "--storage", scene.storage, env=scene.environment), 1)
     finally:
         scene.tracking.start()
