@@ -42,7 +42,7 @@ def _errors(best: TrialResult) -> dict[str, str]:
     found = [
         f"{as_text(name, best.metrics[name])} on {split}" for name, split in splits.items() if name in best.metrics
     ]
-    return {"Error": f"{' and '.join(found)}, as the mean absolute error. The scores are R²"} if found else {}
+    return {"MAE": f"{' and '.join(found)}, as the mean absolute error. The scores are R²"} if found else {}
 
 
 def on_the_winner(result: SweepResult) -> dict[str, str]:
