@@ -76,9 +76,7 @@ def open_unlabelled(config: DataConfig, reporter: Reporter) -> Source:
     else:
         assert path is not None
         catalogue = _in_file(path, True)
-    catalogue = replace(
-        catalogue, are_measurements=False, members=[Member(member.entry, None, None) for member in catalogue.members]
-    )
+    catalogue = replace(catalogue, members=[Member(member.entry, None, None) for member in catalogue.members])
     return FileSource(path, catalogue, preprocessing, reporter, False)
 
 

@@ -61,6 +61,12 @@ def assign_folds(labels: Indices, folds: int, originals: Indices, usable: Indice
     return fold[originals]
 
 
+def inner_folds(labels: Indices, folds: int, firsts: Indices) -> Indices:
+    """Return the folds of some labelled shapes out of a split, of which those with equal `firsts` are copies."""
+    _, places, group = np.unique(firsts, return_index=True, return_inverse=True)
+    return assign_folds(labels, folds, places[group], np.arange(len(labels)))
+
+
 def _rank_in_class(labels: Indices, seed: int = 0, keys: Indices | None = None) -> tuple[Indices, Indices]:
     """Return each shape's place in a fixed shuffle of its class, and the size of that class."""
     shuffle = np.random.RandomState(seed).permutation(len(labels))  # frozen across numpy releases

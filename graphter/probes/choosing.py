@@ -7,14 +7,13 @@ closed form, so it takes a moment whatever the probe.
 import warnings
 from itertools import product
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from graphter.config.tree import Config
 from graphter.data.dataset import Dataset, Split
-from graphter.data.splits import assign_folds, stratified
+from graphter.data.splits import inner_folds, stratified
 from graphter.errors import InputError
 from graphter.evaluation.balance import shape_weights, weighs_classes
 from graphter.evaluation.embeddings import embedded
@@ -50,8 +49,7 @@ def scales_for(
     may_take_logarithms = values is not None and bool((values > 0).all())
     if asks or may_take_logarithms:
         embeddings = embedded(encoder, shapes.points, reporter, "embedding train").cpu()
-        _, places, group = np.unique(data.originals(split)[rows], return_index=True, return_inverse=True)
-        folds = torch.from_numpy(assign_folds(shapes.labels.numpy(), _FOLDS, places[group], np.arange(len(rows))))
+        folds = torch.from_numpy(inner_folds(shapes.labels.numpy(), _FOLDS, data.originals(split)[rows.numpy()]))
         trial = _Trial(embeddings, shapes, folds, weighs_classes(config, data), may_take_logarithms)
         uses_size, logarithmic = workers.from_leader(lambda: trial.outcome(sizes, asks, uses_size))
     return SizeScale.of(sizes) if uses_size else None, None if values is None else ValueScale.of(values, logarithmic)

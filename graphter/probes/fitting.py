@@ -10,7 +10,7 @@ from torch import Tensor
 from graphter.clouds.geometry import NO_PART
 from graphter.config.tree import Config
 from graphter.data.dataset import LABELLED, Dataset, Split
-from graphter.data.splits import assign_folds
+from graphter.data.splits import assign_folds, inner_folds
 from graphter.errors import InputError
 from graphter.evaluation.balance import shape_weights
 from graphter.evaluation.calibration import balancing_offsets
@@ -125,8 +125,8 @@ def _fitted(model: Predictor, rows: Tensor, targets: Tensor, firsts: Tensor) -> 
 
     offsets = None
     if model.balanced:
-        labels, (_, places, group) = targets[:, 0].cpu(), np.unique(firsts, return_index=True, return_inverse=True)
-        fold_of = torch.from_numpy(assign_folds(labels.numpy(), DEFAULT_FOLDS, places[group], np.arange(len(labels))))
+        labels = targets[:, 0].cpu()
+        fold_of = torch.from_numpy(inner_folds(labels.numpy(), DEFAULT_FOLDS, firsts.numpy()))
         if len(folds := fold_of.unique()) > 1:
             logits = torch.empty(len(labels), model.outputs, dtype=rows.dtype)
             for fold in folds:
