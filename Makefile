@@ -21,6 +21,7 @@ test-oldest:
 	$(PYTHON) -m venv --clear .venv-oldest
 	.venv-oldest/bin/pip install --quiet '$(TORCH)'
 	sed -n '/"torch/d; s/^    "\(.*\)>=\(.*\)",$$/\1==\2/p' pyproject.toml > .venv-oldest/pins.txt
+	sed -n 's/^onnx = //p' pyproject.toml | tr -d '[]" ' | tr , '\n' | sed 's/>=/==/' >> .venv-oldest/pins.txt
 	.venv-oldest/bin/pip install --quiet --requirement .venv-oldest/pins.txt --editable '.[dev]'
 	.venv-oldest/bin/pytest $(ARGS)
 

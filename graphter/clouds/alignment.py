@@ -35,10 +35,16 @@ def axes_of(clouds: NDArray[np.floating], kind: Alignment, up: str) -> NDArray[n
     return rotations
 
 
-def half_turns(kind: Alignment, up: str) -> list[list[int]]:
-    """Return the signs of x, y and z under every choice of directions that the axes of `axes_of` could have had."""
+def turns_of(kind: Alignment, up: str, quarters: bool) -> list[NDArray[np.float64]]:
+    """Return the rotations (3, 3) between the poses that `axes_of` could as well have given a shape.
+
+    Each axis could point the other way. With `quarters`, the two level ones could also have changed places.
+    """
     about = {"none": "", "upright": up, "pca": "xyz"}[kind]
-    return [[1, 1, 1], *([1 if axis == still else -1 for axis in "xyz"] for still in about)]
+    turns = [np.eye(3), *(np.diag([1.0 if axis == still else -1.0 for axis in "xyz"]) for still in about)]
+    vertical = np.eye(3)["xyz".index(up)]
+    quarter = np.outer(vertical, vertical) + np.cross(vertical, np.eye(3))
+    return turns + [turn @ quarter for turn in turns if quarters and about]
 
 
 def _without_ties(centred: NDArray[np.float64], axes: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -28,6 +28,7 @@ WHERE_UNRECORDED = {
     "data.features": "[]",
     "data.size": False,
     "data.align": "none",
+    "data.turns": "half",
     "transform.standardise": False,
     "transform.bounded": False,
     "model.encoder": "dgcnn",
@@ -80,6 +81,7 @@ class DataConfig(Section):
     features: Annotated[Features, BeforeValidator(read_features), PlainSerializer(as_text)] = ()
     size: Annotated[Literal["auto"] | bool, OrAuto] = "auto"
     align: Annotated[Literal["none", "upright", "pca"], AnyCase] = "none"
+    turns: Annotated[Literal["half", "quarter"], AnyCase] = "quarter"
     points: PointCount = 1024
     resample: Annotated[Literal["random", "farthest"], AnyCase] = "random"
     limit: Annotated[int, Field(ge=2)] | None = None

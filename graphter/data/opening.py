@@ -71,7 +71,7 @@ def open_unlabelled(config: DataConfig, reporter: Reporter) -> Source:
             return _sampling(stored, preprocessing)
         catalogue = catalogue_of_set(stored, path, preprocessing)
     elif path and path.is_dir():
-        entries, others = shapes_in(path, [config.labels], config.treatment)
+        entries, others = shapes_in(path, Wanted(config.features), [config.labels], config.treatment)
         catalogue = Catalogue([Member(entry, None, None) for entry in entries], passed_over=list(others))
     else:
         assert path is not None
@@ -208,10 +208,8 @@ def _labelled(path: Path, config: DataConfig, wanted: Wanted) -> Catalogue:
     if (path / shapenet_text.CATEGORIES_FILE).is_file():
         catalogue = shapenet_text.catalogue_of(path)
     elif path.is_dir():
-        entries, others = shapes_in(path, [config.labels], config.treatment)
+        entries, others = shapes_in(path, wanted, [config.labels], config.treatment)
         has_classes = not config.labels and config.task != "regression"
-        read_too = {file for entry in entries if others for file in entry.sidecars(wanted)}
-        others = {name: file for name, file in others.items() if file not in read_too}
         catalogue = replace(from_folders(path, entries, has_classes, config.treatment), passed_over=list(others))
     else:
         catalogue = _in_file(path, config.task == "regression")

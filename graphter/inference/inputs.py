@@ -91,10 +91,9 @@ def open_inputs(
         elif split or path is None:
             raise InputError(f"--split is for prepared and HDF5 sets, and {name} is not one. Give the split's folder.")
         elif path.is_dir():
-            entries, others = shapes_in(path, [encoder.config.data.labels])
+            entries, others = shapes_in(path, Wanted(preprocessing.features), [encoder.config.data.labels])
             cache, found = ShapeCache(path, preprocessing), _in_folder(path, entries, prefix)
-            read_too = {file for entry in entries if others for file in entry.sidecars(Wanted(preprocessing.features))}
-            inputs.passed_over.extend(prefix + other for other, file in others.items() if file not in read_too)
+            inputs.passed_over.extend(prefix + other for other in others)
         elif path.suffix.lower() == ".npz" and path.exists():
             members = arrays.catalogue_of(path.resolve(), any_labels=True).members
             cache, found = ShapeCache(path, preprocessing), _in_set(members, in_set)

@@ -1,4 +1,6 @@
-"""Turning the bytes of a user's text file into text."""
+"""Turning the bytes of a user's text file into text, and the doubt that commas in its numbers leave."""
+
+import re
 
 from graphter.errors import InputError
 from graphter.io.storage import Location
@@ -27,3 +29,11 @@ def encoding_of(content: bytes) -> str | None:
 def decoded(content: bytes, encoding: str) -> str:
     """Return the text without a byte order mark, and with every kind of line break as a newline."""
     return content.decode(encoding, "replace").removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def doubt_about_commas(numbers: list[str]) -> str | None:
+    """Say what is wrong if only some of the numbers have a comma, and each of those could set thousands apart."""
+    commas = [number for number in numbers if "," in number]
+    if 0 < len(commas) < len(numbers) and all(re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", number) for number in commas):
+        return f"the comma in {commas[0]} may mark decimals or thousands. Use only a decimal point"
+    return None

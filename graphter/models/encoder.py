@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from scipy.linalg import block_diag
 from torch import Tensor, nn
 
-from graphter.clouds.alignment import half_turns
+from graphter.clouds.alignment import turns_of
 from graphter.clouds.contents import Wanted, given_cloud
 from graphter.clouds.geometry import naming
 from graphter.clouds.preprocessing import Prepared, Preprocessing, Up
@@ -92,16 +93,18 @@ class Encoder(nn.Module):
     def describe(self, points: Tensor) -> Tensor:
         """Map clouds to the vectors (B, `described`) that a linear head gets. They start with the embeddings.
 
-        An aligned cloud could as well point the other way along its axes. So its embedding is the mean over those
-        half turns, and their deviation follows, which tells how far from symmetric the shape is.
+        An aligned cloud could as well have come out turned. So its embedding is the mean over those turns, and
+        their deviation follows, which tells how far from symmetric the shape is.
         """
         data = self.config.data
         if data.align == "none":
             return pool(self(points))
         turned = []
-        for signs in half_turns(data.align, self.preparation.up):
-            others = (signs if name == NORMAL else [1] * width_of(name) for name in data.features)
-            turned.append(pool(self(points * points.new_tensor([*signs, *chain.from_iterable(others)]))))
+        for turn in turns_of(data.align, self.preparation.up, data.turns == "quarter"):
+            blocks = (turn if name == NORMAL else np.eye(width_of(name)) for name in data.features)
+            whole = block_diag(turn, *blocks)  # columns are picked and negated, since autocast would round a product
+            picked = points[..., np.abs(whole).argmax(0).tolist()]
+            turned.append(pool(self(picked * points.new_tensor(whole.sum(0).tolist()))))
         mean = (every := torch.stack(turned)).mean(0)
         return torch.cat([mean, (every - mean).square().mean(0).sqrt()], 1)
 

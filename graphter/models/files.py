@@ -24,8 +24,8 @@ from graphter.plugins.loading import Plugins, load_plugins
 from graphter.plugins.registry import ENCODERS, PROBES, Registry
 
 ENCODER_FILE, MODEL_FILE = "encoder.pt", "model.pt"
-_ENCODER = Format("graphter.encoder", 3)
-_MODEL = Format("graphter.model", 3)
+_ENCODER = Format("graphter.encoder", 4)
+_MODEL = Format("graphter.model", 4)
 # These change no stored network, so a new probe of one that lacks them has today's defaults.
 _FOR_NEW_PROBES = {"data.size": "auto", "data.part_field": None}
 
@@ -81,7 +81,10 @@ def load_model(
         InputError: As `load_encoder` does, and if the file has no head.
     """
     load_plugins(plugins)
-    file, stored = _read(locate(path, "The model's path"), MODEL_FILE, ENCODER_FILE)
+    return _model_in(*_read(locate(path, "The model's path"), MODEL_FILE, ENCODER_FILE), head, k)
+
+
+def _model_in(file: Location, stored: Any, head: str | PathLike[str] | None, k: int | None) -> Predictor:
     if authors.is_checkpoint(stored) != (head is not None):
         raise InputError(f"{file}: give head= with the authors' backbone file, and with no other.")
     if _is(_ENCODER, stored):
@@ -110,8 +113,9 @@ def load_network(
     path: str | PathLike[str], head: str | PathLike[str] | None = None, k: int | None = None, plugins: Plugins = ()
 ) -> Encoder | Predictor:
     """Load a model if `path` has a head, and otherwise an encoder. The arguments are those of `load_model`."""
-    _, stored = _read(locate(path, "The model's path"), MODEL_FILE, ENCODER_FILE)
-    return load_model(path, head, k, plugins) if head or _is(_MODEL, stored) else load_encoder(path, k, plugins)
+    load_plugins(plugins)
+    file, stored = _read(locate(path, "The model's path"), MODEL_FILE, ENCODER_FILE)
+    return _model_in(file, stored, head, k) if head or _is(_MODEL, stored) else _encoder_in(file, stored, k)
 
 
 def load_preprocessing(file: Location) -> tuple[Preprocessing | None, bool]:

@@ -164,7 +164,7 @@ class Predictor(nn.Module):
         """Return the logits for what `encode` and `sizes_of` give. `noise` is for dropout while the head is trained."""
         one_hot = self.one_hot(category, encoded)
         if hasattr(self.head, "fit"):
-            logits = self.logits_of_vectors(with_columns(encoded, one_hot, sizes))
+            logits = self.logits_of_vectors(self.head_inputs(encoded, category, sizes))
         else:  # the few sizes get about as much weight as all the features
             weighted = None if sizes is None else sizes * (self.encoder.channels / SIZES) ** 0.5 / 2
             logits = self.head(with_columns(encoded, weighted), one_hot, noise) / self.temperature

@@ -19,6 +19,7 @@ from graphter.evaluation.balance import shape_weights, weighs_classes
 from graphter.evaluation.embeddings import embedded
 from graphter.models.encoder import Encoder
 from graphter.models.scales import SizeScale, ValueScale, log_sizes
+from graphter.probes.logistic import standardisation
 from graphter.runtime import workers
 from graphter.runtime.reporter import Reporter
 
@@ -59,8 +60,8 @@ class _Trial:
     """Held-out losses of ridge regressions on the same embeddings, with and without sizes beside them."""
 
     def __init__(self, embeddings: Tensor, shapes: Split, folds: Tensor, balanced: bool, logarithms: bool) -> None:
-        deviation, mean = torch.std_mean(embeddings, 0, correction=0)
-        self._kernel = _kernel((embeddings - mean) / deviation.clamp(min=1e-6)) + 1  # the 1 is for the intercept
+        mean, deviation = standardisation(embeddings, 0)
+        self._kernel = _kernel((embeddings - mean) / deviation) + 1  # the 1 is for the intercept
         self._shapes, self._folds, self._weights = shapes, folds, shape_weights(shapes.labels, balanced)
         self._scales = [False, True] if logarithms else [False]
 

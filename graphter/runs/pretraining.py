@@ -45,7 +45,7 @@ from graphter.training.schedule import Schedule
 from graphter.training.step import Losses
 from graphter.transforms.augmentation import Augmentation
 
-_PROBE_ONLY = ("data.size", *(f"probe.{key}" for key in ProbeConfig.model_fields if key != "recalibrate"))
+_PROBE_ONLY = ("data.size", "data.turns", *(f"probe.{key}" for key in ProbeConfig.model_fields if key != "recalibrate"))
 
 
 @dataclass(frozen=True)

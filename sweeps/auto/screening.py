@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from graphter.bench import costs
-from graphter.clouds.alignment import half_turns
+from graphter.clouds.alignment import turns_of
 from graphter.config.features import COLOR, NORMAL, as_text
 from graphter.config.settings import Tree
 from graphter.config.tree import Config, as_probed, resolved_config
@@ -105,8 +105,8 @@ class _Probes:
 
 def _load(config: Config) -> int:
     """Count the points that the encoder is given for each shape."""
-    turns = 1 if config.task == "segmentation" else len(half_turns(config.data.align, "z"))
-    return config.data.points * turns
+    turns = turns_of(config.data.align, "z", config.data.turns == "quarter")
+    return config.data.points * (1 if config.task == "segmentation" else len(turns))
 
 
 def screen(draft: Draft, data: Dataset, hardware: Hardware, usable_seconds: float, reporter: Reporter) -> Draft:

@@ -161,7 +161,7 @@ def _fixed_settings(sections: SweepSections, given: Tree) -> Tree:
     searched, conditions = (sections.search.space, sections.search.conditions) if sections.search else ({}, {})
     a_trial = settings.merged(given, settings.nested(space.stand_ins(searched, conditions)))
     if sections.encoder:
-        if not all(key.startswith(("probe.", "options.", "data.size", "data.align")) for key in searched):
+        if not all(key.startswith(("probe.", "options.", "data.size", "data.align", "data.turns")) for key in searched):
             raise InputError("A spec with `encoder` only probes, so it can search only the probe. Add search=null.")
         from graphter.runs.probing import open_encoder, probe_config
 

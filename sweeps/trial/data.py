@@ -11,7 +11,7 @@ from sweeps.records import Sweep
 
 def data_of(sweep: Sweep, config: Config) -> Dataset:
     """Open a run's data, and check that it is what the sweep began with."""
-    alike = {"augment": "none", "size": "auto"}  # they may be searched, and change no stored cloud
+    alike = {"augment": "none", "size": "auto", "turns": "half"}  # they may be searched, and change no stored cloud
     shared, inspected = (each.data.model_copy(update=alike) for each in (config, sweep.spec.config()))
     with_unlabelled = shared == inspected  # the fingerprint of `data.unlabelled` is that of its clouds at one size
     return _checked(shared, sweep.inputs["data"], sweep.inputs.get("unlabelled data") if with_unlabelled else None)

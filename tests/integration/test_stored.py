@@ -88,9 +88,9 @@ def test_a_prepared_file_and_a_calibrated_model_of_version_2(tmp_path):
     assert are_among(remembered, stored).all() and are_among(again[None], stored).all()
 
 
-@pytest.mark.parametrize("task", ["regression", "segmentation"])
-def test_files_of_version_3_keep_their_size_pose_and_attributes(tmp_path, task):
-    folder = shutil.copytree(Path(__file__).parents[1] / "stored/v3" / task, tmp_path / "stored")
+@pytest.mark.parametrize("task", ["v3/regression", "v3/segmentation", "v4/regression"])
+def test_files_of_versions_3_and_4_keep_their_size_pose_and_attributes(tmp_path, task):
+    folder = shutil.copytree(Path(__file__).parents[1] / "stored" / task, tmp_path / "stored")
     expected, model = json.loads((folder / "expected.json").read_text()), graphter.load_model(folder / "model.pt")
     assert graphter.evaluate(model, folder / "set.h5").metrics == pytest.approx(expected["metrics"], rel=1e-5)
     found = model(**model.prepare(expected["shape"]), category=1)

@@ -16,6 +16,7 @@ import numpy as np
 from graphter.clouds.contents import Contents
 from graphter.clouds.formats.text import text_of
 from graphter.clouds.geometry import MAX_CHANNELS, MalformedError, NoPointsError
+from graphter.io.text import doubt_about_commas
 
 _SEPARATORS = (";", "\t", "|", ",", None)  # None: any run of blanks
 _LINES_TO_LOOK_AT, _BYTES_TO_LOOK_AT = 200, 1 << 16
@@ -260,11 +261,9 @@ def _axis_places(names: list[str]) -> list[int] | None:
 
 
 def _has_decimal_commas(coordinates: list[str]) -> bool:
-    with_commas = [cell for cell in coordinates if "," in cell]
-    could_be_thousands = all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell) for cell in with_commas)
-    if with_commas and could_be_thousands and len(with_commas) < len(coordinates):
-        raise MalformedError(f"the comma in {with_commas[0]} may mark decimals or thousands. Use only a decimal point")
-    return bool(with_commas)
+    if doubt := doubt_about_commas(coordinates):
+        raise MalformedError(doubt)
+    return any("," in cell for cell in coordinates)
 
 
 def _values(lines: Iterable[str], layout: Layout, suffix: str) -> "array[float]":

@@ -82,8 +82,11 @@ def stamp_of(path: Path) -> str:
     return f"{stat.st_size}-{stat.st_mtime_ns}-{stat.st_ctime_ns}"
 
 
-def shapes_in(folder: Path, besides: Collection[object] = (), treatment: int = 2) -> Listing:
-    """List the shapes at any depth. `besides` holds the paths of files that are known not to be shapes."""
+def shapes_in(folder: Path, wanted: Wanted, besides: Collection[object] = (), treatment: int = 2) -> Listing:
+    """List the shapes at any depth, and the files that are neither shapes nor read with one for what is `wanted`.
+
+    `besides` holds the paths of files that are known not to be shapes.
+    """
     files = list(_files(folder, frozenset()))
     known = {os.path.realpath(str(path)) for path in besides if path}
     known |= {
@@ -103,11 +106,10 @@ def shapes_in(folder: Path, besides: Collection[object] = (), treatment: int = 2
         names_it = path.name == "coord.npy" or (path.parent in with_attributes and _is(COORDINATES, path.stem))
         return (path.parent if is_alone and names_it else path).relative_to(folder).as_posix()
 
-    others = (path for path in sorted(set(files).difference(paths)) if _might_be_a_shape(path))
-    return Listing(
-        sorted((entry_of(path, name(path)) for path in paths), key=lambda entry: entry.name),
-        {printable(path.relative_to(folder).as_posix()): path for path in others},
-    )
+    entries = sorted((entry_of(path, name(path)) for path in paths), key=lambda entry: entry.name)
+    others = set(filter(_might_be_a_shape, set(files).difference(paths)))
+    others -= {file for entry in entries if others for file in entry.sidecars(wanted)}
+    return Listing(entries, {printable(path.relative_to(folder).as_posix()): path for path in sorted(others)})
 
 
 def passed_over_note(names: Collection[str]) -> str:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from graphter.data.folders.catalogue import Catalogue
 from graphter.errors import InputError
+from graphter.io.text import doubt_about_commas
 
 VALUE = "value"  # the one class of such data
 _MEASUREMENT = re.compile(r"([-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?) ?([^\W\d_]{1,4}[23²³]?|[%°])?", re.I)
@@ -29,10 +30,10 @@ def with_measurements(catalogue: Catalogue, where: str) -> Catalogue:
         )
     if len(units := sorted({unit for _, unit in found} - {""})) > 1:
         raise InputError(f"The labels in {where} are in several units ({', '.join(units[:5])}). Convert them to one.")
-    commas = [number for number in numbers if "," in number]
-    could_be_thousands = all(re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", number) for number in commas)
-    if commas and (any("." in number for number in numbers) or (could_be_thousands and len(commas) < len(numbers))):
-        raise InputError(f"{where}: the comma in {commas[0]} may mark decimals or thousands. Use only a decimal point.")
+    if doubt := doubt_about_commas(numbers):
+        raise InputError(f"{where}: {doubt}.")
+    if all(any(mark in number for number in numbers) for mark in ",."):
+        raise InputError(f"{where}: beside points, a comma may mark decimals or thousands. Use only a decimal point.")
     members, faults = [], list(catalogue.faults)
     for member, (number, _) in zip(catalogue.members, found, strict=True):
         if math.isfinite(value := float(number.replace(",", "."))):

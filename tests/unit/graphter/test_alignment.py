@@ -6,9 +6,11 @@ import torch
 from scipy.spatial.transform import Rotation
 
 import graphter
-from graphter.clouds.alignment import axes_of
+from graphter.clouds.alignment import axes_of, turns_of
 from graphter.data.dataset import Dataset
 from tests.support.scans import SMALL, boxes
+
+QUARTER_ABOUT_Z = [[0.0, 1, 0], [-1, 0, 0], [0, 0, 1]]
 
 
 def turns(kind, up, count, seed=0):
@@ -24,6 +26,15 @@ def test_any_pose_of_a_cloud_is_aligned_alike_and_never_mirrored(kind, up):
     assert np.allclose(posed @ axes, clouds @ axes_of(clouds, kind, up), atol=1e-6)
     assert np.allclose(np.linalg.det(axes), 1) and np.allclose(axes @ axes.mT, np.eye(3))
     assert (kind == "upright") == np.allclose((posed @ axes)[..., "xyz".index(up)], posed[..., "xyz".index(up)])
+
+
+@pytest.mark.parametrize(
+    ("kind", "up", "count"), [("pca", "z", 8), ("pca", "y", 8), ("upright", "y", 4), ("none", "z", 1)]
+)
+def test_the_turns_are_a_group_of_rotations_that_keep_the_up_axis(kind, up, count):
+    found, vertical = np.array(turns_of(kind, up, True)), "xyz".index(up)
+    assert len(np.unique(found, axis=0)) == len(np.unique(np.concatenate(found[:, None] @ found), axis=0)) == count
+    assert np.allclose(np.linalg.det(found), 1) and (abs(found[:, vertical, vertical]) == 1).all()
 
 
 def test_a_square_shape_is_aligned_with_its_sides():
@@ -52,13 +63,15 @@ def test_a_probe_of_freely_posed_shapes(tmp_path):
         graphter.evaluate(aligned.model, tmp_path / "set.npz").metrics["test/accuracy"]
         == aligned.metrics["test/accuracy"]
     )
-    posed = upright[:30] @ turns("pca", "z", 30, seed=1)
-    assert np.mean(np.array(graphter.predict(aligned.model, posed).labels, int) == labels[:30]) > 0.8
+    posed = upright @ turns("pca", "z", 120, seed=1)
+    assert np.mean(np.array(graphter.predict(aligned.model, posed).labels, int) == labels) > 0.8
 
     encoder = graphter.load_encoder(aligned.model)
     cloud = encoder.prepare(np.load(tmp_path / "set.npz")["points"][0])
     assert any(torch.equal(cloud, each) for each in Dataset(encoder.config.data).load("all").points)
     torch.testing.assert_close(encoder.embed(cloud[None]), encoder.embed(cloud[None] * torch.tensor([-1, 1, -1])))
+    quarter = torch.tensor([[0.0, 0, 1], [0, 1, 0], [-1, 0, 0]] if encoder.preparation.up == "y" else QUARTER_ABOUT_Z)
+    torch.testing.assert_close(encoder.embed(cloud[None]), encoder.embed(cloud[None] @ quarter))
     seen = graphter.embed(encoder, posed[0] + 50, per_point=True).points[0]
     assert np.linalg.norm(seen[:, None] - posed[0] - 50, axis=2).min(1).max() < 1e-5
 
