@@ -21,9 +21,9 @@ def poses(data, scratch):
     for seed, path in enumerate(sorted(posed.glob("*.h5"))):
         with h5py.File(path, "r+") as file:
             file["data"][:] = file["data"][:] @ Rotation.random(len(file["data"]), rng=seed).as_matrix()
-    rows = {"pca": (posed, "pca"), "upright": (data / "data/modelnet40", "none"), "free": (posed, "none")}
-    for name, (source, align) in rows.items():
-        yield name, graphter.probe("random", OF_SHAPES | {"data.source": source, "data.align": align}, scratch / name)
+    rows = {"upright": {"data.source": data / "data/modelnet40"}, "free": {}, "pca": {"data.align": "pca"}}
+    for name, changes in (rows | {"half": rows["pca"] | {"data.turns": "half"}}).items():
+        yield name, graphter.probe("random", OF_SHAPES | {"data.source": posed} | changes, scratch / name)
 
 
 def parts(data, scratch):
