@@ -19,16 +19,16 @@ from graphter.io.storage import Location, locate
 from graphter.plugins.loading import Plugins, load_plugins
 from sweeps.analysis.listing import Listing, listing_of
 from sweeps.analysis.results import SweepResult
-from sweeps.analysis.summary import summarise
 from sweeps.config.loading import SpecLike, load_spec
 from sweeps.config.sections import checked_name
 from sweeps.execution import ray_session
 from sweeps.isolation import isolated
-from sweeps.records import Sweep, sweeps_in
+from sweeps.records import Sweep
 from sweeps.records.claim import RENEWAL_SECONDS, ask_to_stop, live_claim
 from sweeps.records.clock import Clock
 from sweeps.tracking import syncing
-from sweeps.tracking.store import Store
+from sweeps.tracking.addresses import with_working_address
+from sweeps.tracking.store import Store, given_uri
 from sweeps.tracking.ui import serve_ui
 
 if TYPE_CHECKING:
@@ -60,12 +60,13 @@ def run(
         RunError: If no trial is complete at the end. Its `result` holds the trials.
     """
     clock = Clock()
+    given_uri()
     ray_session.require_lasting_storage(None if storage is None else str(storage))
     folder = _folder(storage)
     checked = load_spec(spec, given_settings(settings), Sweep.specs_in(folder))
     from sweeps.driver import run_sweep
 
-    result = summarise(run_sweep(checked, folder, retry_failed, clock))
+    result = _result(run_sweep(checked, folder, retry_failed, clock))
     if result.best is None:
         first = next((trial for trial in result.trials if trial.error), None)
         if first is None:  # the trials of a warm start can set a bar that no new one clears
@@ -76,12 +77,12 @@ def run(
 
 def load(name: str | None = None, *, storage: Place = None) -> SweepResult:
     """Read a sweep's result, while it runs or afterwards. This needs none of its plug-ins."""
-    return summarise(Sweep.find(_folder(storage), name))
+    return _result(Sweep.find(_folder(storage), name))
 
 
 def list_sweeps(*, storage: Place = None) -> Listing:
     """Describe each sweep of a storage in short."""
-    return listing_of(_folder(storage))
+    return listing_of(_folder(storage), with_working_address)
 
 
 def stop(name: str | None = None, *, storage: Place = None, wait: bool = True) -> SweepResult:
@@ -96,7 +97,7 @@ def stop(name: str | None = None, *, storage: Place = None, wait: bool = True) -
     console(sys.stderr).print(f"Sweep {path.name} {said}.")
     while wait and live_claim(path):
         time.sleep(RENEWAL_SECONDS / 3)
-    return summarise(Sweep.open(path))
+    return _result(Sweep.open(path))
 
 
 @isolated
@@ -148,14 +149,19 @@ def write_report(
     sweep = Sweep.find(folder := _folder(storage), name)
     from sweeps.report import files
 
-    written = files.write_report(
-        sweep, Path(out).absolute() if out else sweep.path, Path(figures).absolute() if figures else None
-    )
-    if out is None:
+    store, place = None if out else Store.existing(folder), Path(out).absolute() if out else sweep.path
+
+    def copy() -> bool:
         try:
-            syncing.sync(sweep, Store.existing(folder))
+            return bool(store and syncing.sync(sweep, store))
         except RunError as error:
             console(sys.stderr).print(f"The report is not in MLflow yet. {error}")
+            return False
+
+    is_reached = copy()  # first, for the winner's address
+    written = files.write_report(sweep, place, Path(figures).absolute() if figures else None, _result(sweep))
+    if is_reached:
+        copy()
     return written
 
 
@@ -192,8 +198,7 @@ def promote(
 
     if held := Sweep.holding(folder):
         return promote_trial(*held, name, Store.existing(_folder(storage) if storage else held[0].path.parent))
-    home = _folder(storage)
-    return promote_run(folder, name, Store.existing(home) if sweeps_in(home) else Store.of(home, local=True))
+    return promote_run(folder, name, Store.for_local_runs(_folder(storage)))
 
 
 @isolated
@@ -212,6 +217,14 @@ def ui(
     """
     load_plugins(plugins)
     serve_ui(_folder(storage), name, port, announce, console(sys.stderr))
+
+
+def _result(sweep: Sweep) -> SweepResult:
+    if not (result := with_working_address(sweep)).active:
+        return result
+    from sweeps.search.outlook import with_outlook  # it needs Optuna
+
+    return with_outlook(sweep, result)
 
 
 def _folder(storage: Place, argument: str = "--storage") -> Location:

@@ -4,6 +4,7 @@ import signal
 import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 
 from rich.console import Console
 
@@ -23,6 +24,7 @@ from sweeps.records.clock import Clock, read_stages
 from sweeps.records.timetable import Timetable, read_timetable, write_timetable
 from sweeps.report.progress import following
 from sweeps.search import budget, scheduler, warm_start
+from sweeps.tracking.addresses import with_working_address
 from sweeps.tracking.store import Store
 from sweeps.tracking.syncing import LiveSync, trials_known
 
@@ -93,7 +95,7 @@ def _run_and_register(dispatcher: Dispatcher, claim: Location, store: Store, out
 
         if has_work:
             clock.save(sweep.path)
-        write_report(sweep, sweep.path, active=False)
+        write_report(sweep, sweep.path, result=replace(with_working_address(sweep), active=False))
         if registered:
             tracking.close(register=False)
     allowed, spec = dispatcher.allowance(), sweep.spec

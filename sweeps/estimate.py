@@ -228,7 +228,7 @@ def _under_the_deadline(
     if "stretch" in stages:
         others = sum(stages.values()) - stages["stretch"]
         stages["stretch"] = max(0, min(stages["stretch"], table.end - table.began - others))
-    stages = {"start": table.began - screened, "screening": screened, **stages, "closing": budget.CLOSING_SECONDS}
+    stages = {"start": table.began - screened, "screening": screened, **stages, "closing": budget.closing_seconds(spec)}
     return trials, TimeSpent(spec.deadline, sum(stages.values()), stages)
 
 

@@ -4,8 +4,9 @@ import multiprocessing
 import resource
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import psutil
@@ -55,6 +56,16 @@ def measure(case: Case) -> Figures:
         raise RunError(
             f"The {case.form} form died, most likely out of memory. Lower pretrain.batch_size or data.points."
         ) from None
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def seconds_of(work: Callable[[], object], device: torch.device) -> float:

@@ -1,7 +1,7 @@
 """The `graphter` command. Each command imports torch only once its settings have been accepted."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.console import Console
@@ -10,9 +10,21 @@ import graphter
 from graphter.cli.arguments import AsJson, Plugins, Settings, configured, given
 from graphter.cli.data import app as data_app
 from graphter.cli.inference import app as inference_app
-from graphter.cli.output import add_version_option, exit_codes, new_app, print_metrics, print_notes, show, table
+from graphter.cli.output import (
+    add_version_option,
+    exit_codes,
+    model_address,
+    new_app,
+    print_metrics,
+    print_notes,
+    show,
+    table,
+)
 from graphter.cli.progress import terminal_reporter
 from graphter.cli.show import app as show_app
+
+if TYPE_CHECKING:
+    from graphter.runs.tracking import Tracked
 
 app = new_app("Self-supervised learning on point clouds, on one machine. For sweeps, see graphter-sweep.")
 add_version_option(app)
@@ -21,10 +33,21 @@ app.add_typer(data_app, name="data")
 app.add_typer(show_app, name="show")
 
 Out = Annotated[Path, typer.Option(metavar="RUN", help="The run's folder. The same command again resumes it.")]
+Track = Annotated[bool, typer.Option("--track", help="Log the settings, the curves and the model to MLflow.")]
+Storage = Annotated[
+    str | None, typer.Option(metavar="DIR_OR_URI", help="Whose MLflow to use. It implies --track.  [default: ./runs]")
+]
 
 
 @app.command()
-def pretrain(out: Out, arguments: Settings = None, plugins: Plugins = None, as_json: AsJson = False) -> None:
+def pretrain(
+    out: Out,
+    arguments: Settings = None,
+    track: Track = False,
+    storage: Storage = None,
+    plugins: Plugins = None,
+    as_json: AsJson = False,
+) -> None:
     """Pretrain an encoder, without labels."""
     with exit_codes(as_json):
         changes = given(arguments, plugins)
@@ -39,7 +62,7 @@ def pretrain(out: Out, arguments: Settings = None, plugins: Plugins = None, as_j
         from graphter.runtime import workers
 
         with workers.torchrun_group(config.device), terminal_reporter() as reporter:
-            result = pretraining.pretrain(changes, out, reporter)
+            result = pretraining.pretrain(changes, out, reporter, track=storage or track)
 
     def for_people(output: Console) -> None:
         if result.steps:
@@ -48,6 +71,7 @@ def pretrain(out: Out, arguments: Settings = None, plugins: Plugins = None, as_j
         guess = "" if result.guess_loss is None else f" (constant guess: {result.guess_loss:.4g})"
         output.print(f"Loss after {reached}: {result.loss:.4g}{guess}")
         output.print(f"Encoder: {result.encoder}")
+        _print_tracking(result.tracking, output)
 
     show(result, as_json, for_people)
 
@@ -58,6 +82,8 @@ def probe(
     out: Out,
     arguments: Settings = None,
     test: Annotated[bool, typer.Option("--test", help="Also measure the test split.")] = False,
+    track: Track = False,
+    storage: Storage = None,
     plugins: Plugins = None,
     as_json: AsJson = False,
 ) -> None:
@@ -69,7 +95,7 @@ def probe(
 
         device = configured({"device": changes.get("device", "auto")}).device
         with workers.torchrun_group(device), terminal_reporter() as reporter:
-            result = probing.probe(encoder, changes, out, reporter, test=test)
+            result = probing.probe(encoder, changes, out, reporter, test=test, track=storage or track)
 
     def for_people(output: Console) -> None:
         print_metrics(result.metrics, output)
@@ -79,8 +105,14 @@ def probe(
                 f"Validation is {result.folds}-fold cross-validation. The model is fitted on all labels outside test."
             )
         output.print(f"Model: {result.model}")
+        _print_tracking(result.tracking, output)
 
     show(result, as_json, for_people)
+
+
+def _print_tracking(tracked: "Tracked | None", output: Console) -> None:
+    if tracked and tracked.model_uri:
+        output.print(f"In MLflow: {model_address(tracked.model_uri, tracked.tracking_uri)}")
 
 
 @app.command()

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import shlex
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -63,6 +64,10 @@ def print_metrics(metrics: Mapping[str, float], output: Console) -> None:
 def print_notes(notes: Mapping[str, str], output: Console) -> None:
     for label, sentence in notes.items():
         output.print(f"{label}: {sentence}.")
+
+
+def model_address(model_uri: str, tracking_uri: str) -> str:
+    return f"{model_uri}  with MLFLOW_TRACKING_URI={shlex.quote(tracking_uri)}"
 
 
 def show(result: object, as_json: bool, for_people: Callable[[Console], None]) -> None:

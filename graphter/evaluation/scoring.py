@@ -6,10 +6,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from graphter.clouds.geometry import NO_PART
 from graphter.data.dataset import Split
 from graphter.evaluation import metrics
 from graphter.evaluation.embeddings import embedded
 from graphter.evaluation.features import in_batches
+from graphter.io.confusion import Confusion
 from graphter.models.predictor import Predictor
 from graphter.runtime.reporter import Reporter
 
@@ -47,6 +49,21 @@ class Answers(NamedTuple):
             return metrics.classification_shares(self.chosen, labels, measure).tolist()
         predicted, unrestricted = self.chosen.unbind(2)
         return metrics.segmentation_shares(predicted, unrestricted, truth, labels, parts, measure).tolist()
+
+    def confusion(self) -> Confusion:
+        """Compare the answers of a classifier or a segmenter with the labels. Only what occurs in either is named."""
+        model, (_, labels, parts, *_), chosen = self
+        if of_parts := model.parts is not None and parts is not None:
+            assert parts is not None
+            size = max(model.outputs, int(parts.max()) + 1)
+            labels, chosen = ((size * labels[:, None] + each)[parts != NO_PART] for each in (parts, chosen[..., 0]))
+        present, places = torch.stack([labels.long(), chosen.long()]).unique(return_inverse=True)
+        pairs, counts = (places[0] * len(present) + places[1]).unique(return_counts=True)
+        cells = torch.stack([pairs // len(present), pairs % len(present), counts], 1).numpy()
+        if not of_parts:
+            return Confusion([model.classes[label] for label in present], cells, False)
+        categories = model.classes if len(model.classes) > 1 else ["part"]
+        return Confusion([f"{categories[each // size]} {each % size}" for each in present.tolist()], cells, True)
 
 
 class Outputs(NamedTuple):

@@ -13,9 +13,10 @@ from graphter.data.sources.treated import ONLY_CATEGORY
 from graphter.data.streaming import Clouds
 from graphter.evaluation.embeddings import embedded
 from graphter.evaluation.scoring import Answers, Outputs
-from graphter.inference.mistakes import Review, Table, confusion_of, review_of
+from graphter.inference.mistakes import Review, review_of
 from graphter.inference.results import Evaluation
 from graphter.inference.similarity import most_like
+from graphter.io.confusion import MOST_CLASSES, Table
 from graphter.io.own_files import OwnFiles
 from graphter.io.results import metric_as_text
 from graphter.io.spreadsheets import as_csv
@@ -25,7 +26,6 @@ from graphter.visualization import plots
 
 PAGE, TABLES = "report.html", ("shapes.csv", "classes.csv", "confusion.csv")
 SHOWN, NEIGHBOURS = 24, 3
-_MOST_CLASSES = 1000  # in a confusion matrix
 
 
 def folder_for(out: Path) -> OwnFiles:
@@ -58,11 +58,11 @@ def write_page(
     if shapes.values is not None:
         overview = plots.against_truth(shapes.values.numpy(), chosen.numpy(), "")
     else:
-        confusion = confusion_of(answers)
-        tables.append(confusion.by_class(*(("part", "points") if model.parts else ("class", "shapes"))))
-        is_small = len(confusion.names) <= _MOST_CLASSES
+        confusion = answers.confusion()
+        tables.append(confusion.by_class())
+        is_small = len(confusion.names) <= MOST_CLASSES
         tables += [confusion.matrix()] if is_small else []
-        overview = plots.confusion(*confusion, "") if is_small else None
+        overview = plots.confusion(confusion, "") if is_small else None
     mistakes = [at for at in order if review.doubt[at] > 0]
     environment = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
     page = environment.get_template("mistakes.html").render(

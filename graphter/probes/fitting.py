@@ -17,6 +17,7 @@ from graphter.evaluation.calibration import balancing_offsets
 from graphter.evaluation.embeddings import embedded
 from graphter.evaluation.features import in_batches
 from graphter.evaluation.scoring import Answers, Outputs, answers, outputs
+from graphter.io.confusion import write_confusion
 from graphter.io.history import Row, write_history
 from graphter.io.storage import Format, Location
 from graphter.io.tensor_files import read_tensors, write_tensors
@@ -97,7 +98,13 @@ def fit_at_once(model: Predictor, data: Dataset, folds: int, folder: Location, r
             lambda: write_tensors(folder / _ANSWERS_FILE, _ANSWERS.stamp({"chosen": found.answers.chosen}))
         )
     calibrate(model, data, split, found, reporter, embeddings_of if model.parts is None else None)
+    keep_confusion(folder, found.answers)
     workers.from_leader(lambda: write_history(folder, [history_row(found.answers, 1, folds)]))
+
+
+def keep_confusion(folder: Location, found: Answers) -> None:
+    if found.shapes.values is None:
+        workers.from_leader(lambda: write_confusion(folder, found.confusion()))
 
 
 def history_row(found: Answers, epoch: int, folds: int) -> Row:

@@ -15,6 +15,7 @@ from graphter.io.storage import Location
 from graphter.models.layers import pool
 from graphter.models.predictor import Predictor
 from graphter.probes.calibrating import calibrate
+from graphter.probes.fitting import keep_confusion
 from graphter.runtime import workers
 from graphter.runtime.randomness import BatchNoise
 from graphter.runtime.reporter import Reporter
@@ -39,6 +40,7 @@ def train_head(model: Predictor, data: Dataset, folder: Location, reporter: Repo
     Training(model if model.finetunes else model.head, losses, measure, schedule, folder, reporter).run()
     held_out = outputs(model.eval(), val, "val", reporter, val_features)
     calibrate(model, data, "train", held_out, reporter, (lambda own: pool(kept(own))) if kept else None)
+    keep_confusion(folder, held_out.answers)
 
 
 def head_losses(model: Predictor, train: Split, features: Features | None, augmentation: Augmentation) -> Losses:

@@ -28,12 +28,14 @@ from graphter.data.folders.listing import note_passed_over
 from graphter.data.streaming import Clouds
 from graphter.errors import InputError
 from graphter.evaluation.features import recalibrated
+from graphter.io.results import optional
 from graphter.io.storage import Location
 from graphter.models.encoder import Encoder
 from graphter.models.files import ENCODER_FILE, dtype_of, fingerprint, load_encoder, save_encoder
 from graphter.objectives.network import PretextNetwork, takes_views
 from graphter.runs import run_folder
 from graphter.runs.held_out import after_training, check_held_out, treatment_after
+from graphter.runs.tracking import Track, Tracked, tracked
 from graphter.runtime import workers
 from graphter.runtime.memory import reusing_memory, spare_bytes
 from graphter.runtime.randomness import BatchNoise
@@ -57,10 +59,16 @@ class PretrainResult:
     loss: float  # the mean over the last of those, or else over the steps
     guess_loss: float | None  # what the best constant answer would score, if the objectives know it
     steps: int = 0  # after the whole epochs, where `pretrain.time_budget` ended the run
+    tracking: Tracked | None = optional()
 
 
-def pretrain(config: ConfigLike, out: str | PathLike[str], reporter: Reporter | None = None) -> PretrainResult:
-    """Pretrain into the folder `out`, or resume the run that is there."""
+def pretrain(
+    config: ConfigLike, out: str | PathLike[str], reporter: Reporter | None = None, *, track: Track = False
+) -> PretrainResult:
+    """Pretrain into the folder `out`, or resume the run that is there.
+
+    `track` copies the run into the MLflow of a storage of sweeps as it trains. True stands for ./runs.
+    """
     given, folder = load_plugins_of(given_settings(config)), run_folder.local(out)
     stored = workers.from_leader(lambda: stored_settings(folder, "pretrain", given))
     config = load_config(stored or defaults_of_init(given), given)
@@ -70,7 +78,7 @@ def pretrain(config: ConfigLike, out: str | PathLike[str], reporter: Reporter | 
     if workers.is_leader():
         note_passed_over(data.passed_over(with_unlabelled=True))
     with run_folder.locked(folder):
-        return run_pretraining(config, data, folder, reporter or Reporter())
+        return tracked(lambda: run_pretraining(config, data, folder, reporter or Reporter()), folder, track)
 
 
 def defaults_of_init(config: ConfigLike) -> Tree:

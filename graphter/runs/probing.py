@@ -1,6 +1,7 @@
 """Probing: fit a head to an encoder, to measure the encoder and to use it."""
 
 from dataclasses import dataclass
+from functools import partial
 from os import PathLike
 
 from graphter.config import settings
@@ -25,6 +26,7 @@ from graphter.evaluation.caveats import notes_on_model, notes_on_probe
 from graphter.evaluation.features import recalibrated
 from graphter.evaluation.scoring import score
 from graphter.io.history import Row, read_history, write_history
+from graphter.io.results import optional
 from graphter.io.storage import Location
 from graphter.models.encoder import Encoder
 from graphter.models.files import MODEL_FILE, dtype_of, fingerprint, load_encoder, load_model, save_model
@@ -34,6 +36,7 @@ from graphter.probes.fitting import fit_at_once, folds_for, history_row, validat
 from graphter.probes.training import train_head
 from graphter.runs import run_folder
 from graphter.runs.held_out import after_training, check_held_out, treatment_after, warn_if_seen
+from graphter.runs.tracking import Track, Tracked, tracked
 from graphter.runtime import workers
 from graphter.runtime.memory import reusing_memory
 from graphter.runtime.reporter import Reporter
@@ -53,6 +56,7 @@ class ProbeResult:
     unscored: dict[str, list[str]]  # by split, the classes that it has no shape of
     copies: dict[str, int]  # by split, the shapes that were left out as copies of ones that the model learns from
     notes: dict[str, str]  # sentences on those, on class weights and on what the probe chose, by label
+    tracking: Tracked | None = optional()
 
 
 def probe(
@@ -62,10 +66,12 @@ def probe(
     reporter: Reporter | None = None,
     *,
     test: bool = False,
+    track: Track = False,
 ) -> ProbeResult:
     """Probe a run's folder, an encoder file or "random" into the folder `out`, or resume the probe that is there.
 
     `config` changes the settings that the encoder was saved with. The test split is read only with `test`.
+    `track` is as for `pretrain`.
     """
     given, folder = load_plugins_of(given_settings(config)), run_folder.local(out)
     trained = None if encoder == RANDOM else open_encoder(encoder, given)
@@ -80,7 +86,8 @@ def probe(
         note_passed_over(data.passed_over())
         warn_if_seen(trained, data)
     with run_folder.locked(folder):
-        return run_probe(trained, config, data, folder, reporter or Reporter(), folds=folds, test=test)
+        work = partial(run_probe, trained, config, data, folder, reporter or Reporter(), folds=folds, test=test)
+        return tracked(work, folder, track)
 
 
 def open_encoder(path: str | PathLike[str], changes: ConfigLike) -> Encoder:

@@ -78,7 +78,7 @@ def mistakes(found: Answers, up: Up) -> Figure:
     if values is not None:
         return plots.against_truth(values.numpy(), chosen.numpy(), "Validation shapes")
     if model.parts is None or truth is None:
-        return plots.confusion(labels.numpy(), chosen.numpy(), model.classes, "Validation shapes")
+        return plots.confusion(found.confusion(), "Validation shapes")
     few = torch.from_numpy(stratified(labels.numpy(), 5))
     shapes = Split(clouds[few], labels[few], truth[few], radii[few])
     return _true_and_predicted(Answers(model, shapes, chosen[few]), "val", up)

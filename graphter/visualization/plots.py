@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from numpy.typing import NDArray
 
+from graphter.io.confusion import Confusion
 from graphter.io.storage import Location, write_atomically
 
 Array = NDArray[Any]
@@ -83,18 +84,16 @@ def against_truth(truth: Array, predicted: Array, title: str) -> Figure:
     return figure
 
 
-def confusion(truth: Array, predicted: Array, classes: Sequence[str], title: str) -> Figure:
+def confusion(found: Confusion, title: str) -> Figure:
     """Draw, for each true class, the shares of its shapes that were given each class."""
-    present, places = np.unique([truth, predicted], return_inverse=True)
-    counts = np.zeros((len(present), len(present)))
-    np.add.at(counts, tuple(places.reshape(2, -1)), 1)
-    inches = np.clip(3.5 + 0.17 * len(present), 5, 12)
+    counts = found.counts()
+    inches = np.clip(3.5 + 0.17 * len(counts), 5, 12)
     figure = Figure(figsize=(inches + 1, inches), layout="constrained")
     axes = figure.subplots()
     image = axes.imshow(counts / counts.sum(1, keepdims=True).clip(min=1), cmap="Blues", vmin=0, vmax=1)
     figure.colorbar(image, shrink=0.7, label="share of the true class")
-    if len(present) <= 60:
-        names = [classes[label][:30] for label in present]
+    if len(counts) <= 60:
+        names = [name[:30] for name in found.names]
         axes.set_xticks(range(len(names)), names, rotation=90, fontsize=8, parse_math=False)
         axes.set_yticks(range(len(names)), names, fontsize=8, parse_math=False)
     axes.set(xlabel="predicted", ylabel="true", title=title)

@@ -67,6 +67,18 @@ class Finals:
         compared = (run for each in self.comparisons for run in (*each.pretrained, *each.untrained))
         return [*(run for each in self.finalists for run in each.runs), *self.tests, *self.untrained, *compared]
 
+    def means(self, metric: str) -> dict[int, float]:
+        """Return the mean of each finalist that has had all its seeds, by its trial's number and best first."""
+        return {each.trial.number: each.mean(metric) for each in self.finalists if each.state == "complete"}
+
+
+def standings(trials: list[Trial], finals: Finals, metric: str) -> list[Trial]:
+    """Return the one ranking that is shown: the survivor, the finalists once they have a winner, then the search's."""
+    places = {number: place for place, number in enumerate(finals.means(metric) if finals.winner else ())}
+    survivor = survivor_in(trials)
+    leader = survivor if survivor and survivor.state != "failed" else None
+    return sorted(ranked(trials, metric), key=lambda each: (each is not leader, places.get(each.number, len(places))))
+
 
 def finals_of(records: Records, trials: list[Trial]) -> Finals:
     plan, metric = records.spec.finalists, records.spec.metric

@@ -37,6 +37,17 @@ def findings(result: SweepResult) -> dict[str, str]:
     }
 
 
+def headline(result: SweepResult) -> str:
+    """Give the verdicts in one line."""
+    assert result.best
+    best, verdicts, on_test = result.best, result.verdicts, result.metric.replace("val/", "test/")
+    metric, split = (on_test, "test") if on_test in best.metrics else (result.metric, "validation")
+    score = f", with {with_interval(best, metric)} on {split}" if metric in best.metrics else ""
+    others = [(verdicts.runner_up, "the runner-up"), (verdicts.untrained, "an untrained encoder")]
+    told = ", and ".join(f"{relation(verdict.verdict)} {other}" for verdict, other in others if verdict)
+    return f"Trial {best.number} is the best{score}." + (f" It {told}." if told else " It has no verdict yet.")
+
+
 def _errors(best: TrialResult) -> dict[str, str]:
     splits = {"test/mae": "test", "val/mae": "validation"}
     found = [

@@ -1,10 +1,11 @@
 """`graphter-sweep list`: a line for each sweep of a storage."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from graphter.errors import InputError
 from graphter.io.storage import Location
-from sweeps.analysis.summary import summarise
+from sweeps.analysis.results import SweepResult
 from sweeps.records import Sweep, sweeps_in
 
 
@@ -32,11 +33,11 @@ class Listing:
     sweeps: list[Listed]
 
 
-def listing_of(storage: Location) -> Listing:
-    return Listing(storage, [_listed(path) for path in reversed(sweeps_in(storage))])
+def listing_of(storage: Location, summarise: Callable[[Sweep], SweepResult]) -> Listing:
+    return Listing(storage, [_listed(path, summarise) for path in reversed(sweeps_in(storage))])
 
 
-def _listed(path: Location) -> Listed:
+def _listed(path: Location, summarise: Callable[[Sweep], SweepResult]) -> Listed:
     try:
         result = summarise(Sweep.open(path))
     except (InputError, OSError) as error:

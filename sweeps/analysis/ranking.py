@@ -4,6 +4,7 @@ from sweeps.config import space
 from sweeps.config.spec import Spec
 from sweeps.records import Baseline, Records, Run, Survivor, SurvivorBaseline, Trial
 
+RUNNERS_UP = 20  # so many of the best complete trials get a model in MLflow
 _STATES = ("complete", "running", "paused", "pruned", "failed")
 
 

@@ -1,11 +1,12 @@
 """What `sweeps.run` and `sweeps.load` return. A command's `--json` is made from the same objects."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from graphter.io.results import not_in_json, optional
 from graphter.io.storage import Location
+from sweeps.analysis.costs import Cost
 from sweeps.analysis.paper import PaperTable
 from sweeps.config.space import Params
 from sweeps.config.spec import Spec
@@ -31,6 +32,7 @@ class TrialResult:
     seeds: list[int | None] | None = optional()  # in the finals
     steps: int | None = optional()  # after the whole epochs, if it was cut within the next
     cut: Cut | None = optional()  # what ended it before its last epoch
+    cost: Cost = not_in_json()  # `--json` has these under `costs`, since timings differ between equal sweeps
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +44,8 @@ class Best(TrialResult):
     model_uri: str | None  # these three once it is registered in MLflow
     predictor_uri: str | None
     tracking_uri: str | None
+    version_uri: str | None = optional()  # the same model by its version, which stays true if the alias is moved
+    unregistered: str | None = optional()  # why it has no address, if it once had one
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,6 +97,16 @@ class TimeSpent:
     budget: float | None
     seconds: float
     stages: dict[str, float]
+    left: float | None = optional()  # an estimate, while the sweep runs
+
+
+@dataclass(frozen=True)
+class Running:
+    """A run that is under way."""
+
+    title: str
+    epochs: int | None  # so far, if it pretrains
+    last_epoch: int | None  # unless only the deadline ends it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,7 +121,7 @@ class SweepResult:
     folds: int
     notes: dict[str, str]  # sentences on how it was scored, by label
     trials: list[TrialResult]  # in the order of their numbers
-    ranking: list[int]  # those numbers, from best to worst
+    ranking: list[int]  # those numbers, from best to worst: the survivor, the finalists, then the others
     best: Best | None
     baseline: TrialResult | None  # an untrained encoder
     finalists: list[TrialResult]
@@ -115,6 +129,8 @@ class SweepResult:
     curve: list[CurvePoint]
     comparisons: list[ComparisonResult]
     time: TimeSpent
+    costs: dict[int, Cost]  # by the trial's number
+    running: list[Running] = field(default_factory=list)
     survivor: int | None = optional()  # the trial that is trained on, once it has been chosen
     paper: PaperTable | None = optional()
     spec: Spec = not_in_json()
@@ -126,13 +142,21 @@ class SweepResult:
         by_number = {trial.number: trial for trial in self.trials}
         return [by_number[number] for number in self.ranking]
 
+    @property
+    def final_scores(self) -> dict[int | None, float]:
+        """The finalists' means over their seeds, by the number of their trial."""
+        return {each.number: each.metrics[self.metric] for each in self.finalists if each.state == "complete"}
+
     def rows(self) -> list[dict[str, Any]]:
         """Return a flat mapping for each trial, from best to worst, with the columns of trials.csv."""
         metrics = dict.fromkeys(name for trial in self.ranked for name in trial.metrics)
+        finals = self.final_scores
         return [
             {"rank": rank, "trial": trial.number, "state": trial.state, "epochs": trial.epochs}
             | {key: trial.params.get(key) for key in self.spec.space}
             | {name: trial.metrics.get(name) for name in metrics}
+            | ({"final_score": finals.get(trial.number)} if finals else {})
+            | asdict(trial.cost)
             | {"error": trial.error}
             for rank, trial in enumerate(self.ranked, 1)
         ]

@@ -1,6 +1,5 @@
 """A search's trials as an Optuna study, which is built anew from the records whenever one is needed."""
 
-import warnings
 from collections.abc import Iterable
 from datetime import datetime
 
@@ -39,16 +38,6 @@ def at_common_epoch(trials: list[Trial], metric: str) -> tuple[int, list[tuple[P
             by_epoch.setdefault(score.epoch, []).append((trial.params, score.metrics[metric]))
     epoch = max(by_epoch, key=lambda epoch: (len(by_epoch[epoch]), epoch), default=0)
     return epoch, by_epoch.get(epoch, [])
-
-
-def importances(spec: Spec, scored: list[tuple[Params, float]]) -> dict[str, float]:
-    """Return Optuna's estimate of each searched key's share in the differences between the scores."""
-    trials = (
-        optuna.trial.create_trial(params=params, distributions=distributions_of(spec, params), value=score)
-        for params, score in scored
-    )
-    with warnings.catch_warnings(action="ignore"):
-        return optuna.importance.get_param_importances(_study(trials, spec.name))
 
 
 def _study(trials: Iterable[FrozenTrial], name: str, sampler: BaseSampler | None = None) -> optuna.Study:

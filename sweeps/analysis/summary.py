@@ -5,14 +5,16 @@ from dataclasses import replace
 
 from graphter.io.history import read_history
 from sweeps.analysis import paper
-from sweeps.analysis.finals import finals_of, first_error, joint_state
+from sweeps.analysis.costs import cost_of
+from sweeps.analysis.finals import finals_of, first_error, joint_state, standings
 from sweeps.analysis.findings import how_scored, what_was_decided
-from sweeps.analysis.ranking import baseline_of, best_trial, ranked, survivor_in
+from sweeps.analysis.ranking import baseline_of, best_trial, survivor_in
 from sweeps.analysis.results import Best, SweepResult, TimeSpent, TrialResult
 from sweeps.analysis.verdicts import comparisons_of, curve_of, measured, verdicts_of
 from sweeps.records import Run, Survivor, SurvivorBaseline, Sweep
 from sweeps.records.claim import live_claim
 from sweeps.records.clock import STAGES, read_stages
+from sweeps.records.registration import ADDRESSES
 
 
 def summarise(sweep: Sweep) -> SweepResult:
@@ -28,6 +30,7 @@ def summarise(sweep: Sweep) -> SweepResult:
     elif leader := best_trial(trials, spec.metric):
         best = _as_best(sweep, leader, _of_one(sweep, leader))
         baseline = _of_one(sweep, untrained) if (untrained := baseline_of(sweep, leader)) else None
+    results = [_of_one(sweep, trial) for trial in trials]
     return SweepResult(
         name=spec.name,
         folder=sweep.path,
@@ -36,8 +39,9 @@ def summarise(sweep: Sweep) -> SweepResult:
         repeats=spec.repeats,
         folds=sweep.search_folds,
         notes=what_was_decided(sweep, trials, finals) | how_scored(sweep),
-        trials=[_of_one(sweep, trial) for trial in trials],
-        ranking=[trial.number for trial in ranked(trials, spec.metric)],
+        trials=results,
+        costs={trial.number: result.cost for trial, result in zip(trials, results, strict=True)},
+        ranking=[trial.number for trial in standings(trials, finals, spec.metric)],
         best=best,
         baseline=baseline,
         finalists=[_over_seeds(sweep, finalist.runs) for finalist in finals.finalists],
@@ -62,10 +66,10 @@ def _time_spent(sweep: Sweep, survivor: Survivor | None) -> TimeSpent:
 
 
 def _of_one(sweep: Sweep, run: Run) -> TrialResult:
-    epochs = 0
+    epochs, history = 0, []
     if run.pretrains and not sweep.spec.encoder:
-        logged = (int(row["epoch"]) for row in read_history(sweep.folder(run)))
-        epochs = max([0, *logged, *(score.epoch for score in run.scores)])
+        history = read_history(sweep.folder(run))
+        epochs = max([0, *(int(row["epoch"]) for row in history), *(score.epoch for score in run.scores)])
     intervals = run.intervals
     if isinstance(run, Survivor | SurvivorBaseline) and run.state == "complete" and sweep.spec.labelled:
         intervals = measured(sweep, **{split: [run] for split in sweep.shape_scores(run)})[1]
@@ -79,6 +83,7 @@ def _of_one(sweep: Sweep, run: Run) -> TrialResult:
         error=run.error,
         steps=(run.scores[-1].steps or None) if run.scores else None,
         cut=run.cut,
+        cost=cost_of(run, history),
     )
 
 
@@ -102,7 +107,5 @@ def _as_best(sweep: Sweep, run: Run, scores: TrialResult) -> Best:
         **vars(scores),
         encoder=sweep.encoder_file(run),
         model=sweep.model_file(run) if sweep.spec.probes else None,
-        model_uri=registered.model_uri if registered else None,
-        predictor_uri=registered.predictor_uri if registered else None,
-        tracking_uri=registered.tracking_uri if registered else None,
+        **(registered.addresses() if registered else dict.fromkeys(ADDRESSES)),
     )

@@ -3,6 +3,7 @@
 import math
 
 from graphter.bench import costs
+from graphter.bench.timing import threads
 from graphter.config.settings import Tree
 from graphter.config.tree import as_probed
 from graphter.data.dataset import LABELLED, Dataset
@@ -12,7 +13,7 @@ from sweeps.config import space
 from sweeps.config.space import Params
 from sweeps.search.budget import SEARCH_SHARE
 from sweeps.search.pruners import DEFAULT_RUNGS
-from sweeps.trial.timing import Hardware, threads
+from sweeps.trial.timing import Hardware
 
 _FEWEST_STEPS = 48  # before a trial's first score
 _FEWEST_SETTINGS, _AMPLE_SETTINGS = 6, 24  # with time for more, each is trained for longer

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from graphter.bench import costs
+from graphter.bench.timing import threads
 from graphter.clouds.alignment import turns_of
 from graphter.config.features import COLOR, NORMAL, as_text
 from graphter.config.settings import Tree
@@ -25,7 +26,7 @@ from sweeps.analysis.findings import points as in_points
 from sweeps.auto import sizing
 from sweeps.auto.draft import Draft
 from sweeps.config.spec import METRICS
-from sweeps.trial.timing import Hardware, threads
+from sweeps.trial.timing import Hardware
 from sweeps.uncertainty import estimate
 
 COARSE_SHARE, SHARE = 0.05, 0.1  # of the time, at most

@@ -5,13 +5,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from graphter.bench import costs
+from graphter.bench.timing import threads
 from graphter.config.tree import as_probed
 from graphter.data.dataset import Dataset
 from graphter.data.opening import path_of, stored_set
 from graphter.runtime.reporter import Reporter
 from sweeps.auto.draft import Draft
 from sweeps.trial.preflight import FEWEST_FOLDS
-from sweeps.trial.timing import Hardware, fastest_threads, threads
+from sweeps.trial.timing import Hardware, fastest_threads
 
 
 class Size(NamedTuple):

@@ -9,7 +9,7 @@ import typer
 from rich.console import Console
 
 from graphter.cli.arguments import AsJson, Plugins
-from graphter.cli.output import add_version_option, exit_codes, new_app, show
+from graphter.cli.output import add_version_option, exit_codes, model_address, new_app, show
 from graphter.config.settings import split_arguments
 from graphter.errors import RunError
 from graphter.plugins.loading import load_plugins
@@ -140,9 +140,14 @@ def sync(name: Name = None, storage: Storage = None, plugins: Plugins = None, as
 
     def for_people(output: Console) -> None:
         state = "is being kept up to date by its driver" if result.left_to_driver else "is up to date"
+        state = "stays deleted" if result.deleted else state
         output.print(f"Sweep {result.name} {state} in {result.tracking_uri}")
         if result.model_uri:
-            output.print(f"Model: {result.model_uri}")
+            output.print(f"Model: {model_address(result.model_uri, result.tracking_uri)}")
+        if result.unregistered:
+            output.print(f"The best model has no address, since {result.unregistered}.")
+        for title, cause in (result.left_out or {}).items():
+            output.print(f"The model of {title} is not logged: {cause}")
 
     show(result, as_json, for_people)
 
@@ -197,7 +202,7 @@ def promote(
         result = api.promote(run_folder, name, storage=storage, plugins=plugins or ())
 
     def for_people(output: Console) -> None:
-        output.print(f"Model:      {result.model_uri}  with MLFLOW_TRACKING_URI={result.tracking_uri}")
+        output.print(f"Model:      {model_address(result.model_uri, result.tracking_uri)}")
         if result.predictor_uri:
             output.print(f"Predictor:  {result.predictor_uri}")
         if not result.model_uri.endswith("@best"):

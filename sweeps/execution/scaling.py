@@ -6,6 +6,7 @@ from functools import partial
 from ray.util.queue import Queue
 
 from graphter.bench import costs
+from graphter.bench.timing import threads
 from graphter.config.tree import Config
 from graphter.plugins.loading import Plugin
 from graphter.runtime import workers
@@ -15,7 +16,6 @@ from sweeps.execution.placement import Node, Placement, place
 from sweeps.records import Sweep
 from sweeps.search.budget import STARTING_SECONDS, STARTING_TRAIN_SECONDS
 from sweeps.trial.data import data_of
-from sweeps.trial.timing import threads
 
 _TIMING_SHARE = 0.03  # of the survivor's time
 _TRY_SECONDS = STARTING_SECONDS + STARTING_TRAIN_SECONDS

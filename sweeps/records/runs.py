@@ -27,6 +27,8 @@ class Score(Section):
     steps: int = 0  # after the whole epochs, if training ended within the next
     at_rung: bool = True  # false if it does not compare with other trials' scores after that epoch
     probe_seconds: float | None = None  # for one seed
+    parameters: int | None = None  # of the encoder
+    embed_seconds: float | None = None  # for one shape
 
     @property
     def position(self) -> str:

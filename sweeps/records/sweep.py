@@ -24,7 +24,7 @@ from sweeps.records.runs import Kind, Run, Survivor, SurvivorBaseline, Trial, ru
 
 _SWEEP = Format("graphter.sweep", 3)
 _TRIAL = Format("graphter.trial", 1)
-_REGISTRATION = Format("graphter.registration", 1)
+_REGISTRATION = Format("graphter.registration", 2)
 _WORKERS = Format("graphter.workers", 1)
 _SHAPES = Format("graphter.shapes", 1)
 _COUNTER, _COUNTER_FILE = Format("graphter.counter", 1), "counter.json"

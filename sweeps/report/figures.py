@@ -7,12 +7,16 @@ from typing import NamedTuple
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter, PercentFormatter
 
 from graphter.config.settings import spelled
+from graphter.io.confusion import MOST_CLASSES, Table, read_confusion
 from graphter.io.history import read_history
+from graphter.visualization.plots import confusion as draw_confusion
+from sweeps.analysis.costs import front
+from sweeps.analysis.importance import FALSE_ALARMS, keys_that_matter
 from sweeps.analysis.results import SweepResult
-from sweeps.analysis.study import at_common_epoch, importances
+from sweeps.analysis.study import at_common_epoch
 from sweeps.config.space import Dimension, Params, Value
 from sweeps.config.spec import RANKME
 from sweeps.records import Sweep, Trial
@@ -20,19 +24,23 @@ from sweeps.records import Sweep, Trial
 _BEST, _COMPLETE, _PRUNED, _OTHER = "#d55e00", "#0072b2", "#8a8f98", "#009e73"
 _COLOURS = {"complete": _COMPLETE, "paused": _PRUNED, "pruned": _PRUNED}
 _MIN_FOR_IMPORTANCES = 8
+_COSTS = {"embed_ms": "ms to embed a shape", "training_seconds": "seconds of training", "parameters": "parameters"}
 
 
 class Plot(NamedTuple):
     name: str
     title: str
     caption: str
-    drawing: Figure
+    drawing: Figure | None
+    table: Table | None = None
 
 
 def figures_of(sweep: Sweep, result: SweepResult) -> list[Plot]:
     trials = result.records
     epoch, scored = at_common_epoch(trials, sweep.spec.metric)
     plots = [
+        _against_cost(result),
+        _mistakes(result),
         _effects(sweep, epoch, scored) if len(scored) > 1 else None,
         _importances(sweep, epoch, scored) if len(scored) >= _MIN_FOR_IMPORTANCES else None,
         _curves(sweep, trials, result.best.number if result.best else None) if not sweep.spec.encoder else None,
@@ -79,18 +87,67 @@ def _draw_effect(axes: Axes, dimension: Dimension, dots: list[tuple[Value, float
     axes.set_xlim(-0.6, len(dimension) - 0.4)
 
 
-def _importances(sweep: Sweep, epoch: int, scored: list[tuple[Params, float]]) -> Plot | None:
-    if len(sweep.spec.space) < 2 or len({score for _, score in scored}) < 2:
-        return None
-    if not (shares := importances(sweep.spec, scored)):
-        return None
-    figure = Figure(figsize=(7, 0.8 + 0.35 * len(shares)), layout="constrained")
+def _importances(sweep: Sweep, epoch: int, scored: list[tuple[Params, float]]) -> Plot:
+    shares, title = keys_that_matter(sweep.spec.space, scored), "Which keys matter"
+    basis = f"stands out from the noise of {len(scored)} trials at epoch {epoch}"
+    if not shares:
+        return Plot("importances", title, f"No key has an effect that {basis}. More trials may show one.", None)
+    figure = Figure(figsize=(7, 0.9 + 0.35 * len(shares)), layout="constrained")
     axes = figure.subplots()
     axes.bar_label(axes.barh(list(shares)[::-1], list(shares.values())[::-1], color=_COMPLETE), fmt="{:.0%}", padding=3)
     axes.xaxis.set_major_formatter(PercentFormatter(1, 0))
+    axes.set(xlim=(0, 1.05), xlabel="share of the scores' variance")
     axes.spines[["top", "right"]].set_visible(False)
-    caption = f"Optuna's estimate, from {len(scored)} trials at epoch {epoch}. With a few dozen trials it is rough."
-    return Plot("importances", "Which keys matter", caption, figure)
+    caption = (
+        f"Only the effect of {', then '.join(shares)} {basis}. "
+        f"By chance alone, a key is named in {FALSE_ALARMS:.0%} of sweeps."
+    )
+    return Plot("importances", title, caption, figure)
+
+
+def _against_cost(result: SweepResult) -> Plot | None:
+    complete = [each for each in result.trials if each.state == "complete" and result.metric in each.metrics]
+    panels: dict[str, dict[int, tuple[float, float]]] = {}
+    for name, label in _COSTS.items():
+        known = ((each, getattr(each.cost, name)) for each in complete)
+        points = {each.number or 0: (cost, each.metrics[result.metric]) for each, cost in known if cost}
+        panels |= {label: points} if len({cost for cost, _ in points.values()}) > 1 else {}
+    if not panels:
+        return None
+    figure = Figure(figsize=(max(5, 3.2 * len(panels)), 3.2), layout="constrained")
+    grid = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
+    for axes, (label, points) in zip(grid, panels.items(), strict=True):
+        leaders, (costs, scores) = front(points), zip(*points.values(), strict=True)
+        axes.scatter(costs, scores, s=18, color=_PRUNED, alpha=0.7)
+        axes.step(*zip(*map(points.get, leaders), strict=True), "o-", where="post", color=_COMPLETE, markersize=5)
+        for number in dict.fromkeys([*leaders, *points.keys() & {result.best and result.best.number}]):
+            colour = _BEST if result.best and number == result.best.number else _COMPLETE
+            axes.plot(*points[number], "o", color=colour, markersize=5)
+            axes.annotate(str(number), points[number], (-3, 4), textcoords="offset points", color=colour, ha="right")
+        if max(costs) > 20 * min(costs):
+            axes.set_xscale("log")
+            axes.xaxis.set_minor_formatter(NullFormatter())
+        else:
+            axes.xaxis.set_major_locator(MaxNLocator(4))
+        axes.xaxis.set_major_formatter(EngFormatter(sep="") if label == "parameters" else "{x:g}")
+        axes.set_xlabel(label)
+        axes.margins(0.1)
+        axes.spines[["top", "right"]].set_visible(False)
+    _score_axis(grid[0], result.metric)
+    caption = (
+        "A dot for each complete trial. The blue line is the front: nothing cheaper scores as high as those trials. "
+        "The winner is orange. A cost that all trials share is left out."
+    )
+    return Plot("costs", "Score against cost", caption, figure)
+
+
+def _mistakes(result: SweepResult) -> Plot | None:
+    if not (result.best and result.best.model and (found := read_confusion(result.best.model.parent))):
+        return None
+    seed = f", seed {result.best.seeds[0]}" if result.best.seeds else ""
+    caption = f"The model of trial {result.best.number}{seed}, on validation. Each class's score is its recall."
+    drawing = draw_confusion(found, "") if len(found.names) <= MOST_CLASSES else None
+    return Plot("confusion", "The winner's confusion matrix", caption, drawing, found.by_class())
 
 
 def _curves(sweep: Sweep, trials: list[Trial], best: int | None) -> Plot | None:

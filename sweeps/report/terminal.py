@@ -8,7 +8,7 @@ from shutil import which
 
 from rich.console import Console
 
-from graphter.cli.output import table
+from graphter.cli.output import model_address, table
 from graphter.config.durations import duration
 from graphter.config.settings import spelled
 from sweeps.analysis.findings import (
@@ -75,7 +75,10 @@ def print_trials(result: SweepResult, output: Console) -> None:
         output.print(f"Trial {result.survivor} is the survivor. Its last score is from a probe of its own.")
     if result.repeats > 1:
         output.print(f"Each is the mean of {result.repeats} seeds, ± its 95% interval.")
+    if len(result.final_scores) > 1 and result.verdicts.runner_up:
+        output.print("The finalists come first, in the order of their means below.")
     _print_failures("Trial", result.trials, output)
+    print_outlook(result, output)
     if not result.active and any(trial.state == "running" for trial in result.trials):
         output.print("The sweep is not running. The command that started it continues it.")
     output.print()
@@ -91,6 +94,16 @@ def print_trials(result: SweepResult, output: Console) -> None:
         output.print()
 
 
+def print_outlook(result: SweepResult, output: Console) -> None:
+    if not result.active:
+        return
+    for run in result.running:
+        whole = f" of {run.last_epoch}" if run.last_epoch else ""
+        output.print(f"Running:    {run.title}" + ("" if run.epochs is None else f", after {run.epochs}{whole} epochs"))
+    left = result.time.left
+    output.print(f"Time left:  {'unknown until an epoch has ended' if left is None else f'about {duration(left)}'}")
+
+
 def print_best(result: SweepResult, output: Console) -> None:
     for label, sentence in findings(result).items():
         output.print(f"{label + ':':<12}{sentence}")
@@ -99,8 +112,12 @@ def print_best(result: SweepResult, output: Console) -> None:
     output.print(f"Encoder:    {best.encoder}")
     if best.model:
         output.print(f"With head:  {best.model}")
-    if best.model_uri:
-        output.print(f"Model:      {best.model_uri}  with MLFLOW_TRACKING_URI={best.tracking_uri}")
+    if best.model_uri and best.tracking_uri:
+        output.print(f"Model:      {model_address(best.model_uri, best.tracking_uri)}")
+    if best.version_uri not in (None, best.model_uri):
+        output.print(f"Version:    {best.version_uri}")
+    if best.unregistered:
+        output.print(f"Model:      not in MLflow, since {best.unregistered}")
     if best.predictor_uri:
         output.print(f"Predictor:  {best.predictor_uri}")
     if (report := result.folder / REPORT_FILES[0]).is_file():

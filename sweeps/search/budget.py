@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from graphter.errors import InputError
+from sweeps.analysis.ranking import RUNNERS_UP
 from sweeps.config.spec import Spec
 from sweeps.records.timetable import Costs, Timetable
 
@@ -13,7 +14,7 @@ from sweeps.records.timetable import Costs, Timetable
 STARTING_SECONDS, STARTING_TRAIN_SECONDS, CLOSING_SECONDS = 12.0, 15.0, 7.0
 SEARCH_SHARE = 1 / 3  # at most, if a survivor can use the rest
 _FINALS_SLACK = 1.25  # a finalist that is cut has been trained in vain
-_MARGIN = 0.005
+_MARGIN, _SECONDS_FOR_A_MODEL = 0.005, 0.15
 
 
 def basis_of(spec: Spec) -> dict[str, Any]:
@@ -64,7 +65,7 @@ def last_start(spec: Spec, costs: Costs, began: float, end: float) -> float:
 def least_budget(spec: Spec, costs: Costs, now: float) -> float:
     """Return the budget in which one run can train for a moment and be scored, with all that follows it."""
     scored = costs.probe * spec.has_trials
-    return (now + _starting(spec) + scored + _last_seconds(spec, costs) + CLOSING_SECONDS + 2) / (1 - _MARGIN)
+    return (now + _starting(spec) + scored + _last_seconds(spec, costs) + closing_seconds(spec) + 2) / (1 - _MARGIN)
 
 
 def enough(spec: Spec, costs: Costs, now: float) -> str:
@@ -116,12 +117,18 @@ def makespan(runs: Iterable[float], at_once: int, last_start: float | None = Non
     return max(free)
 
 
+def closing_seconds(spec: Spec) -> float:
+    """Return the time from the last run's end to the command's. It grows with the trials that get a model in MLflow."""
+    complete = min(RUNNERS_UP, spec.trial_limit) // (3 if spec.prunes else 1)
+    return CLOSING_SECONDS + _SECONDS_FOR_A_MODEL * max(0, complete - 1)
+
+
 def _starting(spec: Spec) -> float:
     return STARTING_SECONDS + STARTING_TRAIN_SECONDS * spec.is_under_train(spec.resources.workers)
 
 
 def _end(spec: Spec) -> float:
-    return (spec.deadline or math.inf) * (1 - _MARGIN) - CLOSING_SECONDS
+    return (spec.deadline or math.inf) * (1 - _MARGIN) - closing_seconds(spec)
 
 
 def _last_seconds(spec: Spec, costs: Costs) -> float:

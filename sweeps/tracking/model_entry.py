@@ -9,13 +9,14 @@ from graphter.config.settings import flat
 from graphter.config.tree import as_probed
 from graphter.errors import MissingPluginError
 from graphter.io.storage import Location
-from sweeps.analysis.finals import finals_of
+from sweeps.analysis.finals import Finals, finals_of
 from sweeps.analysis.findings import as_text, how_scored, on_the_winner, with_interval
-from sweeps.analysis.ranking import baseline_of, best_trial
+from sweeps.analysis.ranking import RUNNERS_UP, baseline_of, best_trial, ranked
 from sweeps.analysis.summary import summarise
 from sweeps.config.space import setting
-from sweeps.records import Run, Survivor, Sweep, Trial
+from sweeps.records import FinalistRun, Run, Survivor, Sweep, Trial
 
+ENCODER, PREDICTOR = "encoder", "predictor"
 _MEASURE_KEYS = (
     *(f"data.{key}" for key in ("points", "limit", "val_fraction")),
     *(f"probe.{key}" for key in ("kind", "c", "epochs", "batch_size", "lr", "label_fraction", "recalibrate")),
@@ -30,6 +31,8 @@ class ModelEntry:
     key: str  # of its MLflow run
     position: str | None = None  # if that run can be trained on, and so give several models
     title: str
+    label: str  # the start of its logged models' names
+    listed_under: str  # the key of the run whose row shows it: for a finalist, that of its trial
     encoder: Location
     model: Location | None  # the encoder with its probe
     settings: Mapping[str, Any]  # under dotted keys
@@ -45,24 +48,34 @@ class ModelEntry:
         return f"{self.owner}/{self.key}" + (f"@{self.position}" if self.position else "")
 
     @property
+    def kinds(self) -> list[str]:
+        return [ENCODER, PREDICTOR] if self.model else [ENCODER]
+
+    def file(self, kind: str) -> Location:
+        return self.model if kind == PREDICTOR and self.model else self.encoder
+
+    @property
     def tags(self) -> dict[str, str]:
         scored = {} if self.score is None else {"score": repr(self.score), "measure": self.measure}
         return {"origin": self.origin, **scored, **self.extra_tags}
 
 
-def best_of(sweep: Sweep) -> tuple[Run, ModelEntry] | None:
+def winner_of(sweep: Sweep, trials: list[Trial], finals: Finals) -> Run | None:
     """Return the survivor, else the winner of the finals, or until there is one of those, the best trial."""
-    trials = sweep.trials()
-    winner = None if sweep.spec.survivor else finals_of(sweep, trials).winner
-    best = winner.runs[0] if winner else best_trial(trials, sweep.spec.metric)
-    return (best, from_trial(sweep, best)) if best else None
+    return finals.winner.runs[0] if finals.winner and not sweep.spec.survivor else best_trial(trials, sweep.spec.metric)
 
 
-def from_trial(sweep: Sweep, trial: Run) -> ModelEntry:
+def candidates_of(sweep: Sweep, trials: list[Trial], finals: Finals) -> list[Run]:
+    """List the runs that a person can choose a model from: each finalist's first seed, and the best trials."""
+    complete = [trial for trial in ranked(trials, sweep.spec.metric) if trial.state == "complete"]
+    return [*(each.runs[0] for each in finals.finalists if each.state == "complete"), *complete[:RUNNERS_UP]]
+
+
+def from_trial(sweep: Sweep, trial: Run, finals: Finals | None = None) -> ModelEntry:
     """Describe a run's model. Raises MissingPluginError if a loaded plug-in is not the one that it was trained with."""
     if changes := sweep.changed_inputs(sweep.inputs | sweep.spec.plugin_digests()):
         raise MissingPluginError(f"Since sweep {sweep.spec.name} ran, {changes}. Give --plugin the file as it was.")
-    spec, finals = sweep.spec, finals_of(sweep, sweep.trials())
+    spec, finals = sweep.spec, finals or finals_of(sweep, sweep.trials())
     title, config = f"{trial.title} of sweep {spec.name}", spec.config(trial.params, trial.seed, trial.probe)
     last, score = trial.scores[-1], trial.metrics.get(spec.metric)
     position = last.position if spec.can_train_on or trial.cut else None
@@ -77,6 +90,8 @@ def from_trial(sweep: Sweep, trial: Run) -> ModelEntry:
     else:
         title = f"{title}  {setting(trial.params)}".strip()
         findings, tags, measured = _findings_of_one_run(sweep, trial), {}, config
+        if (own := next((each for each in finals.finalists if trial in each.runs), None)) and own.state == "complete":
+            findings["Finals"] = f"{as_text(spec.metric, own.mean(spec.metric))} over {len(own.runs)} seeds"
     model = sweep.model_file(trial)
     # The search chose among these values, so they belong to the model and not to how it was measured.
     chosen = dict.fromkeys([*spec.space, *["data.points"] * ("probe.points" in spec.space)], "searched")
@@ -86,6 +101,8 @@ def from_trial(sweep: Sweep, trial: Run) -> ModelEntry:
         key=trial.key,
         position=position,
         title=title,
+        label=f"{'finalist' if isinstance(trial, FinalistRun) else 'trial'}-{trial.number}-",
+        listed_under=Trial(number=trial.number, params={}).key,
         encoder=sweep.encoder_file(trial),
         model=model if model.is_file() else None,
         settings=flat(as_probed(config).model_dump()),

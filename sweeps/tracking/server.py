@@ -16,8 +16,9 @@ from sweeps.tracking.store import MLFLOW_ENVIRONMENT, Store
 _HOST = "127.0.0.1"
 
 
-def runs_page(experiment_id: str, sweep_id: str) -> str:
-    return f"/#/experiments/{experiment_id}/runs?workflowType=machine_learning&viewStateShareKey={sweep_id}"
+def runs_page(experiment_id: str, sweep_id: str | None = None) -> str:
+    view = f"&viewStateShareKey={sweep_id}" if sweep_id else ""
+    return f"/#/experiments/{experiment_id}/runs?workflowType=machine_learning{view}"
 
 
 def check_port(port: int) -> None:

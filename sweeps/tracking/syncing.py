@@ -1,5 +1,6 @@
 """When MLflow's copy of a sweep is brought up to date, and what happens when that fails."""
 
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -17,6 +18,9 @@ from sweeps.tracking.store import Store
 if TYPE_CHECKING:
     from sweeps.tracking.client.tracker import Tracker
 
+_KEPT_CHARACTERS = 1000
+_AFTER_A_DELETION = ("INVALID_PARAMETER_VALUE", "RESOURCE_DOES_NOT_EXIST")  # by a person, which a fresh look shows
+
 
 @dataclass(frozen=True)
 class SyncResult:
@@ -29,6 +33,9 @@ class SyncResult:
     model_uri: str | None
     tracking_uri: str
     missing_plugin: str | None = optional()  # why the runs were copied, but the best model was not registered
+    unregistered: str | None = optional()  # why there is no `model_uri`, if a person deleted something
+    deleted: str | None = optional()  # if that was the whole experiment
+    left_out: dict[str, str] | None = optional()  # why a finalist or one of the best trials has no model, by its title
 
 
 @dataclass(frozen=True)
@@ -60,15 +67,23 @@ class LiveSync:
     def _copy(self, active: bool, register: bool) -> None:
         from sweeps.tracking.client.tracker import Tracker  # MLflow takes seconds to import
 
-        try:
-            self._tracker = self._tracker or Tracker(self._sweep, self._store)
-            self._tracker.sync(active)
+        def copy(tracker: Tracker) -> Tracker:
+            tracker.sync(active)
             if register:
-                self._tracker.register_best()
+                tracker.register_best()
+            return tracker
+
+        try:
+            try:
+                self._tracker = copy(self._tracker or Tracker(self._sweep, self._store))
+            except Exception as error:
+                if getattr(error, "error_code", None) not in _AFTER_A_DELETION:
+                    raise
+                self._tracker = copy(Tracker(self._sweep, self._store))
         except Exception as error:
             if not self._failing or not active:
                 self._output.print(
-                    f"MLflow at {self._store.public_uri} is not up to date: {_reason(error)}\n"
+                    f"MLflow at {self._store.public_uri} is not up to date: {reason(error, self._store)}\n"
                     "The sweep's folder has everything, and `graphter-sweep sync` fills MLflow in later."
                 )
             self._tracker, self._failing = None, True  # a call may have half worked, so look afresh
@@ -94,12 +109,15 @@ def sync(sweep: Sweep, store: Store) -> SyncResult:
                 missing = str(error)
     return SyncResult(
         name=sweep.spec.name,
-        experiment_id=tracker.runs.experiment_id,
+        experiment_id=tracker.experiment.id,
         active=claim is not None,
         left_to_driver=left_to_driver,
         model_uri=registration.model_uri if registration else None,
         tracking_uri=store.public_uri,
         missing_plugin=missing,
+        unregistered=registration.unregistered if registration else None,
+        deleted=tracker.deletion,
+        left_out=tracker.left_out or None,
     )
 
 
@@ -120,8 +138,13 @@ def plain_errors(store: Store) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:
-        raise RunError(f"MLflow at {store.public_uri} failed: {_reason(error)}") from None
+        raise RunError(f"MLflow at {store.public_uri} failed: {reason(error, store)}") from None
 
 
-def _reason(error: Exception) -> str:
-    return without_credentials(str(error)).strip().partition("\n")[0][:200]
+def reason(error: Exception, store: Store) -> str:
+    """Give an error's whole text in one line. Only a very long one loses its middle, since the cause comes last."""
+    text = " ".join(without_credentials(str(error)).split())
+    if "out-of-date database schema" in text:
+        upgrade = shlex.join(["mlflow", "db", "upgrade", store.public_uri])
+        return f"its database is from another version of MLflow. If that was older, back it up and run: {upgrade}"
+    return text if len(text) <= 2 * _KEPT_CHARACTERS else f"{text[:_KEPT_CHARACTERS]} … {text[-_KEPT_CHARACTERS:]}"

@@ -1,25 +1,29 @@
 """What MLflow shows of a sweep: a parent run, with a child for each trial and for each seed of the finalists."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, fields
 from functools import partial
 from typing import Any, NamedTuple
 
 from graphter.config import settings
-from graphter.io.history import read_history
+from graphter.io.history import Row, read_history
 from graphter.io.storage import Location
-from sweeps.analysis.finals import Finalist, finals_of
-from sweeps.analysis.findings import on_the_winner, with_interval
-from sweeps.analysis.ranking import best_trial, ranked, survivor_in
+from sweeps.analysis.costs import Cost, cost_of
+from sweeps.analysis.finals import Finals
+from sweeps.analysis.findings import headline, on_the_winner, with_interval
+from sweeps.analysis.ranking import best_trial
 from sweeps.analysis.summary import summarise
 from sweeps.config.space import short_setting
-from sweeps.records import PICTURE_FILE, REPORT_FILES, Run, Sweep, Trial
+from sweeps.records import PICTURE_FILE, REPORT_FILES, Run, Survivor, Sweep, Trial
 from sweeps.search.scheduler import after_the_search
-from sweeps.tracking.model_card import labelled_block
+from sweeps.tracking.model_card import code_block, labelled_block
 
-HEADLINE, OWNER_TAG, PARENT = "score", "graphter.sweep", ""
+SCORE, FINAL_SCORE, RANK = "score", "final_score", "rank"
+OWNER_TAG, PARENT = "graphter.sweep", ""
 MEASURED = ("val/", "test/")
+FIGURES = (SCORE, "score_interval", FINAL_SCORE, *(each.name for each in fields(Cost)))
 
 Point = tuple[str, float, float, int]  # a metric's name, its value, the time and the epoch
 
@@ -34,7 +38,8 @@ class RunContent:
     params: dict[str, Any]
     points: list[Point]
     tags: dict[str, str]
-    files: list[Location] = field(default_factory=list)
+    figures: dict[str, float] = field(default_factory=dict)  # of `FIGURES`: metrics with one value, which may change
+    note: str | None = None  # its description
 
 
 class RunView(NamedTuple):
@@ -43,77 +48,64 @@ class RunView(NamedTuple):
     key: str
     version: object  # changes whenever the content does, and is cheap to know for a finished run
     content: Callable[[], RunContent]
-    rank: int | None = None
+    files: Sequence[Location] = ()
 
 
-def views_of(sweep: Sweep, active: bool) -> Iterator[RunView]:
-    """Yield the parent and its children. They get ranks only while no driver is `active`, since those keep changing."""
-    trials = sweep.trials()
-    finals = finals_of(sweep, trials)
+def views_of(sweep: Sweep, trials: list[Trial], finals: Finals, active: bool, shell: str) -> Iterator[RunView]:
+    """Yield the parent and its children. `shell` stands before the commands that they show."""
     parent = _parent(sweep, trials, active)
-    yield RunView(PARENT, (parent, [file.stat().st_mtime for file in parent.files]), lambda: parent)
-    # The survivor and the finalists come first, so that the ranks follow `score`.
-    survivor, in_order = survivor_in(trials), list[Run](ranked(trials, sweep.spec.metric))
-    in_order[bool(survivor) : bool(survivor)] = [finalist.runs[0] for finalist in finals.finalists]
-    ranks = {} if active else {trial.key: place for place, trial in enumerate(in_order, 1)}
+    report = [file for name in REPORT_FILES if (file := sweep.path / name).is_file()]
+    yield RunView(PARENT, (parent, [file.stat().st_mtime for file in report]), lambda: parent, report)
 
-    def view(trial: Run, headline: list[Point]) -> RunView:
-        state = "interrupted" if trial.state == "running" and not active else trial.state
-        progress = None if trial.ended else (len(sweep.starts(trial)), len(read_history(sweep.folder(trial))))
-        version = str(sweep.path), state, trial.ended, len(trial.scores), progress, headline
-        return RunView(trial.key, version, partial(_child, sweep, trial, state, headline), ranks.get(trial.key))
+    def view(run: Run, scores: dict[str, float], files: Sequence[Location] = ()) -> RunView:
+        state = "interrupted" if run.state == "running" and not active else run.state
+        progress = None if run.ended else (len(sweep.starts(run)), len(read_history(sweep.folder(run))))
+        version = str(sweep.path), state, run.ended, len(run.scores), progress, scores, shell
+        return RunView(run.key, version, partial(_child, sweep, run, state, scores, shell), files)
 
-    for trial in trials:
-        competes = trial is survivor if survivor else not sweep.spec.finalists or finals.are_cut
-        yield view(trial, _headline_of_trial(sweep, trial) if competes else [])
-    for finalist in finals.finalists:
-        for run in filter(None, map(sweep.stored, finalist.runs)):
-            yield view(run, _headline_of_finalist(sweep, finalist) if run == finalist.runs[0] and not survivor else [])
+    means = finals.means(sweep.spec.metric)
+    yield from (view(trial, _scores_of(sweep, trial, means.get(trial.number))) for trial in trials)
+    for run in filter(None, (sweep.stored(run) for finalist in finals.finalists for run in finalist.runs)):
+        yield view(run, {}, [picture] if (picture := sweep.folder(run) / PICTURE_FILE).is_file() else [])
 
 
-def table_layout(owner: str, metric: str, searched: Iterable[str]) -> str:
-    """Return a view state of MLflow's UI: this sweep's runs, unfolded and sorted by the headline metric."""
-    columns = [f"metrics.`{HEADLINE}`", f"metrics.`{metric}`", "tags.`state`", "attributes.`Models`"]
-    columns += [f"params.`{key}`" for key in searched]
-    return json.dumps(
-        {
-            "searchFilter": f"tags.`{OWNER_TAG}` = '{owner}'",
-            "orderByKey": columns[0],
-            "orderByAsc": False,
-            "selectedColumns": columns,
-        }
-    )
-
-
-def curves(folder: Location) -> list[Point]:
+def curves(history: list[Row]) -> list[Point]:
     return [
         (name, value, row["time"], int(row["epoch"]))
-        for row in read_history(folder)
+        for row in history
         for name, value in row.items()
         if name not in ("epoch", "time")
     ]
 
 
-def _headline_of_trial(sweep: Sweep, trial: Trial) -> list[Point]:
-    """Return the metric `score`. Only complete trials have it, so it is safe to sort by."""
-    if trial.state != "complete" or not sweep.spec.labelled:
-        return []
-    last, metric = trial.scores[-1], sweep.spec.metric
-    values = {HEADLINE: last.metrics[metric]} | ({"score_interval": last.intervals[metric]} if last.intervals else {})
-    return [(name, value, last.time, last.epoch + bool(last.steps)) for name, value in values.items()]
+def figures_of(cost: Cost) -> dict[str, float]:
+    return {name: value for name, value in vars(cost).items() if value is not None}
 
 
-def _headline_of_finalist(sweep: Sweep, finalist: Finalist) -> list[Point]:
-    """Return the mean over its seeds. Their number is the step, so that a mean over more seeds is the later one."""
-    if finalist.state != "complete":
-        return []
-    ended = max(run.ended or 0 for run in finalist.runs)
-    return [(HEADLINE, finalist.mean(sweep.spec.metric), ended, len(finalist.runs))]
+def can_be_promoted(run: Run) -> bool:
+    return run.pretrains and (run.state == "complete" or (run.state in ("paused", "pruned") and run.role is None))
 
 
-def _child(sweep: Sweep, trial: Run, state: str, headline: list[Point]) -> RunContent:
+def _scores_of(sweep: Sweep, trial: Trial, finals_mean: float | None) -> dict[str, float]:
+    """Return the search's score, which only complete trials have, and the finals' mean or the survivor's last score."""
+    metric, found = sweep.spec.metric, {} if finals_mean is None else {FINAL_SCORE: finals_mean}
+    if not sweep.spec.labelled:
+        return {}
+    searched = trial.scores[-1:] if trial.state == "complete" else ()
+    if isinstance(trial, Survivor):
+        found = found or ({FINAL_SCORE: trial.metrics[metric]} if searched else {})
+        searched = tuple(score for score in trial.scores if score.at_rung)[-1:] or searched
+    for score in searched:
+        found |= {SCORE: score.metrics[metric]} | (
+            {"score_interval": score.intervals[metric]} if score.intervals else {}
+        )
+    return found
+
+
+def _child(sweep: Sweep, trial: Run, state: str, scores: dict[str, float], shell: str) -> RunContent:
     folder, params = sweep.folder(trial), sweep.spec.flat_config(trial.params, trial.seed)
-    scores = [
+    history = [] if sweep.spec.encoder else read_history(folder)
+    measured = [
         (name, value, score.time, score.epoch + bool(score.steps))
         for score in trial.scores
         for name, value in score.metrics.items()
@@ -129,15 +121,19 @@ def _child(sweep: Sweep, trial: Run, state: str, headline: list[Point]) -> RunCo
         )
         tags |= {f"version.{name}": version for name, version in seats[0].get("versions", {}).items()}
         tags |= {"commit": commit} if (commit := seats[0].get("commit")) else {}
+    promote = shell + shlex.join(["graphter-sweep", "promote", str(folder), "--name", sweep.spec.model_name])
     return RunContent(
         name=f"{trial.title}: {short_setting(trial.params)}".removesuffix(": "),
         started=trial.started,
         ended=trial.ended,
         params=params,
-        points=[*([] if sweep.spec.encoder else curves(folder)), *scores, *headline],
+        points=[*curves(history), *measured],
         tags=tags
         | {key: text for key, text in (("error", trial.error), ("imported_from", trial.imported_from)) if text},
-        files=[picture] if (picture := folder / PICTURE_FILE).is_file() else [],
+        figures=scores | figures_of(cost_of(trial, history)),
+        note=f"To register this run's model:\n\n{code_block(promote)}"
+        if trial.scores and can_be_promoted(trial)
+        else None,
     )
 
 
@@ -151,6 +147,7 @@ def _parent(sweep: Sweep, trials: list[Trial], active: bool) -> RunContent:
     else:
         state = "complete" if best else "failed"
     tags, figures = {"state": state, "folder": str(sweep.path), "data": sweep.inputs["data"]}, {}
+    note = None
     if best and not active:
         result = summarise(sweep)
         winner = result.best or best
@@ -159,7 +156,8 @@ def _parent(sweep: Sweep, trials: list[Trial], active: bool) -> RunContent:
         undecided = {"Best": single, "Verdicts": "none: that takes finished `finalists`, and one run may be lucky"}
         undecided = undecided if spec.probes else {"Best": single}
         tags |= {"best_trial": str(winner.number)}
-        tags |= {"mlflow.note.content": labelled_block((on_the_winner(result) or undecided) | result.notes)}
+        note = labelled_block((on_the_winner(result) or undecided) | result.notes)
+        note = f"{headline(result)}\n\n{note}" if result.best else note  # the UI shows one line until it is unfolded
     search = (
         spec.search.model_dump(exclude={"space", "conditions", "trials", "time_budget", "deadline", "start_from"})
         if spec.search
@@ -183,5 +181,5 @@ def _parent(sweep: Sweep, trials: list[Trial], active: bool) -> RunContent:
             if name.startswith(MEASURED)
         ],
         tags=tags,
-        files=[file for name in REPORT_FILES if (file := sweep.path / name).is_file()],
+        note=note,
     )

@@ -1,14 +1,11 @@
 """What a sweep's runs will cost on this worker, from a few real steps and probes."""
 
 import statistics
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from typing import NamedTuple
 
-import torch
-
 from graphter.bench import costs
+from graphter.bench.timing import threads
 from graphter.config.settings import Tree
 from graphter.config.tree import Config
 from graphter.data.dataset import Dataset
@@ -35,16 +32,6 @@ class Hardware(NamedTuple):
 
     def config(self, config: Config) -> Config:
         return config if self.on_gpu else config.model_copy(update={"device": "cpu"})
-
-
-@contextmanager
-def threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
 
 
 def typical_networks(spec: Spec, count: int) -> list[Params]:

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from graphter.bench.network import network_cost
 from graphter.config.tree import ENDLESS, Config, resolved_config
 from graphter.errors import GpuMemoryError
 from graphter.io.run_files import drop_checkpoints, drop_previous_state
@@ -61,6 +62,7 @@ def _next_score(sweep: Sweep, run: Run, config: Config, epoch: int, keeper: Time
             facts = {"epoch": reached, "steps": steps, "probe_seconds": time.monotonic() - scorer.scoring_began}
         if reached < epoch:
             break
+    facts |= workers.from_leader(lambda: network_cost(config))._asdict() if repeats and run.pretrains else {}
     at_rung = reached >= epoch and not isinstance(run, Survivor)
     return mean_score(epoch, repeats).model_copy(update=facts | {"at_rung": at_rung}) if repeats else None
 

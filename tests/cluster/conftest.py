@@ -27,6 +27,7 @@ def bucket(s3):
 def tracking(s3, tmp_path_factory):
     with services.postgres() as database, services.mlflow_server(tmp_path_factory.mktemp("mlflow"), database) as server:
         server.uri = f"http://admin:{services.SECRET}@127.0.0.1:{server.port}"
+        server.database = database
         yield server
 
 

@@ -21,7 +21,7 @@ from sweeps.records import Sweep
 from sweeps.report.files import write_report
 from sweeps.search import scheduler
 from sweeps.tracking import syncing
-from sweeps.tracking.model_entry import best_of
+from sweeps.tracking.model_entry import from_trial, winner_of
 from sweeps.tracking.store import Store
 from sweeps.trial import preflight
 from sweeps.uncertainty import estimate
@@ -114,7 +114,8 @@ def test_comparisons_and_the_winners_curve_are_those_of_plain_runs(tmp_path):
 
 def test_finals_on_larger_clouds_register_the_encoder_that_was_scored(tmp_path):
     sweep = run_here(make_spec(tmp_path, {"model.k": [3]}, [*FINALS, "finalists.probe.points=40"]), tmp_path / "sweep")
-    summary, (winner, entry) = summary_of(sweep), best_of(sweep)
+    winner = winner_of(sweep, sweep.trials(), finals_of(sweep, sweep.trials()))
+    summary, entry = summary_of(sweep), from_trial(sweep, winner)
     plain = graphter.pretrain({**TINY, "model.k": 3, "seed": 1000}, tmp_path / "plain").encoder
     by_hand = graphter.probe(plain, {"data.points": 40, "model.k": 5}, tmp_path / "by-hand")
     by_key = graphter.probe(plain, {"probe.points": 40}, tmp_path / "by-key")
@@ -199,14 +200,21 @@ def test_finals_added_later_take_over_the_headline_and_the_alias(tmp_path):
         synced = syncing.sync(sweep, store)
     best, client = summary_of(Sweep.open(sweep.path))["best"], mlflow.MlflowClient(store.uri)
     assert (best["model_uri"], best["predictor_uri"]) == ("models:/shared@best", "models:/shared-predictor@best")
-    runs = client.search_runs([synced.experiment_id], order_by=["metrics.score DESC"])
-    assert [run.data.tags["rank"] for run in runs[:2]] == ["1", "2"]
-    assert runs[0].data.metrics["score"] == pytest.approx(best["metrics"]["val/accuracy"])
-    assert all(np.isnan(run.data.metrics.get("score", np.nan)) for run in runs[2:])
-    assert [file.path for file in client.list_artifacts(runs[0].info.run_id)] == ["picture.png"]
+    runs, summary = client.search_runs([synced.experiment_id], order_by=["metrics.rank"]), summary_of(sweep)
+    assert [int(run.data.tags["graphter.trial"][-4:]) for run in runs[:4]] == summary["ranking"]
+    assert summary["ranking"][:2] == [each["number"] for each in summary["finalists"]]
+    assert [run.data.tags.get("rank") for run in runs[:5]] == ["1", "2", "3", "4", None]
+    for run, number in zip(runs, summary["ranking"], strict=False):
+        assert run.data.metrics["score"] == summary["trials"][number]["metrics"]["val/accuracy"]
+    finals = [each["metrics"]["val/accuracy"] for each in summary["finalists"]]
+    assert [run.data.metrics.get("final_score") for run in runs[:3]] == pytest.approx([*finals, None])
+    (seed,) = (
+        run for run in runs if run.data.tags.get("graphter.trial") == f"finalists/{best['number']:04d}/seed-1000"
+    )
+    assert [file.path for file in client.list_artifacts(seed.info.run_id)] == ["picture.png"]
     for name in ("shared", "shared-predictor"):
         version = client.get_model_version_by_alias(name, "best")
-        assert (int(version.version), version.run_id) == (2, runs[0].info.run_id)
+        assert (int(version.version), version.run_id) == (2, seed.info.run_id)
         assert all(label in version.description for label in ("Test:", "Untrained:", "Classes:", "Data:", "±"))
 
     (parent,) = (run for run in runs if "graphter.trial" not in run.data.tags)

@@ -35,7 +35,7 @@ def prepared(model):
 
 @pytest.fixture(scope="module")
 def promoted(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("promoted")
+    folder = tmp_path_factory.mktemp("promoted") / "my runs"
     data = write_hdf5_set(folder / "shapes")
     (data / "shape_names.txt").write_text("\n".join(NAMES))
     graphter.probe(graphter.pretrain({**TINY, "data.source": data}, folder / "run").encoder, {}, folder / "probe")
@@ -85,6 +85,10 @@ def test_mlflow_models_serve(promoted, tmp_path, name):
         answers = json.load(
             urllib.request.urlopen(urllib.request.Request(f"http://127.0.0.1:{port}/invocations", body, kind))
         )["predictions"]
+        bad = json.dumps({"inputs": [[[1, 2], [3, 4]]]}).encode()
+        with pytest.raises(urllib.error.HTTPError, match="400") as refusal:
+            urllib.request.urlopen(urllib.request.Request(f"http://127.0.0.1:{port}/invocations", bad, kind))
+        assert "Error: Cloud 0" in json.load(refusal.value)["message"]
     if name == "mine":
         np.testing.assert_allclose(answers, model.encoder.embed(prepared(model)), atol=1e-5)
     else:

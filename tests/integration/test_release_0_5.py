@@ -11,6 +11,7 @@ import sys
 import tarfile
 from pathlib import Path
 
+import mlflow
 import numpy as np
 import pytest
 
@@ -111,8 +112,12 @@ def test_a_deleted_last_trial_keeps_its_number(expected):
 @pytest.mark.slow
 def test_the_registered_model_loads_with_its_own_code_and_with_this_release(expected):
     storage, cloud = Path("runs").absolute(), np.loadtxt("shapes/cone/cone_2.xyz")[None]
-    assert syncing.sync(Sweep.open(storage / "tiny"), Store.existing(storage)).model_uri == "models:/tiny@best"
-    (file,) = storage.glob("mlflow.artifacts/**/encoder.pt")
+    before = list(storage.glob("mlflow.artifacts/**/encoder.pt"))
+    synced = syncing.sync(Sweep.open(storage / "tiny"), Store.existing(storage))
+    version = mlflow.MlflowClient(synced.tracking_uri).get_model_version_by_alias("tiny", "best")
+    assert synced.model_uri == "models:/tiny@best" and "load_model('models:/tiny/1')" in version.description
+    assert version.description.count("From:") == 1
+    (file,) = before
     assert serving._load_pyfunc(str(file)).predict(cloud).sum() == pytest.approx(expected["registered"]["embedding"])
     script = """
 import sys, mlflow, numpy

@@ -35,6 +35,7 @@ def test_the_alias_moves_only_to_a_better_comparable_model(tmp_path):
     client.set_registered_model_alias("tiny", "best", "1")  # by a person
     assert publish(sweep, store, trial(3, [0.5, 0.8])) == "models:/tiny/5"
     assert (store.folder / "mlflow.db").exists()
+    assert mlflow.pyfunc.load_model("models:/tiny/5").predict(np.zeros((1, 24, 3))).shape == (1, 128)
 
     # Runs deleted in the UI stay deleted, and stop nothing.
     experiment = client.get_experiment_by_name("tiny").experiment_id

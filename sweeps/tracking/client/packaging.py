@@ -1,9 +1,12 @@
 """An encoder or model file as an MLflow model that needs nothing but its own requirements."""
 
 import ast
+import io
 import json
 import shutil
 import sys
+import zipfile
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 
@@ -17,18 +20,20 @@ from graphter.config.members import OF_A_PROBE, plugins_in
 from graphter.models.files import MODEL_FILE, load_encoder, load_model
 from graphter.plugins.loading import Plugin
 from graphter.plugins.registry import ENCODERS
+from sweeps.tracking.client import graphter_loader
 
 
 def save_pyfunc(file: Path, folder: Path) -> None:
     """Save a model file as an MLflow model in `folder`, with our code and that of the plug-ins which it runs."""
-    encoder = load_encoder(file)
+    model = load_model(file) if file.name == MODEL_FILE else None
+    encoder = model.encoder if model else load_encoder(file)
     example = np.random.default_rng(0).uniform(-0.5, 0.5, (1, max(16, encoder.config.model.k), 3)).round(3)
     example = np.pad(example, [(0, 0), (0, 0), (0, encoder.config.data.channels - 3)], constant_values=0.5)
     # A float signature refuses the other float type. `object` is MLflow's way to accept any array.
     clouds, params = Schema([TensorSpec(np.dtype(object), (-1,))]), None
-    if file.name != MODEL_FILE:
+    if model is None:
         answers = Schema([TensorSpec(np.dtype(np.float32), (-1, 2 * encoder.channels))])
-    elif (model := load_model(file)).parts is None:
+    elif model.parts is None:
         familiar = [ColSpec("boolean", "familiar")] if model.familiarity else []
         label = [ColSpec("string", "label"), ColSpec("double", "probability")]
         answers = Schema([*([ColSpec("double", "value")] if model.value_scale else label), *familiar])
@@ -39,20 +44,18 @@ def save_pyfunc(file: Path, folder: Path) -> None:
             example,
             {"category": next(name for name, own in zip(model.classes, model.parts, strict=True) if own)},
         )  # type: ignore[assignment]
-    plugins = list(
-        dict.fromkeys(plugins_in(encoder.config, OF_A_PROBE if file.name == MODEL_FILE else [ENCODERS]).values())
-    )
-    packages = {plugin.name.partition(".")[0] for plugin in plugins if not plugin.is_file} | {"graphter"}
-    requirements = dict.fromkeys([*serving.REQUIREMENTS, *_distributions_imported_by(plugins, packages)])
+    plugins = list(dict.fromkeys(plugins_in(encoder.config, OF_A_PROBE if model else [ENCODERS]).values()))
+    packages = {plugin.name.partition(".")[0] for plugin in plugins if not plugin.is_file}
+    requirements = dict.fromkeys([*serving.REQUIREMENTS, *_distributions_imported_by(plugins, {*packages, "graphter"})])
+    (archive := file.with_name(graphter_loader.ARCHIVE)).write_bytes(_own_code())
     mlflow.pyfunc.save_model(
         str(folder),
-        loader_module=serving.__name__,
+        loader_module=Path(graphter_loader.__file__).stem,
         data_path=str(_with_plugins(file, plugins) if plugins else file),
-        code_paths=[_code_of(package) for package in sorted(packages)],  # they need not be on PyPI
+        code_paths=[graphter_loader.__file__, str(archive), *map(_code_of, sorted(packages))],  # none need be on PyPI
         signature=ModelSignature(clouds, answers, params),  # type: ignore[arg-type]
         input_example=example,
-        # Without local labels such as +cpu, which no package index has.
-        pip_requirements=[f"{name}=={metadata.version(name).partition('+')[0]}" for name in requirements],
+        pip_requirements=list(map(_pinned, requirements)),
     )
 
 
@@ -68,6 +71,24 @@ def _with_plugins(file: Path, plugins: list[Plugin]) -> Path:
             (folder / names[-1]).write_bytes(plugin.source)
     (folder / serving.PLUGINS_FILE).write_text(json.dumps(names))
     return folder
+
+
+@cache
+def _own_code() -> bytes:
+    """Return a zip of the package `graphter`, whose bytes depend only on its source."""
+    root, content = Path(_code_of("graphter")), io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for path in sorted(path for path in root.rglob("*") if path.suffix in (".py", ".html")):
+            archive.writestr(
+                zipfile.ZipInfo(str(path.relative_to(root.parent))), path.read_bytes(), zipfile.ZIP_DEFLATED
+            )
+    return content.getvalue()
+
+
+@cache
+def _pinned(requirement: str) -> str:
+    """Leave out a local label such as +cpu, which no package index has."""
+    return f"{requirement}=={metadata.version(requirement).partition('+')[0]}"
 
 
 def _code_of(package: str) -> str:

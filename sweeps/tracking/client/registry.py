@@ -1,84 +1,110 @@
-"""Registering an encoder and its predictor, and deciding which version is `@best`."""
+"""Registering an encoder and its predictor, and deciding which versions are `@best`."""
 
-import tempfile
 from collections.abc import Mapping
-from pathlib import Path
+from typing import NamedTuple
 
 from mlflow import MlflowClient
-from mlflow.entities import LoggedModelOutput, LoggedModelStatus
-from mlflow.entities.model_registry import ModelVersion
+from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 
-from graphter.io.storage import Location
-from graphter.models.files import load_preprocessing
-from sweeps.tracking.client.packaging import save_pyfunc
-from sweeps.tracking.client.runs import Runs
-from sweeps.tracking.model_card import model_card
-from sweeps.tracking.model_entry import ModelEntry, digest
+from sweeps.tracking.addresses import ALIAS, address
+from sweeps.tracking.client.experiment import Experiment
+from sweeps.tracking.client.models import Models
+from sweeps.tracking.model_entry import ENCODER, PREDICTOR, ModelEntry
 
-_ALIAS, _OUR_CHOICE_TAG = "best", "graphter.best"
+PREDICTOR_SUFFIX = f"-{PREDICTOR}"
+_OUR_CHOICE_TAG = "graphter.best"
 
 
-def register(runs: Runs, name: str, entry: ModelEntry) -> tuple[str, str | None]:
-    """Register an encoder and its predictor, and return their addresses. Nothing is added twice."""
-    encoder = _register(runs, name, entry, entry.encoder, "encoder")
-    predictor = entry.model and _register(runs, f"{name}-predictor", entry, entry.model, "predictor")
-    return encoder, predictor or None
+class Registered(NamedTuple):
+    """The addresses of an encoder and its predictor. What a person has deleted has none."""
+
+    model_uri: str | None
+    version_uri: str | None
+    predictor_uri: str | None
 
 
-def _register(runs: Runs, name: str, entry: ModelEntry, file: Location, kind: str) -> str:
-    client = runs.client
-    card = model_card(entry, kind, *load_preprocessing(file))
-    known = client.search_model_versions(f"name = '{name}' AND tags.origin = '{entry.origin}'")
-    tags = entry.tags | {"card": digest(card)}
-    if not known:
-        model_id, run_id = _log_model(runs, entry, file, kind), runs.run_id(entry.key)
-        if not client.search_registered_models(f"name = '{name}'"):
+def register(experiment: Experiment, models: Models, name: str, entry: ModelEntry, anew: bool = False) -> Registered:
+    """Register an entry as `name`. Nothing is added twice, and a version that was deleted comes back only `anew`."""
+    client, names = experiment.client, {ENCODER: name, PREDICTOR: name + PREDICTOR_SUFFIX}
+    versions = {kind: _version(experiment, models, names[kind], entry, kind, anew) for kind in entry.kinds}
+    encoder, predictor = versions[ENCODER], versions.get(PREDICTOR)
+    if encoder and encoder.name == name and (predictor is None or predictor.name == names[PREDICTOR]):
+        _move_aliases(client, encoder, predictor)
+
+    def shortest(version: ModelVersion | None) -> str | None:
+        if version is None:
+            return None
+        return address(
+            version.name, version.version, _holder(registered_model(client, version.name)) == str(version.version)
+        )
+
+    return Registered(
+        shortest(encoder), address(encoder.name, encoder.version) if encoder else None, shortest(predictor)
+    )
+
+
+def registered_model(client: MlflowClient, name: str) -> RegisteredModel | None:
+    return next(iter(client.search_registered_models(name_is(name))), None)
+
+
+def name_is(name: str) -> str:
+    """Return a filter for that name, which a person may have chosen."""
+    return f'name = "{name}"' if "'" in name else f"name = '{name}'"
+
+
+def _version(
+    experiment: Experiment, models: Models, name: str, entry: ModelEntry, kind: str, anew: bool
+) -> ModelVersion | None:
+    client, model = experiment.client, models.logged(entry, kind)
+    known = client.search_model_versions(f"tags.origin = '{entry.origin}'")
+    version = next((each for each in known if each.name == name), None)
+    if version is None and experiment.had("version", name, entry.origin) and not anew:
+        return next((each for each in known if model and each.source == model.model_uri), None)  # under a new name
+    if version is None and model:
+        if not registered_model(client, name):
             client.create_registered_model(name)
         version = client.create_model_version(
-            name, f"models:/{model_id}", run_id, tags, description=card, model_id=model_id
+            name, model.model_uri, models.run_id(entry), entry.tags, model_id=model.model_id
         )
-    elif {key: known[0].tags.get(key) for key in tags} != tags:  # more seeds, or the test split, have been measured
-        if known[0].tags.get("card") == digest(known[0].description):  # no person has edited it
-            client.update_model_version(name, known[0].version, card)
-        for key, value in tags.items():
-            client.set_model_version_tag(name, known[0].version, key, value)
-        version = client.get_model_version(name, known[0].version)
-    else:
-        version = known[0]
-    return f"models:/{name}" + (f"@{_ALIAS}" if _take_alias(client, version) else f"/{version.version}")
+    if version is None:
+        return None
+    experiment.mark("version", name, entry.origin)
+    if not model and not models.is_whole(client.get_model_version_download_uri(name, version.version), {}):
+        return None
+    for key, value in entry.tags.items() - version.tags.items():  # more seeds, or the test split, have been measured
+        client.set_model_version_tag(name, version.version, key, value)
+        version.tags[key] = value
+    return version
 
 
-def _log_model(runs: Runs, entry: ModelEntry, file: Location, kind: str) -> str:
-    client, run_id = runs.client, runs.run_id(entry.key)
-    # An upload that was cut off is finished, not begun again.
-    earlier = client.search_logged_models([runs.experiment_id], f"name = '{kind}' AND tags.origin = '{entry.origin}'")
-    with tempfile.TemporaryDirectory() as folder:
-        copy = Path(folder, "encoder.pt" if kind == "encoder" else "model.pt")
-        copy.write_bytes(file.read_bytes())
-        save_pyfunc(copy, Path(folder, "model"))
-        origin = {"origin": entry.origin}
-        model = earlier[0] if earlier else client.create_logged_model(runs.experiment_id, kind, run_id, origin)
-        client.log_model_artifacts(model.model_id, str(Path(folder, "model")))
-    client.finalize_logged_model(model.model_id, LoggedModelStatus.READY)
-    outputs = client.get_run(run_id).outputs if run_id else None
-    if run_id and model.model_id not in [output.model_id for output in (outputs.model_outputs if outputs else [])]:
-        client.log_outputs(run_id, [LoggedModelOutput(model.model_id, 0)])
-    return model.model_id
+def _move_aliases(client: MlflowClient, encoder: ModelVersion, predictor: ModelVersion | None) -> None:
+    """Point both aliases at these versions, or neither: a person's choice stays, as does a model that is no worse."""
+    pair = [registered_model(client, name) for name in (encoder.name, encoder.name + PREDICTOR_SUFFIX)]
+    if any(model and _was_moved_by_a_person(client, model) for model in pair) or (_holder(pair[1]) and not predictor):
+        return
+    holders = [client.get_model_version(model.name, _holder(model)) for model in pair if model and _holder(model)]
+    if (
+        holders
+        and holders[0].tags.get("origin") != encoder.tags["origin"]
+        and not _replaces(encoder.tags, holders[0].tags)
+    ):
+        return
+    for model, version in zip(pair, (encoder, predictor), strict=True):
+        if version and _holder(model) != str(version.version):
+            client.set_registered_model_alias(version.name, ALIAS, version.version)
+            client.set_registered_model_tag(version.name, _OUR_CHOICE_TAG, str(version.version))
 
 
-def _take_alias(client: MlflowClient, version: ModelVersion) -> bool:
-    """Point the alias at `version`, unless a person set it, or its holder cannot be shown to be worse."""
-    model = client.get_registered_model(version.name)
-    holder = str(model.aliases.get(_ALIAS, ""))
-    if holder == str(version.version):
-        return True
-    if holder and model.tags.get(_OUR_CHOICE_TAG) != holder:
-        return False
-    if holder and not _replaces(version.tags, client.get_model_version(version.name, holder).tags):
-        return False
-    client.set_registered_model_alias(version.name, _ALIAS, version.version)
-    client.set_registered_model_tag(version.name, _OUR_CHOICE_TAG, str(version.version))
-    return True
+def _holder(model: RegisteredModel | None) -> str:
+    return str(model.aliases.get(ALIAS, "")) if model else ""
+
+
+def _was_moved_by_a_person(client: MlflowClient, model: RegisteredModel) -> bool:
+    """Taking the alias away counts too, unless it went with its version."""
+    ours = model.tags.get(_OUR_CHOICE_TAG, "")
+    if _holder(model) or not ours:
+        return _holder(model) != ours
+    return any(str(each.version) == ours for each in client.search_model_versions(name_is(model.name)))
 
 
 def _replaces(new: Mapping[str, str], held: Mapping[str, str]) -> bool:

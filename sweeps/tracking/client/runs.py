@@ -4,21 +4,27 @@ import math
 import re
 import tempfile
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
-import mlflow
-from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, Run, RunData, RunTag, ViewType
+from mlflow.entities import Metric, Param, Run, RunTag, ViewType
 
 from graphter.config import settings
+from graphter.io.storage import Location
+from sweeps.tracking.client import bulk
+from sweeps.tracking.client.bulk import WholeRun
+from sweeps.tracking.client.experiment import NOTE_TAG, OUR_NOTE_TAG, Experiment, every
+from sweeps.tracking.model_card import revised
 from sweeps.tracking.model_entry import digest
-from sweeps.tracking.store import Store
-from sweeps.tracking.views import HEADLINE, MEASURED, OWNER_TAG, PARENT, Point, RunView
+from sweeps.tracking.views import FIGURES, MEASURED, OWNER_TAG, PARENT, RANK, RunView
 
-_KEY_TAG, _DIGEST_TAG, _RANK_TAG = "graphter.trial", "graphter.synced", "rank"
-_NOTE_TAG, _OUR_NOTE_TAG = "mlflow.note.content", "graphter.note"
+MANY = 30  # new runs, from which on they go into a database directly
+_KEY_TAG, _DIGEST_TAG = "graphter.trial", "graphter.synced"
+_EARLIER_NOTE_TAG = "graphter.note"  # where stores from before 0.6 have `OUR_NOTE_TAG`
 _GONE = "deleted"
+_AT_ONCE, _REQUESTS, _METRICS_BESIDE_TAGS = 500, 4, 800
 _STATUSES = {
     "running": "RUNNING",
     "complete": "FINISHED",
@@ -28,162 +34,207 @@ _STATUSES = {
     "failed": "FAILED",
 }
 
+Ranks = Mapping[str, int] | None  # by key. None leaves them as they are
+
+
+@dataclass
+class _Held:
+    """What is known of a run in the store."""
+
+    id: str
+    digest: str | None = None  # of the view that it matches
+    rank: Metric | None = None
+    has_rank_tag: bool = False
+    points: set[tuple[str, int, float]] | None = None  # their identities, while the run is unfinished
+
 
 class Runs:
-    """The runs of one `owner`, which is a sweep or a promoted model, in the experiment `name`."""
+    """The runs of an experiment's owner. Those that a person deleted stay so, unless `anew` asks for them again."""
 
-    def __init__(self, store: Store, name: str, owner: str) -> None:
-        self._store, self._owner = store, owner
-        mlflow.set_tracking_uri(store.uri)  # the registry looks models up through the global setting
-        with store.writing():
-            store.create_whole(lambda uri: MlflowClient(uri, uri).search_experiments())
-            self.client = MlflowClient(store.uri, store.uri)
-            store.follow_move()
-            self.experiment_id = self._experiment(name)
-        self._ids: dict[str, str] = {}  # all by the view's key
-        self._digests: dict[str, str | None] = {}  # of what the run holds
-        self._ranks: dict[str, str | None] = {}
-        self._logged: dict[str, set[tuple[str, int, float]]] = {}  # for unfinished runs: their points' identities
+    def __init__(self, experiment: Experiment, anew: bool = False) -> None:
+        self._experiment, self._client, self._anew = experiment, experiment.client, anew
+        self._held: dict[str, _Held] = {}  # by the view's key
         self._deleted: set[str] = set()
+        with experiment.store.writing():
+            self._find()
 
     def run_id(self, key: str) -> str | None:
-        return None if key in self._deleted else self._ids.get(key)
+        return self._held[key].id if key in self._held else None
 
-    def sync(self, views: Iterable[RunView]) -> None:
-        """Bring the runs of these views up to date. A parent must come before its children."""
-        with self._store.writing():
-            if not self._ids:
-                self._find()
-            for view in views:
-                if view.key not in self._deleted:
-                    self._update(view)
-                    self._update_rank(view)
+    def is_deleted(self, key: str) -> bool:
+        was_there = key in self._deleted or self._experiment.had("run", key) or self._experiment.is_deleted
+        return was_there and key not in self._held and not self._anew
 
     def keys(self) -> list[str]:
         """List the keys of all the owner's runs, deleted ones too."""
-        self.sync([])
-        return list(self._ids)
+        return [*self._held, *self._deleted]
+
+    def sync(self, views: Iterable[RunView], ranks: Ranks = None) -> None:
+        """Bring the runs of these views up to date."""
+        views = [view for view in views if not self.is_deleted(view.key)]
+        children = [view for view in views if view.key != PARENT]
+        with self._experiment.store.writing():
+            self._for_each(lambda view: self._update(view, ranks), [view for view in views if view.key == PARENT])
+            new = [view for view in children if view.key not in self._held]
+            if len(new) >= MANY and re.match("sqlite|postgresql", self._experiment.store.uri):
+                for start in range(0, len(new), _AT_ONCE):
+                    self._insert(new[start : start + _AT_ONCE], ranks)
+            self._for_each(lambda view: self._update(view, ranks), children)
+            for key in self.keys():
+                self._experiment.mark("run", key)
+            self._experiment.save_marks()
+
+    def restore_files(self, views: Iterable[RunView]) -> None:
+        """Upload again the files that the runs have lost."""
+        for view in views:
+            if view.files and (run_id := self.run_id(view.key)):
+                held = {each.path for each in self._client.list_artifacts(run_id)}
+                self._upload(run_id, [file for file in view.files if file.name not in held])
 
     def retire_all_but(self, keys: Collection[str]) -> None:
         """Take the runs whose records are gone out of the ranking. They stay, since a model may have come from one."""
-        with self._store.writing():
-            for key in self._ids.keys() - self._deleted - set(keys):
-                if self._digests.get(key) != _GONE:
-                    run_id, run = self._ids[key], self.client.get_run(self._ids[key])
-                    if steps := [point.step for point in self.client.get_metric_history(run_id, HEADLINE)]:
-                        self.client.log_metric(run_id, HEADLINE, math.nan, step=max(steps))
-                    if _RANK_TAG in run.data.tags:
-                        self.client.delete_tag(run_id, _RANK_TAG)
+        with self._experiment.store.writing():
+            for held in (self._held[key] for key in self._held.keys() - set(keys)):
+                if held.digest != _GONE:
+                    run = self._client.get_run(held.id)
+                    self._update_rank(held, None)
                     if run.info.status == "RUNNING":
-                        self.client.set_terminated(run_id, "KILLED")
-                    self.client.log_batch(run_id, tags=[RunTag("state", _GONE), RunTag(_DIGEST_TAG, _GONE)])
-                    self._digests[key], self._ranks[key] = _GONE, None
-
-    def save_layout(self, layout: str) -> None:
-        """Store how `ui` first shows the sweep's runs."""
-        with self._store.writing():
-            self.client.set_experiment_tag(self.experiment_id, f"mlflow.sharedViewState.{self._owner}", layout)
-
-    def _experiment(self, name: str) -> str:
-        experiment = self.client.get_experiment_by_name(name)
-        if experiment is None:
-            kind = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens in its GenAI mode
-            return self.client.create_experiment(name, self._store.artifact_uri(name), kind)
-        if experiment.lifecycle_stage == "deleted":  # its name stays taken
-            self.client.restore_experiment(experiment.experiment_id)
-        return experiment.experiment_id
+                        self._client.set_terminated(held.id, "KILLED")
+                    tags = [RunTag("state", _GONE), RunTag(_DIGEST_TAG, _GONE)]
+                    self._client.log_batch(held.id, _revisions({}, _latest(run), FIGURES), tags=tags)
+                    held.digest = _GONE
 
     def _find(self) -> None:
-        query, token = f"tags.`{OWNER_TAG}` = '{self._owner}'", None
-        found: list[Run] = []
-        while True:
-            page = self.client.search_runs([self.experiment_id], query, ViewType.ALL, page_token=token)
-            found += page
-            if not (token := page.token):
-                break
+        query = f"tags.`{OWNER_TAG}` = '{self._experiment.owner}'"
+        found = every(self._client.search_runs, [self._experiment.id], query, ViewType.ALL)
         # A call that timed out may have made a second, empty run.
         for run in sorted(found, key=lambda run: _DIGEST_TAG not in run.data.tags):
-            tags, deleted = run.data.tags, run.info.lifecycle_stage == "deleted"
-            key = tags.get(_KEY_TAG, PARENT)
-            if key not in self._ids:
-                self._ids[key] = run.info.run_id
-                self._digests[key], self._ranks[key] = tags.get(_DIGEST_TAG), tags.get(_RANK_TAG)
-                self._deleted |= {key} if deleted else set()
-            elif not deleted:
-                self.client.set_terminated(run.info.run_id, "KILLED")
-                self.client.delete_run(run.info.run_id)
+            tags, key = run.data.tags, run.data.tags.get(_KEY_TAG, PARENT)
+            if run.info.lifecycle_stage == "deleted":
+                self._deleted.add(key)
+            elif key not in self._held:
+                rank = _latest(run).get(RANK) if RANK in run.data.metrics else None
+                self._held[key] = _Held(run.info.run_id, tags.get(_DIGEST_TAG), rank, RANK in tags)
+            else:
+                self._client.set_terminated(run.info.run_id, "KILLED")
+                self._client.delete_run(run.info.run_id)
 
-    def _update(self, view: RunView) -> None:
-        version = digest(view.version)
-        if self._digests.get(view.key) == version:
-            return
-        client, content = self.client, view.content()
-        if view.key not in self._ids:
-            identity = {OWNER_TAG: self._owner} | ({_KEY_TAG: view.key} if view.key != PARENT else {})
-            self._ids[view.key] = client.create_run(
-                self.experiment_id, _ms(content.started), identity, content.name
-            ).info.run_id
-        run_id = self._ids[view.key]
-        held = client.get_run(run_id).data
-        tags = content.tags | ({"mlflow.parentRunId": self._ids[PARENT]} if view.key != PARENT else {})
-        if _NOTE_TAG in tags:
-            ours, current = held.tags.get(_OUR_NOTE_TAG), held.tags.get(_NOTE_TAG)
-            tags[_OUR_NOTE_TAG] = tags[_NOTE_TAG]
-            if current not in (None, ours):
-                del tags[_NOTE_TAG]  # a person's stays
-        client.log_batch(
-            run_id,
-            metrics=[
-                Metric(name, value, _ms(at), step) for name, value, at, step in self._new(view, content.points, held)
-            ],
-            # Parameters cannot be rewritten, though a source may move and the device may change.
-            params=[
-                Param(key, settings.spelled(value)) for key, value in content.params.items() if key not in held.params
-            ],
-            tags=[RunTag(tag, value) for tag, value in tags.items()],
+    def _for_each(self, work: Callable[[RunView], None], views: Sequence[RunView]) -> None:
+        """A server takes several requests at a time, and a database one."""
+        with ThreadPoolExecutor(_REQUESTS) as pool:
+            is_worth_it = self._experiment.store.folder is None and len(views) >= MANY
+            list(pool.map(work, views) if is_worth_it else map(work, views))
+
+    def _insert(self, views: list[RunView], ranks: Ranks) -> None:
+        wholes = [self._whole(view, (ranks or {}).get(view.key)) for view in views]
+        for view, whole, run_id in zip(views, wholes, bulk.insert(self._experiment, wholes), strict=True):
+            rank = next((each for each in whole.metrics if each.key == RANK), None)
+            self._held[view.key] = _Held(run_id, digest(view.version), rank, rank is not None)
+            self._upload(run_id, view.files)
+
+    def _whole(self, view: RunView, rank: int | None) -> WholeRun:
+        content, now = view.content(), _ms(time.time())
+        tags = self._identity(view.key) | content.tags | {_DIGEST_TAG: digest(view.version)}
+        tags |= {"mlflow.parentRunId": parent} if view.key != PARENT and (parent := self.run_id(PARENT)) else {}
+        tags |= dict.fromkeys((NOTE_TAG, OUR_NOTE_TAG), content.note) if content.note else {}
+        tags |= {RANK: str(rank)} if rank else {}
+        figures = content.figures | ({RANK: rank} if rank else {})
+        return WholeRun(
+            name=content.name[:250],
+            status=_STATUSES[tags["state"]],
+            start_time=_ms(content.started),
+            end_time=_ms(content.ended) if content.ended else None,
+            params={key: settings.spelled(value)[:6000] for key, value in content.params.items()},
+            tags=tags,
+            metrics=[Metric(_metric_name(name), value, _ms(at), step) for name, value, at, step in content.points]
+            + [Metric(name, value, now, 0) for name, value in figures.items()],
         )
-        if "error" in held.tags and "error" not in tags:
-            client.delete_tag(run_id, "error")
-        for file in content.files:
+
+    def _identity(self, key: str) -> dict[str, str]:
+        return {OWNER_TAG: self._experiment.owner} | ({_KEY_TAG: key} if key != PARENT else {})
+
+    def _update(self, view: RunView, ranks: Ranks) -> None:
+        held, rank = self._held.get(view.key), (ranks or {}).get(view.key)
+        if held is None:
+            whole = self._whole(view, rank)
+            run = self._client.create_run(self._experiment.id, whole.start_time, self._identity(view.key), whole.name)
+            first = next((each for each in whole.metrics if each.key == RANK), None)
+            held = self._held[view.key] = _Held(run.info.run_id, None, first, bool(rank))
+            self._write(held, view, whole)
+        elif held.digest != digest(view.version):
+            self._write(held, view, self._what_is_new(held, view))
+        if ranks is not None:
+            self._update_rank(held, rank)
+
+    def _what_is_new(self, held: _Held, view: RunView) -> WholeRun:
+        client, whole, run = self._client, self._whole(view, None), self._client.get_run(held.id)
+        tags, had = whole.tags, run.data.tags
+        if NOTE_TAG in tags:
+            ours = had.get(OUR_NOTE_TAG, had.get(_EARLIER_NOTE_TAG))
+            tags[NOTE_TAG] = revised(had.get(NOTE_TAG), ours, tags[NOTE_TAG])
+        for tag in ({"error"} - tags.keys() | ({_EARLIER_NOTE_TAG} if NOTE_TAG in tags else set())) & had.keys():
+            client.delete_tag(held.id, tag)
+        points = [each for each in whole.metrics if each.key not in FIGURES]
+        if view.key != PARENT:  # whose points are revised. With the record's own time, MLflow knows one that it has
+            # An epoch that is repeated after a damaged checkpoint has a new time, but is not a new point.
+            if held.points is None:
+                names = run.data.metrics.keys() - {*FIGURES, RANK}
+                held.points = {_identity(each) for name in names for each in client.get_metric_history(held.id, name)}
+            points = [each for each in points if _identity(each) not in held.points]
+        figures = {each.key: each.value for each in whole.metrics if each.key in FIGURES}
+        return whole._replace(
+            # Parameters cannot be rewritten, though a source may move and the device may change.
+            params={key: value for key, value in whole.params.items() if key not in run.data.params},
+            metrics=[*points, *_revisions(figures, _latest(run), FIGURES)],
+        )
+
+    def _write(self, held: _Held, view: RunView, run: WholeRun) -> None:
+        """Write the tags last, since their digest says that all is there."""
+        if run.status == "RUNNING":
+            self._client.update_run(held.id, run.status)
+        else:
+            self._client.set_terminated(held.id, run.status, run.end_time)
+        self._upload(held.id, view.files)
+        if len(run.metrics) > _METRICS_BESIDE_TAGS:
+            self._client.log_batch(held.id, run.metrics[_METRICS_BESIDE_TAGS:])
+        params, tags = [Param(*each) for each in run.params.items()], [RunTag(*each) for each in run.tags.items()]
+        self._client.log_batch(held.id, run.metrics[:_METRICS_BESIDE_TAGS], params, tags)
+        held.points = {*(held.points or ()), *map(_identity, run.metrics)} if run.status == "RUNNING" else None
+        held.digest = digest(view.version)
+
+    def _upload(self, run_id: str, files: Iterable[Location]) -> None:
+        for file in files:
             with tempfile.TemporaryDirectory() as folder:
                 Path(folder, file.name).write_bytes(file.read_bytes())
-                client.log_artifact(run_id, str(Path(folder, file.name)))
-        status = _STATUSES[tags["state"]]
-        if status == "RUNNING":
-            client.update_run(run_id, status)
-        else:
-            client.set_terminated(run_id, status, _ms(content.ended) if content.ended else None)
-            self._logged.pop(view.key, None)
-        client.set_tag(run_id, _DIGEST_TAG, version)
-        self._digests[view.key] = version
+                self._client.log_artifact(run_id, str(Path(folder, file.name)))
 
-    def _new(self, view: RunView, points: list[Point], held: RunData) -> list[Point]:
-        points = [(_metric_name(name), value, at, step) for name, value, at, step in points]
-        if view.key == PARENT:  # its figures are revised. With the record's own time, MLflow knows one that it has
-            return points
-        # An epoch that is repeated after a damaged checkpoint has a new time, but is not a new point.
-        if view.key not in self._logged:
-            histories = (self.client.get_metric_history(self._ids[view.key], name) for name in held.metrics)
-            self._logged[view.key] = {_identity(each.key, each.step, each.value) for own in histories for each in own}
-        logged = self._logged[view.key]
-        new = [point for point in points if _identity(point[0], point[3], point[1]) not in logged]
-        # Finals take over the headline. A metric cannot be deleted, but its latest value counts, and NaN sorts last.
-        wanted = next((value for name, value, *_ in points if name == HEADLINE), math.nan)
-        if HEADLINE in held.metrics and repr(held.metrics[HEADLINE]) != repr(wanted):
-            step = max(step for name, step, _ in logged if name == HEADLINE)
-            new = [*(point for point in new if point[0] != HEADLINE), (HEADLINE, wanted, time.time(), step)]
-        logged |= {_identity(name, step, value) for name, value, _, step in new}
-        return new
-
-    def _update_rank(self, view: RunView) -> None:
-        if view.rank is not None and self._ranks.get(view.key) != str(view.rank):
-            self.client.set_tag(self._ids[view.key], _RANK_TAG, str(view.rank))
-            self._ranks[view.key] = str(view.rank)
+    def _update_rank(self, held: _Held, rank: int | None) -> None:
+        """Keep it as a metric too, since tags sort as text."""
+        if changed := _revisions({RANK: rank} if rank else {}, {RANK: held.rank} if held.rank else {}, [RANK]):
+            self._client.log_batch(held.id, changed, tags=[RunTag(RANK, str(rank))] if rank else [])
+            held.rank = changed[0]
+        if held.has_rank_tag and not rank:
+            self._client.delete_tag(held.id, RANK)
+        held.has_rank_tag = bool(rank)
 
 
-def _identity(name: str, epoch: int, value: float) -> tuple[str, int, float]:
+def _latest(run: Run) -> dict[str, Metric]:
+    return {each.key: Metric.from_proto(each) for each in run.data.to_proto().metrics}
+
+
+def _revisions(wanted: Mapping[str, float], latest: Mapping[str, Metric], names: Iterable[str]) -> list[Metric]:
+    """Return the points that give these metrics their `wanted` values. One that is to go becomes NaN."""
+    found, now = [], _ms(time.time())
+    for name in names:
+        value, held = float(wanted.get(name, math.nan)), latest.get(name, Metric(name, math.nan, 0, 0))
+        if repr(value) != repr(float(held.value)):
+            found.append(Metric(name, value, max(now, held.timestamp + 1), held.step))
+    return found
+
+
+def _identity(point: Metric) -> tuple[str, int, float]:
     """Tell points apart. A run that was cut within an epoch and then went on has two scores for it."""
-    return name, epoch, value if name.startswith(MEASURED) else 0
+    return point.key, point.step, point.value if point.key.startswith(MEASURED) else 0
 
 
 def _metric_name(name: str) -> str:
