@@ -13,7 +13,7 @@ from scipy.special import betainc
 
 from sweeps.config.space import Dimension, Params, Space
 
-FALSE_ALARMS = 0.04  # the share of sweeps without any effect in which a key is named
+FALSE_ALARMS = 0.03  # the share of sweeps without any effect in which a key is named
 _SHUFFLES, _TINY = 2000, 1e-9
 
 Matrix = NDArray[np.float64]

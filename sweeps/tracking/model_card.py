@@ -21,14 +21,15 @@ class Card(NamedTuple):
         return code_block(f"import mlflow, numpy as np\n{lines}\n{self.call}")
 
     def markdown(self, tracking_uri: str, model_uri: str) -> str:
-        return f"To load and call it:\n\n{self.load_lines(tracking_uri, model_uri)}\n\n{self.use}\n\n{self.facts}"
+        title = " ".join(self.title.replace("`", "'").split())  # lists of versions show the first line
+        lines = self.load_lines(tracking_uri, model_uri)
+        return "\n\n".join([f"From `{title}`", "To load and call it:", lines, self.use, self.facts])
 
 
 def card_of(entry: ModelEntry, kind: str, earlier: Card | None) -> Card:
     """Write the card of the encoder or the predictor. An `earlier` one spares reading the model's file."""
     settings = entry.settings
     facts = {
-        "From": entry.title,
         **entry.findings,
         "Probe": settings["probe.kind"] if entry.model else "none",
         "Data": f"{settings['data.source'][-500:]} (fingerprint {entry.data}), {settings['data.points']} points",

@@ -104,13 +104,13 @@ def test_a_colleague_finds_the_winner_and_registers_another_in_mlflow(sweep, pag
         for place, number in enumerate(ranking):
             expect(row(page, place).first).to_contain_text(f"trial {number}:")
         expect(page.get_by_text(re.compile(f"Trial {ranking[0]} is the best.*untrained encoder"))).to_be_visible()
-        row(page, 0).locator('a[href*="#/models/tiny"]').first.click()
+        page.goto(row(page, 0).locator('a[href*="#/models/tiny"]').first.evaluate("link => link.href"))
         expect(page.locator("body")).to_contain_text(re.compile("Version 1.*best.*load_model.*Winner:", re.S))
         page.goto(url + "&compareRunsMode=CHART")
         expect(page.locator(".js-plotly-plot").first.locator(".point").first).to_be_visible()
         page.goto(url)
         register_as_cheap(page, 4, ranking[4])
-        assert_cheap_is(sweep.path / f"trials/{ranking[4]:04d}", f"sqlite:///{storage}/mlflow.db")
+        assert_cheap_is(sweep.path / f"trials/{ranking[4]:04d}", summary_of(sweep)["best"]["tracking_uri"])
         described = lambda: mlflow.MlflowClient().get_registered_model("mine").description or ""  # noqa: E731
         wait_until(lambda: "load_model('models:/mine@cheap')" in described(), server)
     finally:

@@ -120,7 +120,7 @@ def test_the_registered_models_load_after_their_plugins_are_deleted(folder, tmp_
 def test_only_registering_anew_needs_the_plugins(folder, tmp_path):
     assert sweeps.sync(storage=folder / "first").model_uri == "models:/ideas@best"
     trial = folder / "first/ideas/trials/0000"
-    assert "mlp.py" in finish(start("sweeps", "promote", trial, "--name", "again"), 2)[1]
+    assert "mlp.py" in finish(start("sweeps", "promote", trial, "--name", "again", "--storage", tmp_path), 2)[1]
     plugins = write_examples(tmp_path)
     Path(plugins[0]).write_text(EXAMPLES["bulge.py"] + "# changed")
     with pytest.raises(graphter.InputError, match="transformation bulge is not the same"):

@@ -116,7 +116,7 @@ def test_the_registered_model_loads_with_its_own_code_and_with_this_release(expe
     synced = syncing.sync(Sweep.open(storage / "tiny"), Store.existing(storage))
     version = mlflow.MlflowClient(synced.tracking_uri).get_model_version_by_alias("tiny", "best")
     assert synced.model_uri == "models:/tiny@best" and "load_model('models:/tiny/1')" in version.description
-    assert version.description.count("From:") == 1
+    assert version.description.count("Probe:") == 1
     (file,) = before
     assert serving._load_pyfunc(str(file)).predict(cloud).sum() == pytest.approx(expected["registered"]["embedding"])
     script = """

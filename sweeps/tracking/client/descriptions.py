@@ -16,6 +16,7 @@ from sweeps.tracking.model_card import labelled_block, revised
 from sweeps.tracking.model_entry import digest
 from sweeps.tracking.store import Store
 
+_CARD_TAG = "card"
 _VERSIONS_TAG = "mlflow.modelVersions"  # by which the UI links a logged model to its versions
 
 
@@ -63,12 +64,15 @@ def _describe(client: MlflowClient, store: Store, models: list[LoggedModel], ver
 
 
 def _describe_version(client: MlflowClient, version: ModelVersion, text: str) -> None:
-    ours = version.tags.get(OUR_NOTE_TAG)
-    if ours is None and version.tags.get("card") == digest(version.description):  # as stores from before 0.6 have it
-        ours = version.description
-    if ours != text:
-        client.update_model_version(version.name, version.version, revised(version.description, ours, text))
-        client.set_model_version_tag(version.name, version.version, OUR_NOTE_TAG, text)
+    """The UI lists all of a version's tags, so ours holds only a digest of our text, and then its length."""
+    shown, (known, _, length) = version.description or "", version.tags.get(_CARD_TAG, "").partition(" ")
+    if known == digest(text):
+        return
+    size = int(length) if length.isdecimal() else len(shown)
+    parts = (shown[start : start + size] for start in range(len(shown) - size + 1))
+    ours = next((part for part in parts if digest(part) == known), text) if known else None
+    client.update_model_version(version.name, version.version, revised(shown, ours, text))
+    client.set_model_version_tag(version.name, version.version, _CARD_TAG, f"{digest(text)} {len(text)}")
 
 
 def _describe_pair(client: MlflowClient, uri: str, name: str) -> None:

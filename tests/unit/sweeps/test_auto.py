@@ -99,7 +99,7 @@ def test_the_same_command_continues_with_what_was_chosen(tmp_path):
 
 def test_untrained_probes_change_only_what_clearly_gains(monkeypatch):
     monkeypatch.setattr(auto.sizing, "PROBE_POINTS", 8)  # far too few
-    spec = settled("1h", True, **{"model.width": 0.0625, "data.points": 8})
+    spec = settled("1h", True, **{"model.width": 0.0625, "data.points": 8, "data.align": "none"})
     assert spec.reasons["Screening"].endswith("Took probe.points=16") and "model.k=4" in spec.reasons["Screening"]
     assert (spec.survivor.probe, spec.default["model.k"]) == ({"points": 16}, 2)
 

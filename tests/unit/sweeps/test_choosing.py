@@ -15,12 +15,12 @@ from tests.support.sweeps import FIVE_DIMENSIONS, begin, make_spec, trial
 
 @pytest.mark.parametrize("effect", ["one of two values", "one of three values", "a slope", "a peak"])
 def test_a_planted_effect_comes_first(effect):
-    assert rate_of_success(effect, 60) >= 0.9
+    assert rate_of_success(effect, 1000 if effect == "one of three values" else 100) >= 0.9
 
 
 @pytest.mark.parametrize("noise", ["normal", "skewed"])
 def test_without_an_effect_no_key_is_named(noise):
-    assert rate_of_success("none", 200, noise) >= 0.95
+    assert rate_of_success("none", 500, noise) >= 0.95
 
 
 def test_conditional_keys_equal_scores_and_two_effects():

@@ -34,7 +34,14 @@ def test_a_timetable_keeps_its_order_and_its_shares(tmp_path, seed):
     spec = make_spec(tmp_path, FIVE_DIMENSIONS, changes, time_budget=seconds)
     costs = Costs(**{name: random.uniform(0, 5) for name in ("epoch", "probe", "finalist_probe", "survivor_probe")})
     table = budget.lay_out(spec, costs, 5, random.randint(1, 8))
-    assert table.began < table.new_trials < table.search <= table.finals < table.end < seconds - budget.closing_seconds(spec)
+    assert (
+        table.began
+        < table.new_trials
+        < table.search
+        <= table.finals
+        < table.end
+        < seconds - budget.closing_seconds(spec)
+    )
     assert table.search - table.began <= seconds / 3 if spec.survivor else table.search > seconds / 3
     assert table.end > 0.99 * seconds - budget.closing_seconds(spec)
 
@@ -55,7 +62,7 @@ def test_a_trial_that_cannot_finish_is_scored_where_it_is_and_a_larger_budget_fi
     result = summarise(sweep := run(40))
     best = result.best
     assert (best.state, best.cut, result.baseline.state) == ("complete", "budget", "complete")
-    assert 0 < best.epochs < 8 and 40 - budget.closing_seconds(spec) - 4 < result.time.seconds <= 40
+    assert 0 < best.epochs < 8 and 40 - budget.closing_seconds(sweep.spec) - 4 < result.time.seconds <= 40
     made = graphter.load_model(best.model).encoder.pretraining
     assert (made.epochs, made.steps) == (best.epochs, best.steps or 0) and "Cut" in result.notes
     assert summarise(run(40)) == result
