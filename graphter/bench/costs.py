@@ -64,7 +64,7 @@ def epoch_seconds(config: Config, data: Dataset, shares: int) -> float:
     resamples = config.pretrain.views.resample and takes_views(config)
     clouds = _stand_ins(data, config, size, max(DENSE_POINTS, 2 * points) if resamples else points).points[:]
     losses, schedule = pretext_losses(network, clouds.to(device)), pretext_schedule(config, shapes)
-    step = Step(network, losses, schedule, on_gpu and shares == 1 and not plugins_in(config))
+    step = Step(network, losses, schedule, on_gpu and not plugins_in(config))
     batch = torch.arange(size, device=device)
     per_shape = _typical_seconds(lambda: step(batch, 0, 0, 1), device) / size
     with tempfile.TemporaryDirectory() as folder:

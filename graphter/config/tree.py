@@ -34,6 +34,7 @@ WHERE_UNRECORDED = {
     "model.encoder": "dgcnn",
     "model.decoder": "paper",
     "pretrain.objective.graphter": 1.0,
+    "pretrain.norm_group": None,
     "pretrain.temperature": 0.2,
     "pretrain.views.resample": True,
     "pretrain.views.crop": 0.3,
@@ -156,6 +157,7 @@ class PretrainConfig(Section):
     time_budget: Positive | None = None  # in seconds
     schedule: Annotated[Literal["flat", "cosine"], AnyCase] = "flat"
     batch_size: Count = 32
+    norm_group: Count | None = 8
     optimizer: Annotated[Literal["adamw", "sgd"], AnyCase] = "adamw"
     lr: Positive = OPTIMIZER_DEFAULTS["adamw"]["lr"]
     weight_decay: Annotated[float, Field(ge=0)] = OPTIMIZER_DEFAULTS["adamw"]["weight_decay"]

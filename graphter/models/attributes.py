@@ -24,5 +24,5 @@ class AttributeScale(nn.Module):
 
     def forward(self, clouds: Tensor) -> Tensor:
         own = (clouds[..., place] for place in self.places)
-        scaled = [norm(values.flatten(0, 1)).view_as(values) for norm, values in zip(self.norms, own, strict=True)]
+        scaled = [norm(values.mT).mT for norm, values in zip(self.norms, own, strict=True)]
         return torch.cat([clouds[..., :3], _DEVIATION * torch.cat(scaled, 2).clamp(-_FARTHEST, _FARTHEST)], 2)

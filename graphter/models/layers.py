@@ -1,6 +1,7 @@
 """The layers that every network here is made of. Features are (B, N, C).
 
-In training mode their BatchNorm statistics cover the clouds of all workers in torch's default process group.
+In training mode their BatchNorm statistics cover the clouds of all workers in torch's default process group, or during
+pretraining those of each group of `pretrain.norm_group` clouds.
 """
 
 import math
@@ -12,7 +13,7 @@ from torch.nn import functional
 
 from graphter.ops import backend_for, functions, portable, statistics
 from graphter.ops.edge_layer import edge_layer
-from graphter.runtime import workers
+from graphter.runtime.norm_groups import Grouping, grouping_of
 from graphter.runtime.randomness import BatchNoise
 
 
@@ -31,13 +32,15 @@ class EdgeConv(nn.Module):
 
     def forward(self, features: Tensor, neighbours: Tensor | None = None) -> Tensor:
         """`neighbours` (B, N, k) gives the graph. Without it, they are each point's nearest among `features`."""
-        neighbours, sign = functions.knn(features, self.k) if neighbours is None else neighbours, _sign(self.norm)
-        projected = _project(features, self.weight * sign[:, None])
-        if self.norm.training:
-            top, moments = functions.edge_max_and_moments(projected, neighbours)
-        else:
-            top, moments = functions.edge_max(projected, neighbours), None
-        return functions.activate(top, *_affine(self.norm, moments, neighbours.numel(), sign))
+        neighbours = functions.knn(features, self.k) if neighbours is None else neighbours
+        grouping = grouping_of(features) if self.norm.training else None
+        if grouping and grouping.is_simple and functions.trains_in_one(features, self.weight):
+            return functions.train_layer(features, self.weight, self.norm, neighbours, grouping.parts)
+        projected = _project(features, self.weight * (sign := _sign(self.norm))[:, None])
+        if not grouping:
+            return functions.activate(functions.edge_max(projected, neighbours), *_running_affine(self.norm, sign))
+        top, moments = functions.edge_max_and_moments(projected, neighbours, grouping.parts)
+        return functions.activate(top, *_batch_affine(self.norm, grouping, moments, neighbours.numel(), sign))
 
     def extra_repr(self) -> str:
         return f"{self.weight.shape[1] // 2}, {self.weight.shape[0]}, k={self.k}"
@@ -60,16 +63,23 @@ class TwoLayerEdgeConv(nn.Module):
             return self._forward(features, functions.knn(features, self.k) if neighbours is None else neighbours)
 
     def _forward(self, features: Tensor, neighbours: Tensor) -> Tensor:
-        sign = _sign(self.second_norm)
+        sign, grouping = _sign(self.second_norm), grouping_of(features) if self.training else Grouping()
         projected, edges = _project(features, self.weight), neighbours.numel()
-        moments = functions.edge_max_and_moments(projected, neighbours)[1] if self.norm.training else None
-        scale, shift = _affine(self.norm, moments, edges)
+        if self.norm.training:
+            moments = functions.edge_max_and_moments(projected, neighbours, grouping.parts)[1]
+            affine = _batch_affine(self.norm, grouping, moments, edges)
+            scale, shift = (
+                each[:, None, None].expand(-1, len(features) // len(each), 1, -1).flatten(0, 1) for each in affine
+            )
+        else:
+            scale, shift = _running_affine(self.norm)
         source, own = projected.chunk(2, dim=2)
         source = (source - source[:, :1].detach()) * scale  # near zero, since it cancels in each edge
         target = torch.addcmul(shift, own, scale) - source
-        weight, training = self.second_weight * sign[:, None], self.second_norm.training
-        top, moments = edge_layer(source, target, neighbours, weight, training)
-        return functions.activate(top, *_affine(self.second_norm, moments if training else None, edges, sign))
+        norm, weight = self.second_norm, self.second_weight * sign[:, None]
+        top, moments = edge_layer(source, target, neighbours, weight, grouping.parts * norm.training)
+        affine = _batch_affine(norm, grouping, moments, edges, sign) if norm.training else _running_affine(norm, sign)
+        return functions.activate(top, *affine)
 
 
 class Pointwise(nn.Linear):
@@ -80,14 +90,17 @@ class Pointwise(nn.Linear):
         self.norm = nn.BatchNorm1d(out_channels)
 
     def forward(self, input: Tensor) -> Tensor:
+        grouping = grouping_of(input) if self.norm.training and self.bias is None else None
+        if grouping and grouping.is_simple and functions.trains_in_one(input, self.weight):
+            return functions.train_layer(input, self.weight, self.norm, None, grouping.parts)
         return self.normalise(functions.linear(input, self.weight) if self.bias is None else super().forward(input))
 
     def normalise(self, values: Tensor) -> Tensor:
         """BatchNorm and LeakyReLU alone."""
-        moments = functions.moments(values) if self.norm.training else None
-        return functions.activate(
-            values, *_affine(self.norm, moments, 0 if moments is None else values.shape[:-1].numel())
-        )
+        if not self.norm.training:
+            return functions.activate(values, *_running_affine(self.norm))
+        moments = functions.moments(values, (grouping := grouping_of(values)).parts)
+        return functions.activate(values, *_batch_affine(self.norm, grouping, moments, values.shape[:-1].numel()))
 
 
 class Dropout(nn.Dropout):
@@ -128,12 +141,15 @@ def _sign(norm: nn.BatchNorm1d) -> Tensor:
     return torch.ones_like(norm.weight).masked_fill_(norm.weight < 0, -1)
 
 
-def _affine(
-    norm: nn.BatchNorm1d, moments: Tensor | None, count: int, sign: Tensor | None = None
+def _running_affine(norm: nn.BatchNorm1d, sign: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """BatchNorm's scale and shift (C,) in eval mode, for values that were multiplied by `sign`."""
+    return statistics.affine(norm, norm.get_buffer("running_mean"), norm.get_buffer("running_var"), sign)
+
+
+def _batch_affine(
+    norm: nn.BatchNorm1d, grouping: Grouping, moments: Tensor, count: int, sign: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
-    """BatchNorm's scale and shift for values that were multiplied by `sign`: from the moments of this worker's
-    `count` values together with the other workers', or else as in eval mode."""
-    if moments is None:
-        return statistics.affine(norm, norm.get_buffer("running_mean"), norm.get_buffer("running_var"), sign)
-    totals = workers.summed(functional.pad(moments, (0, 0, 0, 1), value=count))
-    return backend_for(totals).batch_affine(norm, totals, sign)
+    """The same (parts, C) in training mode, from the moments of this worker's `count` values."""
+    totals = grouping.totals(functional.pad(moments, (0, 0, 0, 1), value=count // grouping.parts))
+    scale, shift = backend_for(totals).batch_affine(norm, totals, sign)
+    return grouping.for_parts(scale), grouping.for_parts(shift)

@@ -1,20 +1,23 @@
 """What a module from a plug-in needs in order to behave like our own."""
 
 from collections.abc import Mapping
+from itertools import chain
 from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from graphter.errors import InputError
-from graphter.runtime import workers
+from graphter.ops import statistics
+from graphter.runtime.norm_groups import grouping_of, own_groups
 
 Network = TypeVar("Network", bound=nn.Module)
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 
 
 def with_shared_norms(network: Network) -> Network:
-    """Make the BatchNorm layers in `network` use all workers' statistics, so that their number does not matter."""
+    """Make the BatchNorm layers in `network` take their statistics as ours do, on any number of workers."""
     if not isinstance(network, nn.Module):
         raise InputError(f"A plug-in's encoder, objective or probe must be a torch.nn.Module, not {type(network)}.")
     for module in network.modules():
@@ -36,19 +39,34 @@ def load_weights(network: nn.Module, state: Mapping[str, Tensor]) -> None:
 
 class _Shared(nn.modules.batchnorm._BatchNorm):
     def forward(self, input: Tensor) -> Tensor:
-        if not self.training or workers.count() == 1:
+        groups = own_groups(input) if self.training else (input,)
+        if groups and len(groups) == 1 and (groups[0].numel() > self.num_features or not self.training):
             return super().forward(input)
-        axes, shape, wide = [0, *range(2, input.ndim)], [-1, *[1] * (input.ndim - 2)], input.double()
-        count = wide.new_full([self.num_features], input.numel() // self.num_features)
-        total, squares, count = workers.summed(torch.stack([wide.sum(axes), wide.square().sum(axes), count]))
-        mean, variance = total / count, (squares / count - (total / count).square()).clamp(min=0)
-        if self.running_mean is not None and self.running_var is not None and self.num_batches_tracked is not None:
-            self.num_batches_tracked += 1
-            share = 1 / self.num_batches_tracked.item() if self.momentum is None else self.momentum
-            self.running_mean.lerp_(mean.detach().to(self.running_mean), share)
-            self.running_var.lerp_((variance * count / (count - 1).clamp(min=1)).detach().to(self.running_var), share)
-        values = ((wide - mean.view(shape)) * (variance + self.eps).rsqrt().view(shape)).to(input.dtype)
-        return values * self.weight.view(shape) + self.bias.view(shape) if self.affine else values
+        return self._one_by_one(groups) if groups and groups[-1].numel() > self.num_features else self._by_sums(input)
+
+    def _one_by_one(self, groups: tuple[Tensor, ...]) -> Tensor:
+        """Let torch normalise each group. With a momentum of 1, it leaves that group's statistics behind."""
+        like = next(chain(self.parameters(), self.buffers()), groups[0])
+        found = [[like.new_zeros(self.num_features) for _ in range(2)] for _ in groups]
+        normalised = [
+            functional.batch_norm(group, own[0], own[1], self.weight, self.bias, True, 1.0, self.eps)
+            for group, own in zip(groups, found, strict=True)
+        ]
+        means, variances = (torch.stack(each) for each in zip(*found, strict=True))
+        weights = torch.stack([like.new_full((1,), len(group) / sum(map(len, groups))) for group in groups])
+        statistics.track(self, means, variances, weights)
+        return torch.cat(normalised)
+
+    def _by_sums(self, input: Tensor) -> Tensor:
+        grouping, size = grouping_of(input), input.shape[2:].numel()
+        wide = input.double().reshape(grouping.parts, len(input) // grouping.parts, self.num_features, size)
+        count = wide.new_full((grouping.parts, self.num_features), wide.shape[1] * size)
+        totals = grouping.totals(torch.stack([wide.sum((1, 3)), wide.square().sum((1, 3)), count], 1))
+        mean, variance = (
+            grouping.for_parts(each)[:, None, :, None] for each in statistics.tracked_statistics(self, totals)
+        )
+        values = ((wide - mean) * (variance + self.eps).rsqrt()).to(input.dtype)
+        return (values * self.weight[:, None] + self.bias[:, None] if self.affine else values).reshape(input.shape)
 
 
 class SharedBatchNorm1d(_Shared, nn.BatchNorm1d):

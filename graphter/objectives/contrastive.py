@@ -31,7 +31,8 @@ class Contrastive(nn.Module):
     def forward(self, encoder: Encoder, views: list[Tensor], noise: BatchNoise) -> Tensor:
         embeddings = torch.stack([encoder.embed(view) for view in views], 1)
         with full_precision(embeddings.device):
-            own = functional.normalize(self.projection(embeddings.flatten(0, 1).to(views[0].dtype)))
+            normalised = self.projection[0](embeddings.to(views[0].dtype).mT).mT  # a cloud's views are in its group
+            own = functional.normalize(self.projection[1:](normalised).flatten(0, 1))
             # Every worker compares its own views with those of the whole batch, and hands back their gradients.
             share = range(noise.size)[noise.share]
             everyones = workers.summed(functional.pad(own, (0, 0, 2 * share.start, 2 * (noise.size - share.stop))))

@@ -22,7 +22,8 @@ class Backend(Protocol):
 
     Edge (i, j) has the value `P_j − P_i + R_i`, where `projected` is [P | R] with shape (B, N, 2C).
 
-    `sums` are each channel's sum and sum of squares: float64 (2, C).
+    Statistics are taken for each of P equal `parts` of the clouds. `sums` are their sums and sums of squares for each
+    channel: float64 (P, 2, C). `values` are (P, rows, C), and a `scale` and a `shift` (P, C).
     """
 
     def product(self, left: Tensor, right: Tensor) -> Tensor:
@@ -34,7 +35,7 @@ class Backend(Protocol):
     def gather_max(self, projected: Tensor, neighbours: Tensor) -> Tensor:
         """Return each point's largest edge value (B, N, C). For inference: it keeps nothing for a backward pass."""
 
-    def gather_reduce(self, projected: Tensor, neighbours: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    def gather_reduce(self, projected: Tensor, neighbours: Tensor, parts: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Return the largest edge value and which neighbour gave it, each (B, N, C); whatever else the back end keeps
         for its backward pass; and the sums of all edges."""
 
@@ -51,7 +52,7 @@ class Backend(Protocol):
         """Return the gradient of `projected`."""
 
     def moments(self, values: Tensor) -> Tensor:
-        """Return the sums of values of shape (rows, C)."""
+        """Return the sums of the values."""
 
     def moments_backward(self, values: Tensor, sums: Tensor, grad_sums: Tensor) -> Tensor:
         """Return the gradient of `values`."""
@@ -59,11 +60,12 @@ class Backend(Protocol):
     def batch_affine(self, norm: nn.BatchNorm1d, totals: Tensor, sign: Tensor | None) -> tuple[Tensor, Tensor]:
         """BatchNorm's differentiable scale and shift, for values that have been multiplied by `sign`.
 
-        `totals` (3, C) holds their sums and their count. It updates the running statistics.
+        `totals` (groups, 3, C) holds their sums and their count, and the results are (groups, C). The running
+        statistics move towards the mean of the groups', weighted by those counts.
         """
 
     def activate(self, values: Tensor, scale: Tensor, shift: Tensor, slope: float) -> Tensor:
-        """Return `LeakyReLU(values·scale + shift)` for values of shape (rows, C)."""
+        """Return `LeakyReLU(values·scale + shift)`."""
 
     def activate_backward(
         self, grad: Tensor, values: Tensor, scale: Tensor, shift: Tensor, slope: float

@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
@@ -44,23 +44,39 @@ def edge_max(projected: Tensor, neighbours: Tensor) -> Tensor:
     return backend_for(projected).gather_max(_widened(projected), neighbours)
 
 
-def edge_max_and_moments(projected: Tensor, neighbours: Tensor) -> tuple[Tensor, Tensor]:
-    """Return `edge_max`, and the sum and sum of squares of all edge values as float64 (2, C)."""
+def edge_max_and_moments(projected: Tensor, neighbours: Tensor, parts: int = 1) -> tuple[Tensor, Tensor]:
+    """Return `edge_max`, and the `moments` of all edge values in equal parts of the clouds."""
     portable.refuse_training()
-    return _GatherReduce.apply(_widened(projected), neighbours)
+    return _GatherReduce.apply(_widened(projected), neighbours, parts)
 
 
-def moments(values: Tensor) -> Tensor:
-    """Return the sum and sum of squares of each channel of (…, C), as float64 (2, C)."""
+def moments(values: Tensor, parts: int = 1) -> Tensor:
+    """Return the sums and sums of squares of each channel in equal parts of (…, C), as float64 (parts, 2, C)."""
     portable.refuse_training()
-    return _Moments.apply(_widened(values).flatten(0, -2))
+    return _Moments.apply(_in_parts(values, parts))
 
 
 def activate(values: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
-    """Return `LeakyReLU(values·scale + shift)`, with a scale and a shift for each channel of (…, C)."""
+    """Return `LeakyReLU(values·scale + shift)`, with both factors (C,), or (parts, C) for equal parts of (…, C)."""
     if portable.is_needed():
         return functional.leaky_relu(values * scale + shift, LEAKY_SLOPE)
-    return _Activate.apply(_widened(values).flatten(0, -2), scale, shift).view(values.shape)
+    scale, shift = (scale, shift) if scale.ndim == 2 else (scale[None], shift[None])
+    return _Activate.apply(_in_parts(values, len(scale)), scale, shift).view(values.shape)
+
+
+def trains_in_one(features: Tensor, weight: Tensor) -> bool:
+    """Tell whether `train_layer` can take this input."""
+    is_plain = features.dtype == weight.dtype and features.element_size() > 2 and not torch.is_autocast_enabled("cpu")
+    return is_plain and not portable.is_needed() and features.numel() > 0 and backend_name(features.device) == "numba"
+
+
+def train_layer(
+    features: Tensor, weight: Tensor, norm: nn.BatchNorm1d, neighbours: Tensor | None, parts: int
+) -> Tensor:
+    """Compute a whole `EdgeConv` or `Pointwise` in training mode, with statistics for each of equal `parts`."""
+    from graphter.ops.cpu import numba_layer
+
+    return numba_layer.train(features, weight, norm, neighbours, parts, LEAKY_SLOPE)
 
 
 def max_and_mean(features: Tensor) -> tuple[Tensor, Tensor]:
@@ -68,6 +84,10 @@ def max_and_mean(features: Tensor) -> tuple[Tensor, Tensor]:
     if not portable.is_needed() and features.requires_grad and len(features):
         return _MaxAndMean.apply(features)
     return features.amax(1), features.mean(1)
+
+
+def _in_parts(values: Tensor, parts: int) -> Tensor:
+    return _widened(values).reshape(parts, values.shape[:-1].numel() // parts, values.shape[-1])
 
 
 def _widened(values: Tensor) -> Tensor:
@@ -94,16 +114,16 @@ class _Linear(torch.autograd.Function):
 
 class _GatherReduce(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, projected: Tensor, neighbours: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(ctx: Any, projected: Tensor, neighbours: Tensor, parts: int) -> tuple[Tensor, Tensor]:
         ctx.backend = backend_for(projected)
-        top, argmax, kept, sums = ctx.backend.gather_reduce(projected, neighbours)
+        top, argmax, kept, sums = ctx.backend.gather_reduce(projected, neighbours, parts)
         ctx.save_for_backward(projected, neighbours, argmax, kept, sums)
         return top, sums
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, grad_top: Tensor, grad_sums: Tensor) -> tuple[Tensor, None]:
-        return ctx.backend.gather_reduce_backward(*ctx.saved_tensors, grad_top, grad_sums), None
+    def backward(ctx: Any, grad_top: Tensor, grad_sums: Tensor) -> tuple[Tensor, None, None]:
+        return ctx.backend.gather_reduce_backward(*ctx.saved_tensors, grad_top, grad_sums), None, None
 
 
 class _Moments(torch.autograd.Function):

@@ -1,6 +1,6 @@
 """Pretraining: learn an encoder by predicting how each point of a cloud was moved."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from os import PathLike
 from typing import cast
 
@@ -170,7 +170,7 @@ def new_network(config: Config, device: torch.device) -> PretextNetwork:
 
 
 def pretext_schedule(config: Config, shapes: int) -> Schedule:
-    own = config.pretrain.model_dump(include={"epochs", "time_budget", "batch_size", "optimizer", "lr", "weight_decay"})
+    own = config.pretrain.model_dump(include={each.name for each in fields(Schedule)})
     return Schedule(stage="pretrain", seed=config.seed, shapes=shapes, flat=config.pretrain.schedule == "flat", **own)
 
 

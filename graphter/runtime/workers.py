@@ -37,6 +37,16 @@ def summed(tensor: Tensor) -> Tensor:
     return tensor if count() == 1 else _Sum.apply(tensor)
 
 
+def add_up(tensor: Tensor) -> None:
+    """Sum a contiguous tensor over the workers, in place."""
+    _together(dist.all_reduce, tensor)
+
+
+def use_no_host() -> bool:
+    """Tell whether collectives stay on the GPUs, so that a CUDA graph can hold them."""
+    return not dist.is_initialized() or dist.get_backend() == "nccl"
+
+
 def any_of(device: torch.device, *flags: bool) -> list[bool]:
     """Tell for each flag whether some worker raised it."""
     if count() == 1:
@@ -130,7 +140,7 @@ class _Sum(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, tensor: Tensor) -> Tensor:
         total = tensor.clone(memory_format=torch.contiguous_format)
-        _together(dist.all_reduce, total)
+        add_up(total)
         return total
 
     @staticmethod

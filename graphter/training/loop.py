@@ -114,7 +114,8 @@ class Training:
             started, loss_sums = time.monotonic(), []
             steps = range(position.step, min(len(batches), position.step + steps_at_once))
             for step in steps:
-                loss_sums.append(self._step(batches[step], epoch, step, len(batches)).clone())
+                flags = self._flags(budget) if workers.count() > 1 and step == steps[-1] else ()
+                loss_sums.append(self._step(batches[step], epoch, step, len(batches), flags).clone())
                 if self._average:
                     self._average.update(epoch * len(batches) + step)
             for loss_sum in torch.stack(loss_sums).tolist():
@@ -122,13 +123,7 @@ class Training:
             if not math.isfinite(position.loss_sum):
                 raise self._diverged()
             now = time.monotonic()
-            flags = (
-                self._reporter.should_stop(),
-                now - self._saved_at >= SAVE_INTERVAL_SECONDS,
-                now - self._origin >= budget,
-                self._may_end and self._reporter.should_end(),
-            )
-            stop, save, late, self._is_ended = workers.any_of(self._step.device, *flags)
+            stop, save, late, self._is_ended = self._step.raised_flags() if workers.count() > 1 else self._flags(budget)
             position.step, position.seconds = steps.stop, position.seconds + now - started
             position.spent = max(now - self._origin, budget if late else 0)  # the workers' clocks differ
             self._report_progress(epoch * len(batches) + position.step, schedule.epochs * len(batches))
@@ -137,6 +132,12 @@ class Training:
             if stop:
                 raise Interrupted(f"Stopped in epoch {epoch + 1}. The same command resumes from there.")
         return True
+
+    def _flags(self, budget: float) -> tuple[bool, ...]:
+        """Tell whether this worker is to stop, to save, is out of time, and is to end."""
+        now, reporter = time.monotonic(), self._reporter
+        is_due, is_late = now - self._saved_at >= SAVE_INTERVAL_SECONDS, now - self._origin >= budget
+        return reporter.should_stop(), is_due, is_late, self._may_end and reporter.should_end()
 
     def _report_progress(self, done: int, total: int) -> None:
         """Count steps, or under a time budget its seconds."""

@@ -22,6 +22,7 @@ class Schedule:
     optimizer: str
     lr: float
     weight_decay: float
+    norm_group: int | None = None  # the clouds that share BatchNorm statistics, unless the whole batch does
     flat: bool = False  # a constant rate, so that no step depends on the run's length
     time_budget: float | None = None  # seconds, after which training ends within its epoch
     allow_single: bool = True  # if not, a last batch of one shape joins the batch before it

@@ -102,7 +102,7 @@ def from_trial(sweep: Sweep, trial: Run, finals: Finals | None = None) -> ModelE
         position=position,
         title=title,
         label=f"{'finalist' if isinstance(trial, FinalistRun) else 'trial'}-{trial.number}-",
-        listed_under=Trial(number=trial.number, params={}).key,
+        listed_under=Trial(number=trial.number or 0, params={}).key,
         encoder=sweep.encoder_file(trial),
         model=model if model.is_file() else None,
         settings=flat(as_probed(config).model_dump()),

@@ -20,11 +20,11 @@ def launches(dtype):
     projected, norm = torch.zeros(2, 128, 128, dtype=dtype), torch.nn.BatchNorm1d(64)
     neighbours = backend.nearest(projected, 20)
     backend.gather_max(projected, neighbours)
-    top, argmax, kept, sums = backend.gather_reduce(projected, neighbours)
+    top, argmax, kept, sums = backend.gather_reduce(projected, neighbours, 1)
     backend.gather_reduce_backward(projected, neighbours, argmax, kept, sums, top, sums)
-    values = top.flatten(0, 1)
+    values = top.flatten(0, 1)[None]
     backend.moments_backward(values, backend.moments(values), sums)
-    scale, shift = backend.batch_affine(norm, torch.ones(3, 64, dtype=torch.float64), torch.ones(64))
+    scale, shift = backend.batch_affine(norm, torch.ones(1, 3, 64, dtype=torch.float64), torch.ones(64))
     (scale + shift).sum().backward()
     backend.activate_backward(backend.activate(values, scale, shift, 0.2), values, scale, shift, 0.2)
     return calls

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.slow
 
 # 17 shapes: pretraining ends on a batch of 1, the head on a batch of 2, and no split divides among the workers.
 SETTINGS = {**TINY, "precision": "float64", "data.limit": 17, "probe.kind": "head", "probe.batch_size": 5}
-SETTINGS["model.decoder"] = "paper"
+SETTINGS |= {"model.decoder": "paper", "pretrain.norm_group": 4}  # three workers split those groups, and two do not
 
 
 @pytest.fixture(scope="module")
@@ -55,6 +55,7 @@ def test_the_contrastive_term_under_torchrun(tmp_path, monkeypatch):
         **SETTINGS,
         "pretrain.objective.contrastive": 0.3,
         "model.decoder": "light",
+        "pretrain.norm_group": 3,  # each worker has a whole group, but for the last batch
         "data.resample": "farthest",
     }
     torchrun("pretrain", *arguments(settings), "--out", tmp_path / "shared")

@@ -14,13 +14,13 @@ from graphter.ops import argmax_dtype, statistics
 from graphter.ops.cpu import numba_edges, numba_knn, numba_norm, numba_products
 from graphter.ops.cpu.lanes import Array
 
-_LARGE_BYTES, _CACHE_LINE = 1 << 19, 64
+_LARGE_BYTES, _CACHE_LINE = 1 << 16, 64
 
 moments_backward = statistics.moments_backward
 
 
 def tiled_product(left: Tensor, right: Tensor) -> Tensor:
-    (rows, depth), columns, threads = left.shape, right.shape[1], _threads()
+    (rows, depth), columns, threads = left.shape, right.shape[1], follow_torchs_threads()
     if not left.dtype == right.dtype == torch.float32 or depth != len(right) or min(rows, depth, columns) < 2:
         return torch.mm(left, right)
     # A weight's gradient is a long sum for a small result, so there the threads share the sum.
@@ -40,7 +40,7 @@ product = tiled_product if numba_products.BEATS_BLAS else blas_product
 def nearest(features: Tensor, k: int) -> Tensor:
     neighbours = features.new_empty((*features.shape[:2], k), dtype=torch.int32)
     if len(features):
-        _launch(numba_knn.nearest, features, _threads(), neighbours)
+        _launch(numba_knn.nearest, features, follow_torchs_threads(), neighbours)
     return neighbours
 
 
@@ -50,12 +50,12 @@ def gather_max(projected: Tensor, neighbours: Tensor) -> Tensor:
     return top
 
 
-def gather_reduce(projected: Tensor, neighbours: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+def gather_reduce(projected: Tensor, neighbours: Tensor, parts: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     top = _one_per_channel(projected)
     argmax = torch.empty_like(top, dtype=argmax_dtype(neighbours.shape[2]))
     sums = top.new_empty((len(top), 2, top.shape[2]), dtype=torch.float64)
     _launch(numba_edges.gather_reduce, _halves(projected), neighbours, top, argmax, sums)
-    return top, argmax, top.new_empty(0), sums.sum(0)
+    return top, argmax, top.new_empty(0), sums.view(parts, len(top) // parts, *sums.shape[1:]).sum(1)
 
 
 def gather_reduce_backward(
@@ -68,7 +68,8 @@ def gather_reduce_backward(
     grad_sums: Tensor,
 ) -> Tensor:
     grad = _empty(projected, *projected.shape)
-    line = statistics.gradient_line(sums, grad_sums, neighbours.numel(), projected.dtype)
+    line = projected.new_empty(len(sums), 3, sums.shape[2])
+    _launch(numba_norm.gradient_line, sums, grad_sums, float(neighbours.numel() // len(sums)), line)
     _launch(numba_edges.gather_reduce_backward, _halves(projected), neighbours, argmax, grad_top, line, _halves(grad))
     return grad
 
@@ -76,7 +77,7 @@ def gather_reduce_backward(
 def moments(values: Tensor) -> Tensor:
     sums = _block_sums(values, torch.float64)
     _launch(numba_norm.moments, values, sums)
-    return sums.sum(0)
+    return sums.sum(1)
 
 
 def batch_affine(norm: nn.BatchNorm1d, totals: Tensor, sign: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -90,20 +91,21 @@ class _BatchAffine(torch.autograd.Function):
     def forward(
         ctx: Any, totals: Tensor, weight: Tensor, bias: Tensor, sign: Tensor | None, norm: Any
     ) -> tuple[Tensor, Tensor]:
-        factors, seen = _array(weight), norm.num_batches_tracked.add_(1)
-        ctx.given = _array(totals), np.ones_like(factors) if sign is None else _array(sign), factors.copy()
-        ctx.eps, momentum = norm.eps, 1 / int(seen) if norm.momentum is None else norm.momentum
-        running, out = (_array(norm.running_mean), _array(norm.running_var)), np.empty((2, len(factors)), factors.dtype)
-        numba_norm.batch_affine(*ctx.given, _array(bias), norm.eps, momentum, running, out)
+        factors = array_of(weight)
+        ctx.given = array_of(totals), np.ones_like(factors) if sign is None else array_of(sign), factors.copy()
+        ctx.eps, momentum = norm.eps, momentum_of(norm)
+        running = array_of(norm.running_mean), array_of(norm.running_var)
+        out = np.empty((2, len(totals), len(factors)), factors.dtype)
+        numba_norm.batch_affine(*ctx.given, array_of(bias), norm.eps, momentum, running, out)
         return torch.from_numpy(out[0]), torch.from_numpy(out[1])
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad_scale: Tensor, grad_shift: Tensor) -> tuple[Tensor, Tensor, Tensor, None, None]:
-        grad_totals, grad_weight = np.empty_like(ctx.given[0]), np.empty_like(ctx.given[2])
-        grad = _array(grad_scale), _array(grad_shift)
-        numba_norm.batch_affine_backward(*ctx.given, ctx.eps, grad, grad_totals, grad_weight)
-        return torch.from_numpy(grad_totals), torch.from_numpy(grad_weight), grad_shift, None, None
+        grad_totals, grad_own = np.empty_like(ctx.given[0]), np.zeros((2, len(ctx.given[2])), ctx.given[2].dtype)
+        grad = array_of(grad_scale), array_of(grad_shift)
+        numba_norm.batch_affine_backward(*ctx.given, ctx.eps, grad, grad_totals, grad_own)
+        return torch.from_numpy(grad_totals), torch.from_numpy(grad_own[0]), torch.from_numpy(grad_own[1]), None, None
 
 
 def activate(values: Tensor, scale: Tensor, shift: Tensor, slope: float) -> Tensor:
@@ -118,19 +120,31 @@ def activate_backward(
     grad_values, sums = _empty(values, *values.shape), _block_sums(values, values.dtype)
     scale, shift = scale.to(values.dtype), shift.to(values.dtype)
     _launch(numba_norm.activate_backward, grad, values, scale, shift, slope, grad_values, sums)
-    grad_scale, grad_shift = sums.sum(0)
+    grad_scale, grad_shift = sums.sum(1).unbind(1)
     return grad_values, grad_scale, grad_shift
 
 
+def momentum_of(norm: Any) -> float:
+    """Count a batch, and return how far the running statistics move towards its own."""
+    seen = norm.num_batches_tracked.numpy()
+    seen += 1
+    return 1 / int(seen) if norm.momentum is None else norm.momentum
+
+
 def _empty(like: Tensor, *shape: int) -> Tensor:
+    if math.prod(shape) * like.element_size() < _LARGE_BYTES or like.dtype not in (torch.float32, torch.float64):
+        return like.new_empty(shape)
+    return torch.from_numpy(empty_array(np.dtype(f"f{like.element_size()}"), *shape))
+
+
+def empty_array(dtype: np.dtype[Any], *shape: int) -> Array:
     """Large results come from numpy, which asks for huge pages. And glibc cannot give torch, which asks for
     alignment, a freed block of just the same size, so the heap would grow by a quarter."""
-    size = math.prod(shape) * like.element_size()
-    if size < _LARGE_BYTES or like.dtype not in (torch.float32, torch.float64):
-        return like.new_empty(shape)
+    if (size := math.prod(shape) * dtype.itemsize) < _LARGE_BYTES:
+        return np.empty(shape, dtype)
     memory = np.empty(size + _CACHE_LINE, np.uint8)
-    start = -memory.ctypes.data % _CACHE_LINE
-    return torch.from_numpy(memory[start : start + size].view(f"f{like.element_size()}").reshape(shape))
+    start = -memory.__array_interface__["data"][0] % _CACHE_LINE
+    return memory[start : start + size].view(dtype).reshape(shape)
 
 
 def _halves(projected: Tensor) -> Tensor:
@@ -143,7 +157,7 @@ def _one_per_channel(projected: Tensor) -> Tensor:
 
 
 def _block_sums(values: Tensor, dtype: torch.dtype) -> Tensor:
-    return values.new_zeros((-(-len(values) // numba_norm.BLOCK), 2, values.shape[1]), dtype=dtype)
+    return values.new_zeros((len(values), -(-values.shape[1] // numba_norm.BLOCK), 2, values.shape[2]), dtype=dtype)
 
 
 def _matrix(tensor: Tensor) -> Array:
@@ -152,8 +166,8 @@ def _matrix(tensor: Tensor) -> Array:
     return array if array.flags.f_contiguous else np.ascontiguousarray(array)
 
 
-def _threads() -> int:
-    """Makes numba follow torch's number."""
+def follow_torchs_threads() -> int:
+    """Give numba as many threads as torch has, and return their number."""
     threads = torch.get_num_threads()
     wanted = min(threads, numba.config.NUMBA_NUM_THREADS)
     if numba.get_num_threads() != wanted:
@@ -165,9 +179,9 @@ def _threads() -> int:
 
 def _launch(kernel: Callable[..., None], *arguments: Tensor | float) -> None:
     """Tensors that `kernel` writes to must be contiguous."""
-    _threads()
-    kernel(*[_array(each) if isinstance(each, Tensor) else each for each in arguments])
+    follow_torchs_threads()
+    kernel(*[array_of(each) if isinstance(each, Tensor) else each for each in arguments])
 
 
-def _array(tensor: Tensor) -> Array:
+def array_of(tensor: Tensor) -> Array:
     return tensor.contiguous().numpy(force=True)

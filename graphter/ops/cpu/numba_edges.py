@@ -155,6 +155,6 @@ def gather_reduce_backward(
             neighbours[b],
             argmax[b, :, slab],
             grad_top[b, :, slab],
-            line[:, slab],
+            line[b // (len(grad) // len(line)), :, slab],
             grad[b, :, :, slab],
         )

@@ -51,13 +51,13 @@ def gather_max(projected: Tensor, neighbours: Tensor) -> Tensor:
     return top
 
 
-def gather_reduce(projected: Tensor, neighbours: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+def gather_reduce(projected: Tensor, neighbours: Tensor, parts: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     top = _one_per_channel(projected)
     argmax, kept = torch.empty_like(top, dtype=argmax_dtype(neighbours.shape[2])), top.new_empty(2, *top.shape)
     programs = _slabs(top, _FORWARD, _FORWARD_TILES)[0][0]
-    partial_sums = top.new_empty((programs, 2, top.shape[2]), dtype=torch.float64)
+    partial_sums = top.new_empty((parts, programs // parts, 2, top.shape[2]), dtype=torch.float64)
     _gather(projected, neighbours, top, argmax, *kept, partial_sums, training=True)
-    return top, argmax, kept, partial_sums.sum(0)
+    return top, argmax, kept, partial_sums.sum(1)
 
 
 def _gather(projected: Tensor, neighbours: Tensor, *outputs: Tensor, training: bool) -> None:
@@ -78,7 +78,8 @@ def gather_reduce_backward(
     grad, k = projected.new_empty(projected.shape), neighbours.shape[2]
     grid, parts = _slabs(argmax, _BACKWARD, _BACKWARD_TILES)
     given = projected.contiguous(), argmax, *kept, sums, grad_top.contiguous(), grad_sums.contiguous()
-    arguments = *given, *_choosers(neighbours), grad, neighbours.numel(), *argmax.shape[1:], k, parts
+    part_rows = neighbours.shape[:2].numel() // len(sums)
+    arguments = *given, *_choosers(neighbours), grad, part_rows * k, part_rows, *argmax.shape[1:], k, parts
     _launch(triton_edges.gather_reduce_backward, grid, *arguments, SLOTS=_slots(k), **_BACKWARD)
     return grad
 
@@ -99,14 +100,14 @@ def _choosers(neighbours: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
 
 def moments(values: Tensor) -> Tensor:
     grid, tile = _tiles(values, _TILES)
-    partial_sums = values.new_empty((grid[0], 2, values.shape[1]), dtype=torch.float64)
-    _launch(triton_norm.moments, grid, values.contiguous(), partial_sums, *values.shape, TILES=_TILES, **tile)
-    return partial_sums.sum(0)
+    partial_sums = values.new_empty((len(values), grid[0], 2, values.shape[2]), dtype=torch.float64)
+    _launch(triton_norm.moments, grid, values.contiguous(), partial_sums, *values.shape[1:], TILES=_TILES, **tile)
+    return partial_sums.sum(1)
 
 
 def moments_backward(values: Tensor, sums: Tensor, grad_sums: Tensor) -> Tensor:
     (grid, tile), grad = _tiles(values), values.new_empty(values.shape)
-    arguments = values.contiguous(), sums, grad_sums.contiguous(), grad, *values.shape
+    arguments = values.contiguous(), sums, grad_sums.contiguous(), grad, *values.shape[1:]
     _launch(triton_norm.moments_backward, grid, *arguments, **tile)
     return grad
 
@@ -124,9 +125,9 @@ class _BatchAffine(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor]:
         ctx.options = {"EPS": norm.eps, "SIGNED": sign is not None, "CHANNELS": next_power_of_2(len(weight))}
         given = totals, weight if sign is None else sign, weight
-        scale, shift = torch.empty_like(weight), torch.empty_like(weight)
+        scale, shift = (weight.new_empty(len(totals), len(weight)) for _ in range(2))
         arguments = *given, bias, norm.running_mean, norm.running_var, norm.num_batches_tracked, scale, shift
-        _launch(triton_norm.batch_affine, (1,), *arguments, len(weight), MOMENTUM=norm.momentum, **ctx.options)
+        _launch(triton_norm.batch_affine, (1,), *arguments, *scale.shape, MOMENTUM=norm.momentum, **ctx.options)
         ctx.save_for_backward(*given)
         return scale, shift
 
@@ -134,15 +135,16 @@ class _BatchAffine(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, grad_scale: Tensor, grad_shift: Tensor) -> tuple[Tensor, Tensor, Tensor, None, None]:
         totals, sign, weight = ctx.saved_tensors
-        grad_totals, grad_weight = torch.empty_like(totals), torch.empty_like(weight)
-        arguments = totals, sign, weight, grad_scale.contiguous(), grad_shift.contiguous(), grad_totals, grad_weight
-        _launch(triton_norm.batch_affine_backward, (1,), *arguments, len(weight), **ctx.options)
-        return grad_totals, grad_weight, grad_shift, None, None
+        grads = torch.empty_like(totals), torch.empty_like(weight), torch.empty_like(weight)
+        arguments = totals, sign, weight, grad_scale.contiguous(), grad_shift.contiguous(), *grads
+        _launch(triton_norm.batch_affine_backward, (1,), *arguments, *grad_scale.shape, **ctx.options)
+        return *grads, None, None
 
 
 def activate(values: Tensor, scale: Tensor, shift: Tensor, slope: float) -> Tensor:
     (grid, tile), out = _tiles(values), values.new_empty(values.shape)
-    _launch(triton_norm.activate, grid, values.contiguous(), scale, shift, out, *values.shape, SLOPE=slope, **tile)
+    arguments = values.contiguous(), scale.contiguous(), shift.contiguous(), out, *values.shape[1:]
+    _launch(triton_norm.activate, grid, *arguments, SLOPE=slope, **tile)
     return out
 
 
@@ -150,11 +152,13 @@ def activate_backward(
     grad: Tensor, values: Tensor, scale: Tensor, shift: Tensor, slope: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     (grid, tile), grad_values = _tiles(values, _TILES), values.new_empty(values.shape)
+    grad = grad.flatten(0, 1)
     grad = grad if grad.stride(1) == 1 else grad.contiguous()  # a slice of a concatenation needs no copy
-    partial_sums = scale.new_empty(grid[0], 2, len(scale))
-    arguments = grad, values.contiguous(), scale, shift, grad_values, partial_sums, *values.shape, grad.stride(0)
+    partial_sums = scale.new_empty(len(values), grid[0], 2, scale.shape[1])
+    given = grad, values.contiguous(), scale.contiguous(), shift.contiguous()
+    arguments = *given, grad_values, partial_sums, *values.shape[1:], grad.stride(0)
     _launch(triton_norm.activate_backward, grid, *arguments, SLOPE=slope, TILES=_TILES, **tile)
-    grad_scale, grad_shift = partial_sums.sum(0)
+    grad_scale, grad_shift = partial_sums.sum(1).unbind(1)
     return grad_values, grad_scale, grad_shift
 
 
@@ -174,10 +178,11 @@ def _slabs(like: Tensor, tile: dict[str, int], tiles: int) -> tuple[tuple[int, i
     return (clouds * parts, cdiv(channels, tile["CHANNELS"])), parts
 
 
-def _tiles(values: Tensor, tiles: int = 1) -> tuple[tuple[int, int], dict[str, int]]:
-    channels = min(_TILE_CHANNELS, next_power_of_2(values.shape[1]))
+def _tiles(values: Tensor, tiles: int = 1) -> tuple[tuple[int, int, int], dict[str, int]]:
+    parts, count, width = values.shape
+    channels = min(_TILE_CHANNELS, next_power_of_2(width))
     rows = _TILE // channels
-    return (cdiv(len(values), rows * tiles), cdiv(values.shape[1], channels)), {"ROWS": rows, "CHANNELS": channels}
+    return (cdiv(count, rows * tiles), cdiv(width, channels), parts), {"ROWS": rows, "CHANNELS": channels}
 
 
 def _launch(kernel: Any, grid: tuple[int, ...], *arguments: Any, **options: Any) -> None:

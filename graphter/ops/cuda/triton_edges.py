@@ -106,17 +106,17 @@ def sort_choosers(
     tl.store(choosers + start + rank, edges // k % points * SLOTS + edges % k, inside)
 
 
-@triton.jit(do_not_specialize=["count", "points", "k", "parts"])
+@triton.jit(do_not_specialize=["count", "part_rows", "points", "k", "parts"])
 def gather_reduce_backward(
     projected, argmax, differences, targets, sums, grad_top, grad_sums, order, degrees, ends, choosers, grad,
-    count, points, channels, k, parts,
+    count, part_rows, points, channels, k, parts,
     ROWS: tl.constexpr, CHANNELS: tl.constexpr, UNROLL: tl.constexpr, SLOTS: tl.constexpr,
 ):  # fmt: skip
     """Differentiate `gather_reduce`. `order` lists points by falling degree, so that a tile's rows finish together."""
     first_row, part, columns = _slab(parts, points, CHANNELS)
     wanted = columns < channels
     dtype: tl.constexpr = tl.float64 if grad.dtype.element_ty == tl.float64 else tl.float32
-    offset, slope, mean = gradient_line(sums, grad_sums, count, columns, channels, dtype)
+    offset, slope, mean = gradient_line(sums, grad_sums, first_row // part_rows, count, columns, channels, dtype)
     projected += first_row * 2 * channels
     grad += first_row * 2 * channels
     argmax += first_row * channels

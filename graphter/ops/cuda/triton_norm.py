@@ -20,7 +20,9 @@ def store_sums(target, total, squares, centre, count, channels, mask):
 
 
 @triton.jit
-def gradient_line(sums, grad_sums, count, columns, channels, dtype: tl.constexpr):
+def gradient_line(sums, grad_sums, part, count, columns, channels, dtype: tl.constexpr):
+    sums += part * 2 * channels
+    grad_sums += part * 2 * channels
     mask = columns < channels
     slope = 2 * tl.load(grad_sums + channels + columns, mask, 0.0)
     mean = (tl.load(sums + columns, mask, 0.0) / count).to(dtype)
@@ -29,16 +31,23 @@ def gradient_line(sums, grad_sums, count, columns, channels, dtype: tl.constexpr
 
 @triton.jit
 def _tile(tile, count, channels, ROWS: tl.constexpr, CHANNELS: tl.constexpr):
+    """Return a tile's rows among all parts', its channels and its mask. The grid's third axis is the part."""
     rows = (tile.to(tl.int64) * ROWS + tl.arange(0, ROWS))[:, None]
     columns = (tl.program_id(1) * CHANNELS + tl.arange(0, CHANNELS))[None, :]
-    return rows, columns, (rows < count) & (columns < channels)
+    return tl.program_id(2).to(tl.int64) * count + rows, columns, (rows < count) & (columns < channels)
+
+
+@triton.jit
+def _own_sums(partial_sums, columns, channels):
+    """Return this program's place in (parts, programs, 2, C)."""
+    return partial_sums + (tl.program_id(2) * tl.num_programs(0) + tl.program_id(0)) * 2 * channels + columns
 
 
 @triton.jit(do_not_specialize=["count"])
 def moments(values, partial_sums, count, channels, ROWS: tl.constexpr, CHANNELS: tl.constexpr, TILES: tl.constexpr):
     first = tl.program_id(0) * TILES
     _, columns, _ = _tile(first, count, channels, ROWS, CHANNELS)
-    centre = wide(tl.load(values + columns, columns < channels, 0.0))
+    centre = wide(tl.load(values + tl.program_id(2).to(tl.int64) * count * channels + columns, columns < channels, 0.0))
     total = tl.zeros((ROWS, CHANNELS), centre.dtype)
     squares = tl.zeros((ROWS, CHANNELS), centre.dtype)
     for tile in tl.static_range(TILES):
@@ -47,15 +56,14 @@ def moments(values, partial_sums, count, channels, ROWS: tl.constexpr, CHANNELS:
         total += centred
         squares += centred * centred
     taken = tl.minimum(count - first * ROWS, TILES * ROWS)
-    target = partial_sums + tl.program_id(0) * 2 * channels + columns
-    store_sums(target, total, squares, centre, taken, channels, columns < channels)
+    store_sums(_own_sums(partial_sums, columns, channels), total, squares, centre, taken, channels, columns < channels)
 
 
 @triton.jit(do_not_specialize=["count"])
 def moments_backward(values, sums, grad_sums, grad, count, channels, ROWS: tl.constexpr, CHANNELS: tl.constexpr):
     rows, columns, mask = _tile(tl.program_id(0), count, channels, ROWS, CHANNELS)
     own = wide(tl.load(values + rows * channels + columns, mask))
-    offset, slope, mean = gradient_line(sums, grad_sums, count, columns, channels, own.dtype)
+    offset, slope, mean = gradient_line(sums, grad_sums, tl.program_id(2), count, columns, channels, own.dtype)
     tl.store(grad + rows * channels + columns, offset + slope * (own - mean), mask)
 
 
@@ -70,43 +78,58 @@ def _statistics(totals, signs, columns, channels, EPS: tl.constexpr, SIGNED: tl.
     return sign, count, mean, variance, 1 / tl.sqrt(variance + tl.full((), EPS, tl.float64))
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["groups"])
 def batch_affine(
-    totals, signs, weight, bias, running_mean, running_var, seen, scale, shift, channels,
+    totals, signs, weight, bias, running_mean, running_var, seen, scale, shift, groups, channels,
     MOMENTUM: tl.constexpr, EPS: tl.constexpr, SIGNED: tl.constexpr, CHANNELS: tl.constexpr,
 ):  # fmt: skip
     """One program does it all, since it also counts the batch."""
     columns = tl.arange(0, CHANNELS)
     mask = columns < channels
-    sign, count, mean, variance, inverse = _statistics(totals, signs, columns, channels, EPS, SIGNED)
-    factor = tl.load(weight + columns, mask) * inverse
-    tl.store(scale + columns, factor * sign, mask)
-    tl.store(shift + columns, tl.load(bias + columns, mask) - mean * factor, mask)
+    counts = tl.zeros((CHANNELS,), tl.float64)
+    means = tl.zeros((CHANNELS,), tl.float64)
+    variances = tl.zeros((CHANNELS,), tl.float64)
+    for group in range(groups):
+        own = totals + group * 3 * channels
+        sign, count, mean, variance, inverse = _statistics(own, signs, columns, channels, EPS, SIGNED)
+        factor = tl.load(weight + columns, mask) * inverse
+        tl.store(scale + group * channels + columns, factor * sign, mask)
+        tl.store(shift + group * channels + columns, tl.load(bias + columns, mask) - mean * factor, mask)
+        counts += count
+        means += count * mean
+        variances += count * variance * count / tl.maximum(count - 1, 1.0)
     batches = tl.atomic_add(seen, 1) + 1
     momentum = 1 / batches.to(tl.float64) if MOMENTUM is None else tl.full((), MOMENTUM, tl.float64)
     old_mean, old_variance = tl.load(running_mean + columns, mask), tl.load(running_var + columns, mask)
     tl.debug_barrier()  # with few channels several threads hold each one, and all must read before one writes
-    unbiased = variance * count / tl.maximum(count - 1, 1.0)
-    tl.store(running_mean + columns, old_mean + momentum * (mean - old_mean), mask)
-    tl.store(running_var + columns, old_variance + momentum * (unbiased - old_variance), mask)
+    tl.store(running_mean + columns, old_mean + momentum * (means / counts - old_mean), mask)
+    tl.store(running_var + columns, old_variance + momentum * (variances / counts - old_variance), mask)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["groups"])
 def batch_affine_backward(
-    totals, signs, weight, grad_scale, grad_shift, grad_totals, grad_weight, channels,
+    totals, signs, weight, grad_scale, grad_shift, grad_totals, grad_weight, grad_bias, groups, channels,
     EPS: tl.constexpr, SIGNED: tl.constexpr, CHANNELS: tl.constexpr,
 ):  # fmt: skip
     columns = tl.arange(0, CHANNELS)
     mask = columns < channels
-    sign, count, mean, _, inverse = _statistics(totals, signs, columns, channels, EPS, SIGNED)
-    factor = tl.load(weight + columns, mask) * inverse
-    of_shift = tl.load(grad_shift + columns, mask)
-    of_factor = tl.load(grad_scale + columns, mask) * sign - mean * of_shift
-    of_variance = -of_factor * factor * inverse * inverse / 2
-    tl.store(grad_weight + columns, of_factor * inverse, mask)
-    tl.store(grad_totals + columns, (-factor * of_shift - 2 * mean * of_variance) * sign / count, mask)
-    tl.store(grad_totals + channels + columns, of_variance / count, mask)
-    tl.store(grad_totals + 2 * channels + columns, 0.0, mask)
+    of_weight = tl.zeros((CHANNELS,), tl.float64)
+    of_bias = tl.zeros((CHANNELS,), tl.float64)
+    for group in range(groups):
+        own = totals + group * 3 * channels
+        sign, count, mean, _, inverse = _statistics(own, signs, columns, channels, EPS, SIGNED)
+        factor = tl.load(weight + columns, mask) * inverse
+        of_shift = tl.load(grad_shift + group * channels + columns, mask)
+        of_factor = tl.load(grad_scale + group * channels + columns, mask) * sign - mean * of_shift
+        of_variance = -of_factor * factor * inverse * inverse / 2
+        of_weight += of_factor * inverse
+        of_bias += of_shift.to(tl.float64)
+        target = grad_totals + group * 3 * channels + columns
+        tl.store(target, (-factor * of_shift - 2 * mean * of_variance) * sign / count, mask)
+        tl.store(target + channels, of_variance / count, mask)
+        tl.store(target + 2 * channels, 0.0, mask)
+    tl.store(grad_weight + columns, of_weight, mask)
+    tl.store(grad_bias + columns, of_bias, mask)
 
 
 @triton.jit(do_not_specialize=["count"])
@@ -115,7 +138,8 @@ def activate(
 ):  # fmt: skip
     rows, columns, mask = _tile(tl.program_id(0), count, channels, ROWS, CHANNELS)
     own = wide(tl.load(values + rows * channels + columns, mask))
-    own = own * tl.load(scale + columns, columns < channels) + tl.load(shift + columns, columns < channels)
+    place = tl.program_id(2) * channels + columns
+    own = own * tl.load(scale + place, columns < channels) + tl.load(shift + place, columns < channels)
     tl.store(out + rows * channels + columns, tl.where(own > 0, own, own * tl.full((), SLOPE, own.dtype)), mask)
 
 
@@ -126,7 +150,8 @@ def activate_backward(
 ):  # fmt: skip
     first = tl.program_id(0) * TILES
     _, columns, _ = _tile(first, count, channels, ROWS, CHANNELS)
-    factor, term = tl.load(scale + columns, columns < channels), tl.load(shift + columns, columns < channels)
+    place = tl.program_id(2) * channels + columns
+    factor, term = tl.load(scale + place, columns < channels), tl.load(shift + place, columns < channels)
     of_scale = tl.zeros((ROWS, CHANNELS), factor.dtype)
     of_shift = tl.zeros((ROWS, CHANNELS), factor.dtype)
     for tile in tl.static_range(TILES):
@@ -137,6 +162,6 @@ def activate_backward(
         of_scale += incoming * own
         of_shift += incoming
         tl.store(grad_values + rows * channels + columns, incoming * factor, mask)
-    target = partial_sums + tl.program_id(0) * 2 * channels + columns
+    target = _own_sums(partial_sums, columns, channels)
     tl.store(target, tl.sum(of_scale, 0, keep_dims=True), columns < channels)
     tl.store(target + channels, tl.sum(of_shift, 0, keep_dims=True), columns < channels)
