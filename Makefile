@@ -26,10 +26,8 @@ test-oldest:
 	.venv-oldest/bin/pytest $(ARGS)
 
 gpu-check: install
-	$(VENV)/bin/python -c 'import torch; torch.cuda.init()'
-	$(VENV)/bin/pytest tests/unit/graphter/test_ops.py tests/unit/graphter/test_golden.py tests/gpu/test_gpu.py tests/gpu/test_gpu_share.py
-	$(VENV)/bin/graphter bench pretrain.batch_size=32 --repeats 10 --compile
-	$(VENV)/bin/graphter bench pretrain.batch_size=32 --repeats 10 --compile precision=bf16
+	$(VENV)/bin/python -m tests.gpu.check $(ARGS)
+	$(VENV)/bin/pytest tests/gpu/test_gpu_share.py
 
 lint: install
 	$(VENV)/bin/ruff check .

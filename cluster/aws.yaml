@@ -1,4 +1,5 @@
 # For Ray's cluster launcher: a head, and spot GPU workers that come and go.
+# Create the two instance profiles first, as docs/clusters.md shows. Then:
 #   ray up cluster/aws.yaml; ray dashboard cluster/aws.yaml
 cluster_name: graphter
 auth_mode: token
@@ -9,6 +10,8 @@ auth: {ssh_user: ubuntu}
 docker:
   image: graphter # push it, and give its full name here
   container_name: graphter
+  run_options: [--env AWS_REGION=us-west-2]
+  worker_run_options: [--gpus all]
 
 head_node_type: head
 available_node_types:
@@ -16,6 +19,9 @@ available_node_types:
     resources: {CPU: 0} # it runs the driver, and no trial
     node_config:
       InstanceType: m6i.xlarge
+      # Amazon's current Ubuntu with Docker and NVIDIA's driver. Ray's default is too old for today's GPUs and CUDA.
+      ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-22.04/latest/ami-id
+      IamInstanceProfile: {Name: graphter-head}
       BlockDeviceMappings: &disk [{DeviceName: /dev/sda1, Ebs: {VolumeSize: 256}}]
   gpu:
     min_workers: 1
@@ -24,7 +30,8 @@ available_node_types:
     node_config:
       InstanceType: g6.2xlarge
       InstanceMarketOptions: {MarketType: spot}
-      IamInstanceProfile: {Name: ray-autoscaler-v1} # the head's, which may use S3. A role for one bucket is safer
+      ImageId: *image
+      IamInstanceProfile: {Name: graphter-worker}
       BlockDeviceMappings: *disk
 
 setup_commands: []

@@ -21,7 +21,7 @@ export RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S=0 RAY_TMPDIR="/tmp/ray-$SLURM_JOB_I
 host="$(python -c 'import ray; print(ray.util.get_node_ip_address())')"
 port=$((20000 + SLURM_JOB_ID % 10000))
 node=(--block --num-cpus="$SLURM_CPUS_PER_TASK" --num-gpus="${SLURM_GPUS_ON_NODE:-0}")
-step=(srun --ntasks-per-node=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" --output=/dev/null)
+step=(srun --ntasks-per-node=1 --cpus-per-task="$SLURM_CPUS_PER_TASK")
 
 # The head asks the clouds' metadata addresses where it runs, unless its HOME holds a cluster file.
 echo '{}' > "$private/ray_bootstrap_config.yaml"
@@ -37,12 +37,17 @@ fi
 
 # The sweep shares out the nodes that it finds, so all must be up.
 export RAY_ADDRESS="$host:$port"
-timeout 600 python - <<'END'
+timeout 600 python - <<'END' &
 import os, time, ray
 ray.init(logging_level="ERROR")
 while sum(node["Alive"] for node in ray.nodes()) < int(os.environ["SLURM_JOB_NUM_NODES"]):
     time.sleep(1)
 END
+waiting=$!
+if ! wait -n || kill -0 "$waiting" 2> /dev/null; then # a `ray start` may end first
+  echo "The Ray cluster did not come up. Any error of its nodes is above." >&2
+  exit 1
+fi
 
 python -m sweeps run "$@" &
 driver=$!

@@ -1,9 +1,16 @@
-"""Chores that a thread repeats beside the main work."""
+"""Chores that are repeated: by a thread beside the main work, or after a passing fault."""
 
 import logging
 import threading
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import wraps
+from typing import ParamSpec, TypeVar
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+_PAUSES = (0.1, 1.0, 4.0)
 
 
 @contextmanager
@@ -30,3 +37,17 @@ def repeating(work: Callable[[], object], seconds: float) -> Iterator[None]:
     finally:
         stop.set()
         thread.join()
+
+
+def patient(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Make a function try again after an OSError, as a network's file system may give for a moment."""
+
+    @wraps(function)
+    def call(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        for pause in _PAUSES:
+            with suppress(OSError):
+                return function(*arguments, **keywords)
+            time.sleep(pause)
+        return function(*arguments, **keywords)
+
+    return call

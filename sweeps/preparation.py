@@ -12,7 +12,7 @@ from graphter.io.storage import Location
 from graphter.runtime.reporter import Reporter
 from sweeps import auto
 from sweeps.config.spec import Spec
-from sweeps.execution import ray_session
+from sweeps.execution import helping, ray_session
 from sweeps.execution.measuring import Machines
 from sweeps.records import Sweep
 from sweeps.records.clock import Clock
@@ -38,6 +38,7 @@ def prepare(spec: Spec, storage: Location, clock: Clock, stack: ExitStack) -> Pr
         InputError: If the data is bad, or a new sweep's budget too small.
     """
     path, output, costs = storage / spec.name, console(sys.stderr), None
+    helping.exchange_shapes_in(storage)
 
     @cache
     def machines() -> Machines:
@@ -56,6 +57,7 @@ def prepare(spec: Spec, storage: Location, clock: Clock, stack: ExitStack) -> Pr
             budget.require_enough(spec, costs, clock.now())
             for label, sentence in spec.reasons.items():
                 output.print(f"{label}: {sentence}.")
+        helping.ask_for_help(spec, stack)
         found = preflight.inspect(spec, reporter)
     spec, stored = Sweep.settled(path, spec, found.data), read_timetable(path)
     if not spec.deadline or (stored and stored.basis == budget.basis_of(spec)):

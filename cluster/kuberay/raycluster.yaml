@@ -1,4 +1,5 @@
-# A standing cluster, for KubeRay 1.6 or newer. The secret `graphter` holds the AWS_* and MLFLOW_TRACKING_* variables.
+# A standing cluster, for KubeRay 1.6 or newer. The secret `graphter-env` holds the AWS_* and
+# MLFLOW_TRACKING_* variables.
 apiVersion: ray.io/v1
 kind: RayCluster
 metadata: {name: graphter}
@@ -15,7 +16,7 @@ spec:
         containers:
           - name: head
             image: graphter # push it, and give its full name here and below
-            envFrom: [{secretRef: {name: graphter}}]
+            envFrom: [{secretRef: {name: graphter-env}}]
             resources:
               requests: {cpu: "2", memory: 16Gi}
               limits: {cpu: "4", memory: 16Gi}
@@ -32,7 +33,7 @@ spec:
           containers:
             - name: worker
               image: graphter
-              envFrom: [{secretRef: {name: graphter}}]
+              envFrom: [{secretRef: {name: graphter-env}}]
               resources:
                 requests: {cpu: "6", memory: 24Gi, nvidia.com/gpu: 1}
                 limits: {cpu: "6", memory: 24Gi, nvidia.com/gpu: 1}

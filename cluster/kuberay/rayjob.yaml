@@ -1,11 +1,11 @@
-# One sweep on a cluster of its own, for KubeRay 1.6 or newer. The secret `graphter` holds the AWS_* and
+# One sweep on a cluster of its own, for KubeRay 1.6 or newer. The secret `graphter-env` holds the AWS_* and
 # MLFLOW_TRACKING_* variables.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata: {name: graphter-sweep}
 spec:
   entrypoint: >-
-    python -m sweeps run modelnet40 data.source=s3://my-bucket/modelnet40
+    sweep-job modelnet40 data.source=s3://my-bucket/modelnet40
     resources.gpus_per_worker=1 resources.concurrent_trials=8 --storage s3://my-bucket/sweeps
   backoffLimit: 20 # when the head is preempted, a new cluster runs the same command, which continues the sweep
   shutdownAfterJobFinishes: true
@@ -23,14 +23,14 @@ spec:
           containers:
             - name: head
               image: graphter # push it, and give its full name here and below
-              envFrom: [{secretRef: {name: graphter}}]
+              envFrom: [{secretRef: {name: graphter-env}}]
               resources:
                 requests: {cpu: "2", memory: 16Gi}
                 limits: {cpu: "4", memory: 16Gi}
     workerGroupSpecs:
       - groupName: gpu
-        replicas: 1
-        minReplicas: 1
+        replicas: 0 # no GPU is started until the sweep's settings have been accepted
+        minReplicas: 0
         maxReplicas: 8
         rayStartParams: {}
         template:
@@ -40,7 +40,7 @@ spec:
             containers:
               - name: worker
                 image: graphter
-                envFrom: [{secretRef: {name: graphter}}]
+                envFrom: [{secretRef: {name: graphter-env}}]
                 resources:
                   requests: {cpu: "6", memory: 24Gi, nvidia.com/gpu: 1}
                   limits: {cpu: "6", memory: 24Gi, nvidia.com/gpu: 1}

@@ -61,7 +61,7 @@ def pretrain(
         from graphter.runs import pretraining
         from graphter.runtime import workers
 
-        with workers.torchrun_group(config.device), terminal_reporter() as reporter:
+        with workers.torchrun_group(config.device, out), terminal_reporter() as reporter:
             result = pretraining.pretrain(changes, out, reporter, track=storage or track)
 
     def for_people(output: Console) -> None:
@@ -94,7 +94,7 @@ def probe(
         from graphter.runtime import workers
 
         device = configured({"device": changes.get("device", "auto")}).device
-        with workers.torchrun_group(device), terminal_reporter() as reporter:
+        with workers.torchrun_group(device, out), terminal_reporter() as reporter:
             result = probing.probe(encoder, changes, out, reporter, test=test, track=storage or track)
 
     def for_people(output: Console) -> None:

@@ -10,7 +10,6 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import NamedTuple
 
 import joblib
 import numpy as np
@@ -22,6 +21,7 @@ from graphter.clouds.geometry import NO_PART, Geometry, MalformedError
 from graphter.clouds.preprocessing import Preprocessing
 from graphter.clouds.signatures import signature
 from graphter.config.features import channels_of
+from graphter.data.exchange import Done, Outcome, exchanged, folder_of_exchange
 from graphter.data.folders.listing import Entry, stamp_of
 from graphter.data.source import DETAILS, Details, Shapes, contents_of
 from graphter.errors import InputError, RunError
@@ -39,13 +39,6 @@ CREATE TABLE IF NOT EXISTS shapes (key INTEGER PRIMARY KEY, cloud BLOB, parts BL
 """
 
 
-class _Done(NamedTuple):
-    content: int
-    details: bytes
-    cloud: bytes
-    parts: bytes | None
-
-
 class ShapeCache:
     """The treated shapes of the folder or file `home`. Without one, they last only as long as this object.
 
@@ -57,6 +50,7 @@ class ShapeCache:
         self._wanted, self._path = wanted._replace(features=preprocessing.features), None
         if home:
             settings = preprocessing if preprocessing.turns else preprocessing._replace(up="z", given_up=None)
+            self._recipe = repr((_VERSION, *settings, *wanted))
             name = hashlib.sha256(repr((_VERSION, home.resolve(), *settings, *wanted)).encode()).hexdigest()[:24]
             with suppress(OSError):  # nothing at all can be written
                 self._path = writable_cache("shapes") / f"{name}.db"
@@ -79,10 +73,9 @@ class ShapeCache:
                     details[at] = np.frombuffer(known[0], details.dtype)[0]
                 else:
                     missing.append(at)
-            results = _prepared([entries[at] for at in missing], self._preprocessing, self._wanted)
             saved_at = time.monotonic()
             try:
-                for done, (at, result) in enumerate(zip(missing, results, strict=True), 1):
+                for done, (at, result) in enumerate(self._outcomes(entries, missing), 1):
                     if isinstance(result, str):
                         faults[at] = f"{entries[at].place}: {result}"
                     else:
@@ -94,7 +87,18 @@ class ShapeCache:
                     reporter.progress("preparing", done, len(missing))
             finally:
                 self._database.commit()
-        return details, faults
+        return details, dict(sorted(faults.items()))
+
+    def _outcomes(self, entries: Sequence[Entry], missing: list[int]) -> Iterator[tuple[int, Outcome]]:
+        """Prepare the `missing` entries: alone, or together with the other machines of a cluster."""
+        is_much = sum(entries[at].size + _BYTES_PER_FILE for at in missing if entries[at].size) >= _WORTH_PROCESSES
+
+        def prepare(places: Sequence[int]) -> Iterator[Outcome]:
+            return _prepared([entries[at] for at in places], self._preprocessing, self._wanted, is_much)
+
+        if self._path and (folder := folder_of_exchange()):
+            return exchanged(folder, self._recipe, entries, missing, is_much, prepare)
+        return zip(missing, prepare(missing), strict=True)
 
     def have_parts(self, details: Details) -> NDArray[np.bool_]:
         with self._plain_errors():
@@ -111,7 +115,7 @@ class ShapeCache:
                 parts += [np.frombuffer(ids, np.int16, points)] if ids else []
         return Shapes(clouds, np.array(parts) if parts and len(parts) == len(keys) else None)
 
-    def _keep(self, entry: Entry, done: _Done) -> None:
+    def _keep(self, entry: Entry, done: Done) -> None:
         self._database.execute("INSERT OR IGNORE INTO shapes VALUES (?, ?, ?)", (done.content, done.cloud, done.parts))
         self._database.execute("REPLACE INTO files VALUES (?, ?, ?)", (entry.place, entry.stamp, done.details))
 
@@ -143,8 +147,8 @@ def _with_its_sidecars(entry: Entry, wanted: Wanted) -> Entry:
     return entry._replace(stamp=" ".join([entry.stamp, *map(stamp_of, entry.sidecars(wanted))]))
 
 
-def _prepared(entries: list[Entry], preprocessing: Preprocessing, wanted: Wanted) -> Iterator[_Done | str]:
-    if sum(entry.size + _BYTES_PER_FILE for entry in entries if entry.size) < _WORTH_PROCESSES or len(entries) < 2:
+def _prepared(entries: list[Entry], preprocessing: Preprocessing, wanted: Wanted, is_much: bool) -> Iterator[Outcome]:
+    if not is_much or len(entries) < 2:
         yield from (_prepare(entry, preprocessing, wanted) for entry in entries)
         return
     # Unlike multiprocessing's, joblib's workers do not run the user's script again.
@@ -175,7 +179,7 @@ def _leave_with(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _prepare(entry: Entry, preprocessing: Preprocessing, wanted: Wanted) -> _Done | str:
+def _prepare(entry: Entry, preprocessing: Preprocessing, wanted: Wanted) -> Outcome:
     try:
         geometry = entry.read(wanted)
         if geometry.parts is not None and (geometry.parts == NO_PART).all():
@@ -194,7 +198,7 @@ def _prepare(entry: Entry, preprocessing: Preprocessing, wanted: Wanted) -> _Don
     facts = {"key": key, "count": count, "frame": frame, "measured": measured, "content": content}
     facts["signature"] = signature(_to_sign(tidy, clean, frame), preprocessing.treatment)
     details = np.array([tuple(facts[name] for name in layout.names or ())], layout)
-    return _Done(content, details.tobytes(), cloud.tobytes(), None if parts is None else parts.tobytes())
+    return Done(content, details.tobytes(), cloud.tobytes(), None if parts is None else parts.tobytes())
 
 
 def _to_sign(tidy: Geometry, clean: Geometry, frame: NDArray[np.float64]) -> Geometry:

@@ -4,15 +4,17 @@ import errno
 import os
 import shutil
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from graphter.errors import InputError, UnreachableError
 
 _PATIENT_ATTEMPTS = 10  # with growing pauses, which outlast about a minute's outage
+_MAY_NOT_LIST = "S3 answered AccessDenied"
+_clients: dict[str, Any] = {}  # by bucket
 
 
 class Stat(NamedTuple):
@@ -55,101 +57,142 @@ class S3Path:
         return S3Path(self.key.rpartition("/")[0])
 
     def exists(self) -> bool:
-        return self._info().type.name != "NotFound"
+        return self.is_file() or self.is_dir()
 
     def is_file(self) -> bool:
-        return self._info().is_file
+        try:
+            return bool(self.stat())
+        except FileNotFoundError:
+            return False
 
     def is_dir(self) -> bool:
-        return self._info().type.name == "Directory"
+        with self._errors():
+            return self._client.list_objects_v2(Bucket=self._bucket, Prefix=self._prefix, MaxKeys=1)["KeyCount"] > 0
 
     def stat(self) -> Stat:
-        info = self._info()
-        if not info.is_file:
-            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self))
-        return Stat(info.size, info.mtime_ns / 1e9)
+        with self._errors(of_an_object=True):
+            found = self._client.head_object(**self._address)
+        return Stat(found["ContentLength"], found["LastModified"].timestamp())
 
     def iterdir(self) -> Iterator["S3Path"]:
-        return self._entries(recursive=False)
+        for page in self._pages(Delimiter="/"):
+            yield from self._files_in(page)
+            yield from (self._sibling(each["Prefix"].rstrip("/")) for each in page.get("CommonPrefixes", []))
 
-    def rglob(self, name: str) -> Iterator["S3Path"]:
-        return (entry for entry in self._entries(recursive=True) if entry.name == name)
+    def rglob(self, pattern: str) -> Iterator["S3Path"]:
+        """Yield the files at any depth whose names match."""
+        return (file for file in self.files() if fnmatchcase(file.name, pattern))
 
     def files(self) -> dict["S3Path", Stat]:
         """At any depth."""
-        listed = (info for info in self._listing(recursive=True) if info.is_file)
-        return {S3Path(info.path): Stat(info.size, info.mtime_ns / 1e9) for info in listed}
+        return {file: stat for page in self._pages() for file, stat in self._files_in(page).items()}
 
     def mkdir(self, parents: bool = False, exist_ok: bool = False) -> None:
         """Do nothing, since a bucket has no folders to make."""
 
     def read_bytes(self) -> bytes:
-        with self._bucket.open_input_file(self.key) as stream:
-            return stream.read()
+        """One request gives one version of the object, even while it is being replaced."""
+        with self._errors(of_an_object=True):
+            return self._client.get_object(**self._address)["Body"].read()
 
     def download(self, target: Path) -> None:
-        with self._bucket.open_input_stream(self.key, compression=None) as stream, target.open("wb") as copy:
-            shutil.copyfileobj(stream, copy, 32 << 20)
+        with self._errors(of_an_object=True), target.open("wb") as copy:
+            shutil.copyfileobj(self._client.get_object(**self._address)["Body"], copy, 32 << 20)
 
     def write_bytes(self, content: bytes | memoryview) -> None:
         """S3 shows an object only once it is whole."""
-
-        def upload() -> None:
-            with self._bucket.open_output_stream(self.key, compression=None) as stream:
-                stream.write(content)
-
-        # Ctrl-C reaches only the main thread, where it would close the stream and so publish an empty object.
-        with ThreadPoolExecutor(1) as thread:
-            thread.submit(upload).result()
+        with self._errors():
+            self._client.put_object(**self._address, Body=bytes(content))
 
     def replace(self, target: Any) -> None:
-        self._bucket.move(self.key, target.key)
+        with self._errors(of_an_object=True):
+            self._client.copy_object(**target._address, CopySource=self._address)
+        self.unlink()
 
     def unlink(self, missing_ok: bool = False) -> None:
-        if not missing_ok or self.is_file():
-            self._bucket.delete_file(self.key)
+        """Delete the object. S3 does not mind if there is none."""
+        with self._errors():
+            self._client.delete_object(**self._address)
 
     @property
-    def _bucket(self) -> Any:
-        return _connect(self.key.partition("/")[0])
+    def _bucket(self) -> str:
+        return self.key.partition("/")[0]
 
-    def _info(self) -> Any:
-        return self._bucket.get_file_info(self.key)
+    @property
+    def _address(self) -> dict[str, str]:
+        return {"Bucket": self._bucket, "Key": self.key.partition("/")[2]}
 
-    def _entries(self, recursive: bool) -> Iterator["S3Path"]:
-        return (S3Path(info.path) for info in self._listing(recursive))
+    @property
+    def _prefix(self) -> str:
+        return f"{self.key}/".partition("/")[2]
 
-    def _listing(self, recursive: bool) -> list[Any]:
-        from pyarrow.fs import FileSelector
+    def _sibling(self, key: str) -> "S3Path":
+        return S3Path(f"{self._bucket}/{key}")
 
-        return self._bucket.get_file_info(FileSelector(self.key, allow_not_found=True, recursive=recursive))
+    def _files_in(self, page: dict[str, Any]) -> dict["S3Path", Stat]:
+        objects = (each for each in page.get("Contents", []) if not each["Key"].endswith("/"))
+        return {self._sibling(each["Key"]): Stat(each["Size"], each["LastModified"].timestamp()) for each in objects}
 
+    def _pages(self, **options: str) -> Iterator[dict[str, Any]]:
+        with self._errors():
+            yield from self._client.get_paginator("list_objects_v2").paginate(
+                Bucket=self._bucket, Prefix=self._prefix, **options
+            )
 
-@cache
-def _connect(bucket: str) -> Any:
-    """Connect to the server. A wrong address or key fails at once, while later calls wait out a short outage."""
-    from pyarrow import fs
+    @property
+    def _client(self) -> Any:
+        """Connect to the server. A wrong address or key fails at once, while later calls wait out a short outage."""
+        if self._bucket not in _clients:
+            try:
+                with self._errors():
+                    _new_client(2).list_objects_v2(Bucket=self._bucket, Prefix=self._prefix, MaxKeys=1)
+            except PermissionError as error:
+                if error.strerror != _MAY_NOT_LIST:  # a key that may only read single objects is a right one
+                    raise self._unreachable(error) from None
+            except (OSError, ValueError) as error:
+                raise self._unreachable(error) from None
+            _clients[self._bucket] = _new_client(_PATIENT_ATTEMPTS)
+        return _clients[self._bucket]
 
-    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL") or None
-    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
-
-    def with_attempts(attempts: int) -> Any:
-        retries = fs.AwsStandardS3RetryStrategy(attempts)
-        return fs.S3FileSystem(
-            region=region,
-            endpoint_override=endpoint,
-            request_timeout=30,
-            allow_delayed_open=True,
-            retry_strategy=retries,
+    def _unreachable(self, error: Exception) -> UnreachableError:
+        return UnreachableError(
+            f"s3://{self._bucket} cannot be read: {getattr(error, 'strerror', None) or error}. "
+            "Check its name, AWS_ENDPOINT_URL and the AWS credentials."
         )
 
-    try:
-        region = region or ("us-east-1" if endpoint else fs.resolve_s3_region(bucket))
-        with_attempts(2).get_file_info(fs.FileSelector(f"{bucket}/.graphter", allow_not_found=True))
-        if with_attempts(2).get_file_info(bucket).type.name == "NotFound":
-            raise OSError("there is no such bucket")
-    except OSError as error:
-        raise UnreachableError(
-            f"s3://{bucket} cannot be read: {error}. Check its name, AWS_ENDPOINT_URL and the AWS credentials."
-        ) from None
-    return with_attempts(_PATIENT_ATTEMPTS)
+    @contextmanager
+    def _errors(self, of_an_object: bool = False) -> Iterator[None]:
+        """Raise the OSError that a disk would."""
+        from botocore.exceptions import BotoCoreError, ClientError
+
+        missing = FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self))
+        if of_an_object and not self._prefix:  # a bucket is no file
+            self._client  # noqa: B018 (it checks the address)
+            raise missing
+        try:
+            yield
+        except ClientError as error:
+            code, status = error.response["Error"]["Code"], error.response["ResponseMetadata"]["HTTPStatusCode"]
+            if of_an_object and (status == 404 or (status == 403 and self._is_missing())):
+                raise missing from None
+            raise OSError(errno.EACCES if status == 403 else errno.EIO, f"S3 answered {code}", str(self)) from None
+        except BotoCoreError as error:
+            raise OSError(errno.EIO, str(error), str(self)) from None
+
+    def _is_missing(self) -> bool:
+        """Ask a listing, since to keys that are limited to a prefix, S3 calls a missing object forbidden."""
+        key = self._address["Key"]
+        for prefix in (key, self._prefix):  # the second, if this is that prefix itself
+            with suppress(PermissionError), self._errors():
+                found = self._client.list_objects_v2(Bucket=self._bucket, Prefix=prefix, MaxKeys=1)
+                return key not in [each["Key"] for each in found.get("Contents", [])]
+        return False
+
+
+def _new_client(attempts: int) -> Any:
+    import boto3
+    from botocore.config import Config
+
+    retries = {"mode": "standard", "total_max_attempts": attempts}
+    config = Config(connect_timeout=10, read_timeout=30, retries=retries, max_pool_connections=16)
+    return boto3.Session(region_name=os.environ.get("AWS_REGION")).client("s3", config=config)

@@ -17,6 +17,7 @@ from graphter.errors import DamagedError, InputError
 from graphter.io.s3 import S3Path
 
 Location = Path | S3Path
+EXCHANGE_VARIABLE, EXCHANGE_FOLDER = "GRAPHTER_SHAPE_EXCHANGE", ".shapes"  # see graphter.data.exchange
 _PARTIAL = ".partial"
 
 

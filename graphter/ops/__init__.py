@@ -1,11 +1,14 @@
 """The operations that EdgeConv is made of, with one back end for each kind of device."""
 
+import logging
 import os
 import shutil
+import sysconfig
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Protocol, cast
 
 import torch
@@ -102,8 +105,21 @@ def _usable(device: torch.device) -> tuple[str, ...]:
         return ("numba", "torch", "triton") if os.environ.get("TRITON_INTERPRET") == "1" else ("numba", "torch")
     if device.type != "cuda" or torch.version.hip or torch.cuda.get_device_capability(device) < (8, 0):
         return ("torch",)
-    has_compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")  # for Triton's launchers
-    return ("triton", "torch") if has_compiler and find_spec("triton") and _triton_can_write() else ("torch",)
+    if lack := triton_lacks():
+        logging.getLogger("graphter").warning(f"Triton cannot run without {lack}, so the GPU gets slower kernels.")
+    return ("torch",) if lack else ("triton", "torch")
+
+
+def triton_lacks() -> str | None:
+    """Name what Triton needs and cannot find. It compiles a Python extension to launch each kernel."""
+    headers = sysconfig.get_paths(sysconfig.get_default_scheme().replace("posix_local", "posix_prefix"))["include"]
+    if not find_spec("triton"):
+        return "its package"
+    if not (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")):
+        return "a C compiler"
+    if not Path(headers, "Python.h").is_file():
+        return "Python.h (from python3-dev)"
+    return None if _triton_can_write() else "a folder that it may write to"
 
 
 def _triton_can_write() -> bool:

@@ -43,8 +43,14 @@ def spare_bytes(device: torch.device) -> int:
         free, total = torch.cuda.mem_get_info(device)
         allowed = total * torch.cuda.get_per_process_memory_fraction(device) - torch.cuda.memory_allocated(device)
         return int(min(free, allowed)) // 5
+    import joblib
+
     limits = [text for path in _CONTAINER_LIMITS if path.exists() and (text := path.read_text().strip()).isdigit()]
     allowed = psutil.Process().rlimit(psutil.RLIMIT_AS)[0] if hasattr(psutil, "RLIMIT_AS") else -1
     unmapped = [allowed - psutil.Process().memory_info().vms] if allowed > 0 else []
-    memory = min([psutil.virtual_memory().available, *map(int, limits), *unmapped])
-    return int(0.4 * memory * min(1, torch.get_num_threads() / (os.cpu_count() or 1)))
+    # This run's share of the host's memory is that of the host's CPUs, and of a container's, that of the container's.
+    pools = [
+        (psutil.virtual_memory().available, os.cpu_count() or 1),
+        *((int(each), joblib.cpu_count()) for each in limits),
+    ]
+    return int(0.4 * min([*unmapped, *(size * min(1, torch.get_num_threads() / cpus) for size, cpus in pools)]))

@@ -3,16 +3,24 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
+from functools import partial
 from importlib import import_module
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from torch import distributed as dist
 
+from graphter.config.durations import in_seconds
 from graphter.errors import InputError, PeerLostError
+from graphter.io.storage import EXCHANGE_FOLDER, EXCHANGE_VARIABLE
 
 T = TypeVar("T")
+_TIMEOUT, _USUAL_TIMEOUT = "GRAPHTER_WORKER_TIMEOUT", "10m"
+_PATIENCE = timedelta(days=1)
+_patient: list[Any] = []  # a second process group, in which workers wait for one that is busy by itself
 
 
 def count() -> int:
@@ -58,9 +66,7 @@ def gathered(tensor: Tensor) -> Tensor:
     """Return every worker's rows, in order of rank. Workers may hold different numbers of rows."""
     if count() == 1:
         return tensor
-    lengths = torch.zeros(count(), dtype=torch.int64, device=tensor.device)
-    lengths[rank()] = len(tensor)
-    parts = [tensor.new_empty(length, *tensor.shape[1:]) for length in summed(lengths).tolist()]
+    parts = [tensor.new_empty(length, *tensor.shape[1:]) for length in from_each(len(tensor))]
     parts[rank()] = tensor.contiguous()
     for source, part in enumerate(parts):
         if len(part):
@@ -72,7 +78,7 @@ def from_each(value: T) -> list[T]:
     """Return every worker's `value`, in order of rank."""
     values = [value] * count()
     if count() > 1:
-        _together(dist.all_gather_object, values, value)
+        _together(dist.all_gather_object, values, value, *_patient)
     return values
 
 
@@ -89,7 +95,7 @@ def from_leader(work: Callable[[], T]) -> T:
             outcome[0] = work()
         except Exception as error:
             outcome[1] = error
-    _together(dist.broadcast_object_list, outcome)
+    _together(dist.broadcast_object_list, outcome, 0, *_patient)
     if outcome[1] is not None:
         raise outcome[1]
     return outcome[0]
@@ -106,25 +112,52 @@ def pick_device(name: str) -> torch.device:
     return torch.device("cuda", index if ":" in name else torch.cuda.current_device())
 
 
+def cuda_fault() -> str | None:
+    """Say why a torch that has CUDA cannot use it here. One without CUDA has no such fault."""
+    if not torch.backends.cuda.is_built() or torch.cuda.is_available():
+        return None
+    return (
+        f"torch is built for CUDA {torch.version.cuda}, and finds no GPU that this driver can run it on. "
+        "Update the driver, install a torch for an older CUDA, or use device=cpu."
+    )
+
+
 @contextmanager
-def torchrun_group(device: str) -> Iterator[None]:
-    """Join the other workers, when `torchrun` started this process."""
+def torchrun_group(device: str, out: Path | None = None) -> Iterator[None]:
+    """Join the other workers, when `torchrun` started this process. Several nodes exchange shapes beside `out`."""
     if int(os.environ.get("WORLD_SIZE", "1")) == 1 or dist.is_initialized():
         yield
         return
     if ":" in device:
         raise InputError(f"device={device} would put every worker on one GPU. Use device=cuda.")
+    if out and os.environ.get("LOCAL_WORLD_SIZE", os.environ["WORLD_SIZE"]) != os.environ["WORLD_SIZE"]:
+        os.environ.setdefault(EXCHANGE_VARIABLE, str(out.absolute().parent / EXCHANGE_FOLDER))
     on_gpu = pick_device(device).type == "cuda"
     if on_gpu:
         torch.cuda.set_device(pick_device(f"cuda:{os.environ['LOCAL_RANK']}"))
     # torch's optimisers import this later, and its default arguments would then keep the group's threads
     # alive into the interpreter's exit, where they abort the process.
     import_module("torch.distributed.nn")
-    dist.init_process_group("nccl" if on_gpu else "gloo")
+    join("nccl" if on_gpu else "gloo")
     try:
         yield
     finally:
-        dist.destroy_process_group()
+        leave()
+
+
+def leave() -> None:
+    _patient.clear()
+    dist.destroy_process_group()
+
+
+def join(backend: str, **options: Any) -> None:
+    """Start the process group. A step's collectives time out, so that a worker that hangs does not hold the others."""
+    try:
+        seconds = in_seconds(os.environ.get(_TIMEOUT, _USUAL_TIMEOUT), _TIMEOUT)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    _together(partial(dist.init_process_group, backend, timeout=timedelta(seconds=seconds), **options))
+    _patient[:] = [dist.new_group(timeout=_PATIENCE)]
 
 
 def _together(collective: Callable[..., object], *arguments: object) -> None:

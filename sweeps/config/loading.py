@@ -177,6 +177,8 @@ def _fixed_settings(sections: SweepSections, given: Tree) -> Tree:
         config = load_config(given, a_trial)
     else:
         config = load_config(a_trial)
+    if config.device == "cpu" and sections.resources.gpus_per_worker:
+        raise InputError("device=cpu would leave the GPUs of resources.gpus_per_worker idle. Leave one of them out.")
     varying = searched.keys() - conditions.keys()
     if "pretrain.optimizer" in searched:  # each optimiser brings its own defaults
         varying |= {"pretrain.lr", "pretrain.weight_decay"} - set(settings.flat(given))

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from graphter.io.storage import Location
+from sweeps.background import patient
 from sweeps.records import Run, Sweep
 from sweeps.records.clock import Clock
 from sweeps.records.timetable import Timetable
@@ -28,10 +29,12 @@ class Dispatcher:
         now = self.clock.now() if timetable else self.clock.of_runs()
         return Allowance(self.sweep.spec, now, timetable, self.stop_request.is_file())
 
+    @patient
     def waiting(self, under_way: Collection[str] = ()) -> Run | None:
         """Return the run that a free worker would get."""
         return waiting_run(self.sweep, under_way, self.allowance())
 
+    @patient
     def start(self, run: Run, threads: int | None = None) -> Order:
         """Record that a run is under way, and return the order for its worker."""
         allowed = self.allowance()

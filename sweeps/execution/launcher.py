@@ -33,7 +33,7 @@ class _Launcher(tune.Trainable):
     """Takes a run to its end or pause in one step. Its actor is reused, with torch imported and the data loaded.
 
     A trial whose record still says `running` afterwards is handed out again. The result's `trouble` then tells what
-    was wrong with the storage or the data; without it, a process was lost.
+    was wrong with the storage, the data or the network; without it, a process was lost.
     """
 
     def setup(self, config: dict[str, Any], **shared: Any) -> None:
@@ -53,6 +53,11 @@ class _Launcher(tune.Trainable):
             self._run(pickle.loads(self.config["order"]))
         except OSError as error:
             return {"done": True, "trouble": str(error)}
+        except ray_train.WorkerLostError as error:
+            if not error.network_fault:
+                raise
+            advice = "Check the network between the nodes and NCCL_SOCKET_IFNAME. NCCL_DEBUG=INFO tells more."
+            return {"done": True, "trouble": f"its workers cannot reach each other ({error.network_fault}). {advice}"}
         return {"done": True}
 
     def _run(self, order: Order) -> None:

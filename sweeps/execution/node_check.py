@@ -1,5 +1,6 @@
 """Before any trial, every node tries what a trial would need of it."""
 
+import os
 import socket
 import uuid
 from typing import Any
@@ -13,6 +14,7 @@ from rich.console import Console
 from graphter.errors import InputError
 from graphter.io.storage import Location, write_atomically
 from graphter.plugins.loading import Plugin
+from graphter.runtime import workers
 from sweeps.execution.placement import Placement
 from sweeps.records import Sweep
 from sweeps.trial import preflight
@@ -26,7 +28,7 @@ def check_nodes(sweep: Sweep, claim: Location, placement: Placement, output: Con
     check = ray.remote(num_cpus=0, max_calls=1, max_retries=0)(_check_here)
     answers = [
         check.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote(
-            sweep, claim, sweep.spec.plugins(), _can_train(node, placement)
+            sweep, claim, sweep.spec.plugins(), _can_train(node, placement), placement.gpus > 0
         )
         for node in nodes
     ]
@@ -61,10 +63,16 @@ def _listed(names: list[str]) -> str:
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more nodes" if len(names) > 3 else "")
 
 
-def _check_here(sweep: Sweep, claim: Location, plugins: list[Plugin], trains: bool) -> tuple[str | None, bool]:
-    """Return what is wrong on this node, if anything, and whether its torch can use GPUs."""
+def _check_here(
+    sweep: Sweep, claim: Location, plugins: list[Plugin], trains: bool, on_gpu: bool
+) -> tuple[str | None, bool]:
+    """Return what is wrong on this node, if anything, and whether its torch has CUDA."""
     fault = None
+    if not os.environ.get("CUDA_VISIBLE_DEVICES"):  # Ray may hide all GPUs from a task that reserves none
+        os.environ.pop("CUDA_VISIBLE_DEVICES", None)
     try:
+        if trains and on_gpu and (cause := workers.cuda_fault()):
+            raise InputError(cause)
         _check_storage(sweep, claim)
         for plugin in plugins if trains else []:
             plugin.load()

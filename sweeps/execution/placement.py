@@ -58,5 +58,6 @@ def place(spec: Spec, nodes: Sequence[Node], trials_left: int) -> Placement:
     fitting = room(asked.cpus_per_worker or 1)
     concurrent = max(1, min(asked.concurrent_trials or fitting, trials_left))
     largest = int(max((node.get("CPU", 0) for node in nodes), default=0))
-    generous = next((cpus for cpus in range(largest, 1, -1) if room(cpus) >= concurrent), 1)
+    here = max(1, min(concurrent, fitting))  # the other trials will be on nodes that an autoscaler adds
+    generous = next((cpus for cpus in range(largest, 1, -1) if room(cpus) >= here), 1)
     return Placement(asked.workers, asked.cpus_per_worker or generous, gpus, concurrent, fitting > 0)

@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from graphter.errors import InputError
-from sweeps.execution.placement import usable_cpus
+from graphter.io.storage import EXCHANGE_VARIABLE
+from sweeps.execution.placement import this_machine, usable_cpus
 
 _OBJECT_STORE_BYTES = 256 << 20  # trials exchange files, not Ray objects
 _LONGEST_TMPDIR = 30  # a socket's path may have 103 bytes, and Ray adds up to 72
@@ -105,9 +106,11 @@ def connected() -> Iterator[None]:
 def _join() -> None:
     import ray
 
-    runtime_env = None if in_job() else _callers_ray().get("runtime_env")  # Ray adds a job's by itself
+    runtime_env = {} if in_job() else _callers_ray().get("runtime_env", {})  # Ray adds a job's by itself
+    if EXCHANGE_VARIABLE in os.environ and EXCHANGE_VARIABLE not in os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", ""):
+        runtime_env["env_vars"] = runtime_env.get("env_vars", {}) | {EXCHANGE_VARIABLE: os.environ[EXCHANGE_VARIABLE]}
     try:
-        ray.init(address=os.environ.get("RAY_ADDRESS") or "auto", runtime_env=runtime_env)
+        ray.init(address=os.environ.get("RAY_ADDRESS") or "auto", runtime_env=runtime_env or None)
     except (ConnectionError, ray.exceptions.AuthenticationError) as error:
         raise InputError(f"Cannot join the Ray cluster: {error} Check RAY_ADDRESS and its token.") from None
     if in_job():  # a second node on this machine would unpack the job's folder anew, from under this process
@@ -131,6 +134,7 @@ def _start_private(private_home: Path) -> None:
         ray.init(
             address="local",
             num_cpus=usable_cpus(),
+            num_gpus=int(this_machine()["GPU"]),  # Ray would count those that this torch cannot use, too
             include_dashboard=False,
             object_store_memory=_OBJECT_STORE_BYTES,
             runtime_env={"env_vars": {"HOME": home}},

@@ -1,6 +1,7 @@
 """Running a trial's loops on a group of Ray Train workers."""
 
 import os
+import re
 import socket
 import tempfile
 from collections.abc import Callable
@@ -12,10 +13,10 @@ import torch
 from ray.exceptions import RayError
 from ray.train import RunConfig, ScalingConfig, TrainingFailedError, WorkerGroupError
 from ray.util import remove_placement_group
-from torch import distributed as dist
 from torch._C._distributed_c10d import TCPStore
 
 from graphter.errors import PeerLostError
+from graphter.runtime import workers
 from sweeps.execution import ray_internals
 from sweeps.execution.placement import Placement
 
@@ -24,6 +25,12 @@ _meeting_points: list[TCPStore] = []  # in the first worker, whose process lasts
 
 class WorkerLostError(Exception):
     """A worker's process or machine went away. That is no fault of the trial's."""
+
+    @property
+    def network_fault(self) -> str | None:
+        """The line in which NCCL failed or a collective timed out, if that is what happened."""
+        lines = (line.strip() for line in str(self).splitlines() if not line.startswith("  "))  # not a traceback's
+        return next((line[:300] for line in lines if re.search("NCCL|nccl[A-Z]|Timed out waiting", line)), None)
 
 
 def fit(work: Callable[[], None], placement: Placement) -> None:
@@ -44,7 +51,7 @@ def fit(work: Callable[[], None], placement: Placement) -> None:
             for failure in error.worker_failures.values():
                 if not isinstance(failure, PeerLostError) and not ray_internals.is_lost_worker(failure):
                     raise failure from error
-            raise WorkerLostError(str(error)) from None
+            raise WorkerLostError("\n".join(map(str, error.worker_failures.values()))) from None
         except (TrainingFailedError, RayError) as error:  # while the workers started, or Train's controller itself
             raise WorkerLostError(str(error)) from None
 
@@ -74,4 +81,4 @@ def _open_meeting_point() -> tuple[str, int]:
 
 
 def _join(backend: str, address: tuple[str, int], rank: int, size: int) -> None:
-    dist.init_process_group(backend, store=TCPStore(*address), rank=rank, world_size=size)
+    workers.join(backend, store=TCPStore(*address), rank=rank, world_size=size)

@@ -10,7 +10,7 @@ from ray import tune
 from ray.tune.search import Searcher
 
 from graphter.errors import RunError
-from sweeps.background import repeating
+from sweeps.background import patient, repeating
 from sweeps.execution import ray_train
 from sweeps.execution.dispatcher import Dispatcher
 from sweeps.execution.launcher import launcher_for
@@ -78,6 +78,7 @@ class _Searcher(Searcher):
         except OSError as failure:
             self.trouble = str(failure)
 
+    @patient
     def _look_after(self, key: str, trouble: str | None) -> None:
         trial = self._sweep.read(key)
         if trial.state != "running":

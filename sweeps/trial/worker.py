@@ -13,7 +13,7 @@ import torch
 
 from graphter.bench.network import network_cost
 from graphter.config.tree import ENDLESS, Config, resolved_config
-from graphter.errors import GpuMemoryError
+from graphter.errors import GpuMemoryError, UnreachableError
 from graphter.io.run_files import drop_checkpoints, drop_previous_state
 from graphter.runtime import workers
 from sweeps.records import Run, Score, Survivor, Sweep, mean_score
@@ -38,6 +38,10 @@ def run_trial(sweep: Sweep, order: Order, cpus: float, gpus: float, seat: Mappin
         config = resolved_config(config.model_dump(), {"pretrain.epochs": ENDLESS})
     if not gpus:  # it may see GPUs that Ray gave to others
         config = config.model_copy(update={"device": "cpu"})
+    elif faults := [
+        each for each in workers.from_each(_gpu_fault(config)) if each
+    ]:  # it may have joined after the check
+        raise UnreachableError(faults[0])
     device = workers.pick_device(config.device)
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else f"cpu ({platform.machine()})"
     seats = workers.from_each({**(seat or {}), "pid": os.getpid(), "threads": torch.get_num_threads(), "device": name})
@@ -48,6 +52,12 @@ def run_trial(sweep: Sweep, order: Order, cpus: float, gpus: float, seat: Mappin
         while run.state == "running" and (epoch := sweep.next_epoch(run)) is not None:
             score = _next_score(sweep, run, config, epoch, keeper)
             run = workers.from_leader(partial(_record, sweep, run, score, epoch, keeper))
+
+
+def _gpu_fault(config: Config) -> str | None:
+    has_none = config.device == "cuda" and not torch.backends.cuda.is_built()
+    fault = "torch was built without CUDA. Install a CUDA build." if has_none else workers.cuda_fault()
+    return fault and f"On {platform.node()}: {fault}"
 
 
 def _next_score(sweep: Sweep, run: Run, config: Config, epoch: int, keeper: Timekeeper) -> Score | None:

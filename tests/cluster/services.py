@@ -11,9 +11,9 @@ import tempfile
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import boto3
 import psutil
 import pytest
-from pyarrow import fs
 
 from tests.support.helpers import free_port, wait_until
 
@@ -72,7 +72,9 @@ class Server:
 def s3_server(folder):
     """Yields the environment that reaches it. It has the bucket `bucket`."""
     identity = {"name": "tester", "credentials": [{"accessKey": ACCESS_KEY, "secretKey": SECRET}], "actions": ["Admin"]}
-    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    limited = {"name": "limited", "credentials": [{"accessKey": "limited", "secretKey": SECRET}]}
+    limited["actions"] = [f"{action}:bucket/team/*" for action in ("Read", "Write", "List")]
+    (folder / "s3.json").write_text(json.dumps({"identities": [identity, limited]}))
     ports = {part: free_port_pair() for part in ("master", "volume", "filer", "s3")}
     command = [
         *(program("weed"), "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3"),
@@ -86,9 +88,9 @@ def s3_server(folder):
         "AWS_DEFAULT_REGION": "us-east-1",
     }
     with Server(command, ports["s3"], folder / "log", cwd=folder):
-        options = {"region": "us-east-1", "endpoint_override": environment["AWS_ENDPOINT_URL"]}
-        fs.S3FileSystem(access_key=ACCESS_KEY, secret_key=SECRET, allow_bucket_creation=True, **options).create_dir(
-            "bucket"
+        keys = {"aws_access_key_id": ACCESS_KEY, "aws_secret_access_key": SECRET}
+        boto3.client("s3", "us-east-1", endpoint_url=environment["AWS_ENDPOINT_URL"], **keys).create_bucket(
+            Bucket="bucket"
         )
         yield environment
 
@@ -120,6 +122,7 @@ def mlflow_server(folder, database):
         "MLFLOW_AUTH_ADMIN_PASSWORD": SECRET,
         "MLFLOW_PORT": str(port),
         "MLFLOW_WORKERS": "1",
+        "MLFLOW_PUBLIC_URL": "https://mlflow.example",
         "PGPASSWORD": SECRET,
     }
     return Server([ROOT / "cluster/mlflow/serve.sh"], port, folder / "log", cwd=folder, env=environment)

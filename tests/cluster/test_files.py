@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import subprocess
 
@@ -21,7 +22,21 @@ def read(name):
 
 
 def test_the_shell_scripts():
-    subprocess.run([program("shellcheck"), FILES / "slurm.sbatch", FILES / "mlflow/serve.sh"], check=True)
+    subprocess.run([program("shellcheck"), FILES / "slurm.sbatch", *FILES.rglob("*.sh")], check=True)
+
+
+def test_slurm_shows_why_ray_did_not_start(tmp_path):
+    stand_ins = {"srun": '[[ "$*" == *--output* ]] || echo "the port is taken"; exit 1'}
+    stand_ins["python"] = '[[ "$1" == - ]] && exec sleep 60; echo 127.0.0.1'
+    for name, script in stand_ins.items():
+        (tmp_path / name).write_text(f"#!/usr/bin/env bash\n{script}")
+        (tmp_path / name).chmod(0o755)
+    job = {f"SLURM_{name}": "1" for name in ("JOB_ID", "CPUS_PER_TASK", "JOB_NUM_NODES")} | {"SLURMD_NODENAME": "a"}
+    environment = os.environ | job | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    ended = subprocess.run(
+        ["bash", FILES / "slurm.sbatch"], env=environment, capture_output=True, text=True, timeout=30
+    )
+    assert ended.returncode == 1 and "the port is taken" in ended.stdout and "did not come up" in ended.stderr
 
 
 def test_the_dockerfile():
@@ -47,6 +62,21 @@ def test_the_launcher_file():
     config = read("aws.yaml")
     validate_config(prepare_config(config))
     assert config["auth_mode"] == "token" and "--dashboard-host=127.0.0.1" in config["head_start_ray_commands"][-1]
+    assert "--gpus all" in config["docker"]["worker_run_options"]
+    head, worker = (config["available_node_types"][name]["node_config"] for name in ("head", "gpu"))
+    assert head["ImageId"] and worker["ImageId"]
+    made = {name: each["Properties"] for name, each in read("aws-roles.yaml")["Resources"].items()}
+    roles = {each["InstanceProfileName"]: each["Roles"][0]["Ref"] for each in made.values() if "Roles" in each}
+    head_role, worker_role = (roles[each["IamInstanceProfile"]["Name"]] for each in (head, worker))
+    passing = {"Effect": "Allow", "Action": "iam:PassRole", "Resource": {"Fn::GetAtt": [worker_role, "Arn"]}}
+    assert passing in made[head_role]["Policies"][0]["PolicyDocument"]["Statement"]
+
+
+def test_the_image_has_what_the_launcher_and_gke_need():
+    text = (FILES / "Dockerfile").read_text().replace("\\\n", "")
+    variables = dict(word.split("=") for word in re.search("^ENV (.*)", text, re.M)[1].split())
+    assert variables["HOME"] == re.search("^WORKDIR (.*)", text, re.M)[1] and "openssh-client" in text
+    assert "/usr/local/nvidia/lib64" in variables["LD_LIBRARY_PATH"] and "/usr/local/bin/sweep-job" in text
 
 
 @pytest.mark.parametrize("name", ["raycluster", "rayjob"])
@@ -55,6 +85,8 @@ def test_the_pods_of_the_kuberay_manifests(name):
     cluster = spec.get("rayClusterSpec", spec)
     assert cluster["authOptions"] == {"mode": "token"}
     for group in [cluster["headGroupSpec"], *cluster["workerGroupSpecs"]]:
+        secrets = [each["secretRef"]["name"] for each in group["template"]["spec"]["containers"][0]["envFrom"]]
+        assert read(f"kuberay/{name}.yaml")["metadata"]["name"] not in secrets  # KubeRay's token takes that name
         template = {
             "apiVersion": "v1",
             "kind": "PodTemplate",
@@ -66,5 +98,7 @@ def test_the_pods_of_the_kuberay_manifests(name):
 
 def test_the_rayjob_runs_a_valid_sweep_on_the_same_cluster_and_restarts():
     job = read("kuberay/rayjob.yaml")["spec"]
-    assert job["backoffLimit"] > 0 and job["rayClusterSpec"] == read("kuberay/raycluster.yaml")["spec"]
-    assert load_spec(*settings.split_arguments(shlex.split(job["entrypoint"])[4:-2])).resources.gpus_per_worker == 1
+    standing = read("kuberay/raycluster.yaml")["spec"]
+    standing["workerGroupSpecs"][0] |= {"replicas": 0, "minReplicas": 0}
+    assert job["backoffLimit"] > 0 and job["rayClusterSpec"] == standing and job["entrypoint"].startswith("sweep-job ")
+    assert load_spec(*settings.split_arguments(shlex.split(job["entrypoint"])[1:-2])).resources.gpus_per_worker == 1

@@ -3,12 +3,16 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import urllib.request
+from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
+import requests
 import torch
 
 import graphter
@@ -19,10 +23,24 @@ from tests.cluster.checks import assert_mirrored, assert_nothing_left, seats
 from tests.cluster.services import ROOT, SECRET, LocalCluster, private_disk
 from tests.support.helpers import finish, free_port, run_json, start, wait_until
 from tests.support.plugins import write_examples
+from tests.support.shapes import write_meshes
 from tests.support.sweeps import listening, run_here, summary_of, write_spec
 
 pytestmark = pytest.mark.slow
 
+COUNTING = """
+import os, time, graphter
+from graphter.data import preparation
+
+def slowly(entries, *more, prepared=preparation._prepared):
+    time.sleep(0.3)  # so that the helpers come in time
+    with open({log!r}, "a") as log:
+        log.write(f"{{os.getpid()}} " * len(entries))
+    return prepared(entries, *more[:-1], False)
+
+preparation._prepared = slowly
+graphter.register_transform("counted", parameters=1, low=-0.2, high=0.2)(lambda points, values: points * (1 + values))
+"""
 EMBED = """
 import mlflow, numpy as np
 np.save("embeddings.npy", mlflow.pyfunc.load_model("models:/tiny@best").predict(np.load("clouds.npy")))
@@ -69,7 +87,7 @@ def test_a_job_from_a_clone_trains_across_both_nodes(cluster, bucket, tracking, 
     best = run_json("sweeps", "best", "--storage", bucket / "runs")["best"]
     assert (best["encoder"], best["tracking_uri"]) == (f"{bucket}/runs/tiny/trials/0000/encoder.pt", public_uri)
     assert_serves(tracking.uri, best["encoder"], tmp_path)
-    stored = [file.read_bytes() for file in sweep.path._entries(recursive=True) if file.is_file()]
+    stored = [file.read_bytes() for file in sweep.path.files()]
     assert sweep.log.is_file() and not any(SECRET.encode() in content for content in [*stored, log.encode()])
 
     # A laptop has the bucket, but no tracking server.
@@ -117,7 +135,7 @@ def test_finals_on_two_workers_in_s3_resume_and_agree_with_one_process(cluster, 
     assert shared["verdicts"] == alone["verdicts"] and shared["verdicts"]["untrained"]
     assert shared["comparisons"] == alone["comparisons"] and shared["comparisons"][0]["state"] == "complete"
     assert shared["best"]["metrics"] == pytest.approx(alone["best"]["metrics"])
-    assert b"models:/tiny@best" in (bucket / "tiny/report.html").read_bytes()
+    assert b"models:/tiny/1" in (bucket / "tiny/report.html").read_bytes()
 
 
 def test_ray_and_mlflow_refuse_strangers(cluster, tracking):
@@ -127,6 +145,42 @@ def test_ray_and_mlflow_refuse_strangers(cluster, tracking):
     ):
         with pytest.raises(urllib.error.HTTPError, match="401"):
             urllib.request.urlopen(address)
+
+
+def test_the_mlflow_server_accepts_its_own_names_and_pages_alone(tracking):
+    def status(host, origin):
+        address = f"http://127.0.0.1:{tracking.port}/api/2.0/mlflow/experiments/search"
+        headers = {"Host": host, "Origin": origin}
+        return requests.post(address, json={"max_results": 1}, headers=headers, auth=("admin", SECRET)).status_code
+
+    own = f"{socket.gethostname()}:{tracking.port}"
+    assert status(own, f"http://{own}") == status("mlflow.example", "https://mlflow.example") == 200
+    assert status("other.example", "https://mlflow.example") == status(own, "https://other.example") == 403
+
+
+def test_a_rayjob_with_a_mistyped_key_stops_where_kuberay_would_retry_a_failure(cluster, tmp_path):
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    command = (
+        "env",
+        f"PATH={path}",
+        ROOT / "cluster/kuberay/sweep.sh",
+        "quickstart",
+        "model.kk=3",
+        "--storage",
+        tmp_path,
+    )
+    log = "".join(cluster.job("submit", "--submission-id", "mistyped", "--", *command).communicate(timeout=120))
+    assert "model.kk" in log and "was stopped" in log
+
+
+def test_the_nodes_prepare_a_folder_once_between_them(cluster, tmp_path):
+    write_meshes(tmp_path / "shapes", each=180, suffixes=["off"])
+    own_cache = cluster.environment | {"XDG_CACHE_HOME": str(tmp_path / "driver")}
+    (tmp_path / "count.py").write_text(COUNTING.format(log=str(tmp_path / "prepared")))
+    spec = write_spec(tmp_path, {"transform.kind": ["counted"]}, {"plugins": ["count.py"], "data.source": "shapes"})
+    finish(start("sweeps", "run", spec, cwd=tmp_path, env=own_cache))
+    by_process = Counter((tmp_path / "prepared").read_text().split())
+    assert len(by_process) > 1 and 540 <= by_process.total() < 600
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ import graphter
 from graphter import InputError
 from graphter.data.dataset import Dataset
 from graphter.data.sources.s3_copy import local_copy
+from graphter.io import s3 as s3_module
 from graphter.io.storage import entries
 from sweeps.records import claim
 from sweeps.records.claim import claimed, live_claim
@@ -41,6 +42,31 @@ def test_a_machine_downloads_data_once_and_again_when_it_changes(bucket, hdf5_se
     assert Dataset(remote.config).source.stored_points == 40
     with pytest.raises(InputError, match="holds no files"):
         local_copy(bucket / "nothing")
+
+
+def test_an_object_that_is_being_replaced_is_read_whole(bucket):
+    contents, path = [b"a" * 10, b"b" * 5000], bucket / "record"
+    path.write_bytes(contents[0])
+    with ThreadPoolExecutor(1) as thread:
+        writing, read = thread.submit(lambda: [path.write_bytes(each) for each in contents * 60]), set()
+        while not writing.done():
+            read.add(path.read_bytes())
+    assert read == set(contents)
+
+
+def test_keys_for_one_prefix_and_aws_region(s3, monkeypatch):
+    monkeypatch.setattr(s3_module, "_clients", {})
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "limited")
+    monkeypatch.setenv("AWS_REGION", "eu-west-3")
+    monkeypatch.delenv("AWS_DEFAULT_REGION")
+    team = s3_module.S3Path("bucket/team")
+    with claimed(team / "runs/tiny", ""):
+        assert [each.name for each in entries(team / "runs")] == ["tiny"] and not (team / "none").exists()
+    (team / "file").write_bytes(b"x")
+    assert team.exists() and not team.is_file() and (local_copy(team) / "file").read_bytes() == b"x"
+    assert team._client.meta.region_name == "eu-west-3"
+    with pytest.raises(PermissionError):
+        (team.parent / "others").write_bytes(b"x")
 
 
 def test_shapes_labels_and_prepared_files_in_s3(bucket, tmp_path):

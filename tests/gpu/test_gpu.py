@@ -1,11 +1,13 @@
 """Training on a real GPU, and compiling for GPUs that are not there."""
 
+import json
 import os
 import subprocess
 import sys
 
 import pytest
 import torch
+from torch import distributed as dist
 
 import graphter
 from graphter.data.dataset import Dataset
@@ -14,6 +16,8 @@ from graphter.io.history import read_history
 from graphter.objectives.network import PretextNetwork
 from graphter.ops.functions import knn
 from graphter.runs import pretraining
+from graphter.runtime import workers
+from graphter.training.cuda_graph import Replayed
 from graphter.training.step import Step
 from tests.support.helpers import TINY, arguments, assert_same_weights, finish, free_port, start
 from tests.unit.graphter.test_ops import assert_nearest
@@ -49,9 +53,11 @@ def test_knn_at_full_size(points, channels, k, dtype):
         {"transform.kind": "lowpass", "transform.sampling": "local"},
         {"data.augment": "rotate"},
         {"model.decoder": "paper"},
+        {"pretrain.norm_group": 3},
+        {"pretrain.norm_group": 2},
         {"pretrain.objective.contrastive": 0.3, "data.resample": "farthest", "model.encoder": "static"},
     ],
-    ids=["float32", "bf16", "lowpass", "augmented", "paper", "contrastive"],
+    ids=["float32", "bf16", "lowpass", "augmented", "paper", "uneven groups", "groups", "contrastive"],
 )
 def test_replayed_resumed_and_plain_steps_give_the_same_bits(tmp_path, monkeypatch, changes):
     config = {**SMALL, **changes}
@@ -99,16 +105,69 @@ def test_a_model_from_a_gpu_answers_alike_on_the_cpu(tmp_path, monkeypatch, task
 
 
 @pytest.mark.gpu
-def test_two_workers_over_nccl_give_the_weights_of_one(tmp_path):
-    settings = {**SMALL, "precision": "float64", "data.limit": 17, "pretrain.epochs": 2}
+def test_a_graph_holds_an_all_reduce_of_a_group_of_one(monkeypatch):
+    monkeypatch.setenv("NCCL_SOCKET_IFNAME", "lo")
+    workers.join("nccl", store=dist.HashStore(), rank=0, world_size=1)
+
+    def work(batch):
+        workers.add_up(doubled := 2 * batch)
+        return (doubled,)
+
+    try:
+        replayed = Replayed(torch.Generator("cuda"))
+        assert [replayed(work, torch.full((1,), value).cuda())[0].item() for value in (1.0, 2.0, 3.0)] == [2, 4, 6]
+    finally:
+        replayed = None
+        workers.leave()
+
+
+OVER_GLOO = """
+import sys
+from graphter.cli.main import app
+from graphter.runtime import workers
+workers.join("gloo")
+app(sys.argv[1:])
+"""
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("module", ["graphter", "over_gloo"], ids=["nccl", "gloo"])
+@pytest.mark.parametrize("group", [4, 8], ids=["whole groups", "a split group"])
+def test_two_workers_give_the_weights_of_one(tmp_path, module, group):
+    (tmp_path / "over_gloo.py").write_text(OVER_GLOO)
+    settings = {**SMALL, "precision": "float64", "data.limit": 17, "pretrain.epochs": 3, "pretrain.norm_group": group}
+    settings["pretrain.objective.contrastive"] = 0.3
     graphter.pretrain(settings, tmp_path / "one")
-    group = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "NCCL_SOCKET_IFNAME": "lo"}
+    meeting = {
+        "WORLD_SIZE": "2",
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": str(free_port()),
+        "NCCL_SOCKET_IFNAME": "lo",
+    }
+    meeting["GLOO_SOCKET_IFNAME"] = "lo"
     words, pair = ("pretrain", *arguments(settings), "--out", tmp_path / "two"), []
     for rank in range(2):
         own = {"RANK": str(rank), "LOCAL_RANK": str(rank % torch.cuda.device_count())}
         if torch.cuda.device_count() == 1:  # NCCL lets two workers share a GPU only if it takes them for two machines
             own["NCCL_HOSTID"] = f"worker-{rank}"
-        pair.append(start("graphter", *words, env=os.environ | group | own))
+        pair.append(start(module, *words, env=os.environ | meeting | own, cwd=tmp_path))
     for worker in pair:
         finish(worker)
     assert_same_weights(tmp_path / "one/state.pt", tmp_path / "two/state.pt")
+
+
+WITHOUT_THE_LARGE_LIBRARIES = """
+import runpy, sys
+sys.modules |= dict.fromkeys(["ray", "mlflow", "optuna", "trimesh"])
+runpy.run_module("tests.gpu.check", run_name="__main__")
+"""
+
+
+@pytest.mark.slow
+def test_the_check_resumes_its_recipe_and_needs_no_ray(tmp_path, hdf5_set):
+    (tmp_path / "bare.py").write_text(WITHOUT_THE_LARGE_LIBRARIES)
+    words = "--folder", tmp_path, "--data", hdf5_set, "--only", "recipe", "--set", *arguments(TINY)
+    finish(start("bare", *words, "--minutes", "0.0005", cwd=tmp_path), 1)
+    assert "recipe" not in json.loads((tmp_path / "figures.json").read_text())
+    finish(start("bare", *words, cwd=tmp_path))
+    assert 0 < json.loads((tmp_path / "figures.json").read_text())["recipe"]["test accuracy, head"] <= 1

@@ -23,8 +23,9 @@ class _Archive(NamedTuple):
     title: str
     file: str
     megabytes: int
-    sha256: str | None
+    sha256: str
     mirrors: tuple[str, ...]
+    is_the_only_form: bool = True  # whether the mirrors that a user names must have the same checksum
 
 
 _ARCHIVES = {
@@ -32,12 +33,9 @@ _ARCHIVES = {
         "ModelNet40",
         "modelnet40_ply_hdf5_2048.zip",
         416,
-        None,  # none is published
-        (
-            _HUB.format("Msun/modelnet40"),
-            "https://github.com/ma-xu/pointMLP-pytorch/releases/download/Modenet40_dataset",
-            _ORIGINAL_HOST,
-        ),
+        "f01b8189281fae5790e39deb9f3eca86e446b771bdc665c6ad05f28d039b20e7",
+        (_HUB.format("Msun/modelnet40"),),  # the checksum is known for this copy alone
+        is_the_only_form=False,
     ),
     "shapenetpart": _Archive(
         "ShapeNet-Part",
@@ -79,10 +77,9 @@ def _download(archive: _Archive, file: Path, reporter: Reporter) -> None:
     download = pooch.HTTPDownloader(progressbar=_Progress(reporter), chunk_size=1 << 20, timeout=_PATIENCE_SECONDS)
     failures = []
     for mirror in os.environ.get("GRAPHTER_MIRRORS", "").split() or archive.mirrors:
+        sha256 = archive.sha256 if archive.is_the_only_form or mirror.rstrip("/") in archive.mirrors else None
         try:
-            pooch.retrieve(
-                f"{mirror.rstrip('/')}/{archive.file}", archive.sha256, file.name, file.parent, downloader=download
-            )
+            pooch.retrieve(f"{mirror.rstrip('/')}/{archive.file}", sha256, file.name, file.parent, downloader=download)
         except OSError as error:
             status = getattr(getattr(error, "response", None), "status_code", None)
             failure = f"answered {status}" if status else error.strerror or "could not be reached"

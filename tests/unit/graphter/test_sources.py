@@ -372,6 +372,14 @@ def test_a_set_is_downloaded_once_from_the_mirror_that_has_it(mirrors, hdf5_set,
     assert dataset("modelnet40").config.source == "modelnet40"
 
 
+def test_modelnet40_from_its_own_mirror_must_have_the_checksum(mirrors, hdf5_set, monkeypatch):
+    pack(hdf5_set, mirrors / "second/modelnet40_ply_hdf5_2048.zip")
+    own = named._ARCHIVES["modelnet40"]._replace(mirrors=(os.environ["GRAPHTER_MIRRORS"].split()[-1].rstrip("/"),))
+    monkeypatch.setitem(named._ARCHIVES, "modelnet40", own)
+    monkeypatch.delenv("GRAPHTER_MIRRORS")
+    assert "another checksum" in invoke("data", "info", "modelnet40", code=2).stderr
+
+
 def test_without_a_good_mirror_the_error_says_where_to_put_a_copy(mirrors, tmp_path):
     name = named._ARCHIVES["shapenetpart"].file
     pack(write_shapenet_text(tmp_path / "parts"), mirrors / "first" / name)

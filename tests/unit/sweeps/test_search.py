@@ -275,6 +275,7 @@ GPU_NODES = [{"CPU": 4}, {"CPU": 32, "GPU": 4}, {"CPU": 32, "GPU": 4}]
         (["resources.workers=2"], [{"CPU": 2}], 12, (1, 0, 1, True)),
         (["resources.workers=3"], [{"CPU": 2}], 12, (1, 0, 1, False)),
         ([], GPU_NODES, 64, (8, 1, 8, True)),
+        (["resources.concurrent_trials=8"], [{"CPU": 6, "GPU": 1}], 64, (6, 1, 8, True)),  # the others are to come
         (["resources.workers=2"], GPU_NODES, 64, (8, 1, 4, True)),
         (["resources.gpus_per_worker=0.25"], GPU_NODES, 64, (2, 0.25, 32, True)),
         (["device=cpu", "resources.concurrent_trials=2"], GPU_NODES, 64, (32, 0, 2, True)),
