@@ -11,6 +11,7 @@ from graphter.models.encoder import Encoder
 from graphter.models.layers import Pointwise, full_precision, scaled
 from graphter.plugins.registry import register_objective
 from graphter.runtime import workers
+from graphter.runtime.norm_groups import EVERYONES, in_groups
 from graphter.runtime.randomness import BatchNoise
 
 _COMPARED = 128  # numbers for each view
@@ -29,13 +30,19 @@ class Contrastive(nn.Module):
         )
 
     def forward(self, encoder: Encoder, views: list[Tensor], noise: BatchNoise) -> Tensor:
-        embeddings = torch.stack([encoder.embed(view) for view in views], 1)
-        with full_precision(embeddings.device):
-            normalised = self.projection[0](embeddings.to(views[0].dtype).mT).mT  # a cloud's views are in its group
-            own = functional.normalize(self.projection[1:](normalised).flatten(0, 1))
-            # Every worker compares its own views with those of the whole batch, and hands back their gradients.
-            share = range(noise.size)[noise.share]
-            everyones = workers.summed(functional.pad(own, (0, 0, 2 * share.start, 2 * (noise.size - share.stop))))
+        # Statistics that two views share with few others would give the pair away. So the second is in another group
+        # (as in MoCo: He et al., 2020), and every worker projects the whole batch.
+        share, places = range(noise.size)[noise.share], torch.arange(noise.size, device=views[0].device)[noise.share]
+        first, second = (encoder.embed(view).to(view.dtype) for view in views)
+        with full_precision(first.device):
+            empty, partners = (
+                first.new_zeros(noise.size, first.shape[1]),
+                places if noise.partners is None else noise.partners,
+            )
+            whole = torch.stack([empty.index_copy(0, places, first), empty.index_copy(0, partners, second)], 1)
+            with in_groups(EVERYONES):
+                everyones = functional.normalize(self.projection(workers.summed(whole).flatten(0, 1)))
+            own = everyones[2 * share.start : 2 * share.stop]
             itself = torch.arange(2 * share.start, 2 * share.stop, device=own.device)
             logits = (own @ everyones.T / self.temperature).scatter(1, itself[:, None], -torch.inf)
             return functional.cross_entropy(logits, itself ^ 1, reduction="none").unflatten(0, (-1, 2)).mean(1)

@@ -1,5 +1,7 @@
 """The network that pretraining fits: an encoder, and the objectives on top of it."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor, nn
 
@@ -28,20 +30,31 @@ class PretextNetwork(nn.Module):
             self.objectives.append(with_shared_norms(objective))
 
     @property
+    def crosses_views(self) -> bool:
+        """Whether a cloud's second view may be encoded in another group. Only the contrastive term allows for that."""
+        return [name for name, count in zip(self.weights, self.views, strict=True) if count > 1] == ["contrastive"]
+
+    @property
     def guess_loss(self) -> float | None:
         """The loss of the best constant answers, if every objective knows its own."""
         guesses = [getattr(objective, "guess_loss", torch.nan) for objective in self.objectives]
         total = float(sum(weight * guess for weight, guess in zip(self.weights.values(), guesses, strict=True)))
         return total if total > 0 else None
 
-    def forward(self, clouds: Tensor, noise: BatchNoise | None = None, up: Up = "z") -> Tensor:
+    def forward(
+        self, clouds: Tensor, noise: BatchNoise | None = None, up: Up = "z", partners: Tensor | None = None
+    ) -> Tensor:
         """Return the losses. Without `noise`, the random numbers are the same at every call.
 
         If an objective takes views, the clouds may have more than `data.points` points to sample those from.
+        `partners` are the clouds at `noise.partners`, of which the second views are then drawn.
         """
         noise = noise or BatchNoise(generator(clouds.device, "fixed"), len(clouds), slice(None))
         config, terms = self.encoder.config, []
-        views = [draw_view(clouds, config, up, noise) for _ in range(max(self.views))]
+        sources = [(clouds, noise)] * max(self.views)
+        if partners is not None:
+            sources[1] = partners, replace(noise, rows=noise.partners)
+        views = [draw_view(own, config, up, draws) for own, draws in sources]
         in_bf16 = torch.autocast(clouds.device.type, torch.bfloat16, config.precision == "bf16", cache_enabled=False)
         with self.encoder.sharing(*views), in_bf16:
             for (name, weight), objective, count in zip(self.weights.items(), self.objectives, self.views, strict=True):

@@ -1,6 +1,6 @@
 """Pretraining: learn an encoder by predicting how each point of a cloud was moved."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from os import PathLike
 from typing import cast
 
@@ -36,7 +36,7 @@ from graphter.objectives.network import PretextNetwork, takes_views
 from graphter.runs import run_folder
 from graphter.runs.held_out import after_training, check_held_out, treatment_after
 from graphter.runs.tracking import Track, Tracked, tracked
-from graphter.runtime import workers
+from graphter.runtime import norm_groups, workers
 from graphter.runtime.memory import reusing_memory, spare_bytes
 from graphter.runtime.randomness import BatchNoise
 from graphter.runtime.reporter import Reporter
@@ -185,6 +185,11 @@ def pretext_losses(network: PretextNetwork, clouds: Clouds, up: Up = "z") -> Los
     augmentation = Augmentation.of(config, up)
 
     def losses(indices: Tensor, noise: BatchNoise) -> Tensor:
-        return network(augmentation(clouds[indices].to(weights), noise), noise, up)
+        partners = norm_groups.partners(weights.device) if network.crosses_views else None
+        if partners is None or noise.batch is None:
+            return network(augmentation(clouds[indices].to(weights), noise), noise, up)
+        rows = torch.cat([torch.arange(noise.size, device=weights.device)[noise.share], partners])
+        both = augmentation(clouds[noise.batch[rows.to(indices.device)]].to(weights), replace(noise, rows=rows))
+        return network(both[: len(indices)], replace(noise, partners=partners), up, both[len(indices) :])
 
     return losses

@@ -41,6 +41,9 @@ class Groups(NamedTuple):
         return slice(own.start * self.size, min(self.batch, own.stop * self.size))
 
 
+EVERYONES = Groups(0, 0)  # for a batch that every worker holds whole
+
+
 class Grouping(NamedTuple):
     """How the statistics of one layer's input are taken."""
 
@@ -79,6 +82,8 @@ def grouping_of(values: Tensor) -> Grouping:
     """Return the grouping for a layer's input. Unless that has a row for each cloud, it is one group on all workers."""
     if (groups := _current.get()) is None:
         return Grouping()
+    if groups is EVERYONES:
+        return Grouping(is_shared=False)
     share, size = groups.share, min(groups.size, groups.batch)
     clouds, is_by_cloud = share.stop - share.start, len(values) == share.stop - share.start
     if not groups.are_split:
@@ -95,8 +100,15 @@ def grouping_of(values: Tensor) -> Grouping:
     return Grouping(clouds, groups.are_split, members, members.T)
 
 
+def partners(device: torch.device) -> Tensor | None:
+    """Deal the batch out into other groups, if it has several, and return the places that this worker then has."""
+    if (groups := _current.get()) is None or groups.number < 2:
+        return None
+    return (torch.arange(groups.batch, device=device) % groups.size).argsort(stable=True)[groups.share]
+
+
 def own_groups(values: Tensor) -> tuple[Tensor, ...] | None:
     """Split a layer's input into its groups, if this worker has them whole."""
     if (groups := _current.get()) and not grouping_of(values).is_shared:
-        return values.split(groups.size)
+        return values.split(groups.size or len(values))
     return (values,) if workers.count() == 1 else None

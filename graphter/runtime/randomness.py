@@ -36,9 +36,12 @@ class BatchNoise:
     generator: torch.Generator
     size: int
     share: slice
+    batch: Tensor | None = None  # the shapes' indices of the whole batch
+    partners: Tensor | None = None  # the places in it whose second view this worker encodes, unless they are its own
+    rows: Tensor | None = None  # the places to draw for, unless they are the `share`
 
     def uniform(self, *shape: int) -> Tensor:
         """Draw float32 numbers in [0, 1), of the shape (this worker's clouds, *shape)."""
         device = self.generator.device
         whole = torch.rand(self.size, *shape, generator=self.generator, device=device, dtype=torch.float32)
-        return whole[self.share]
+        return whole[self.share if self.rows is None else self.rows]

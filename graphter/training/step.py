@@ -83,7 +83,7 @@ class Step:
         groups = Groups(len(batch), self._schedule.norm_group) if self._schedule.norm_group else None
         share = groups.share if groups else workers.share(len(batch))
         with in_groups(groups):
-            loss_sum = self._losses(batch[share], BatchNoise(self._generator, len(batch), share)).sum()
+            loss_sum = self._losses(batch[share], BatchNoise(self._generator, len(batch), share, batch)).sum()
         gradients = torch.autograd.grad(loss_sum / len(batch), self._parameters, materialize_grads=True)
         if workers.count() == 1:
             return loss_sum.detach(), *(gradient.contiguous() for gradient in gradients)

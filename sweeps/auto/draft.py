@@ -14,7 +14,12 @@ from sweeps.config.spec import Spec
 
 # docs/results.md has the measurements behind these.
 RECIPES: dict[str, Tree] = {
-    "classification": {"transform.rate": 1, "pretrain.objective.contrastive": 0.3, "pretrain.batch_size": 16},
+    "classification": {
+        "transform.rate": 1,
+        "pretrain.objective.contrastive": 0.3,
+        "pretrain.batch_size": 16,
+        "pretrain.norm_group": 16,
+    },
     "segmentation": {"pretrain.objective.contrastive": 0.3, "pretrain.views.turn": False, "pretrain.batch_size": 8},
 }
 _FOR_EVERY_TASK = {"data.resample": "farthest", "probe.c": "auto", "pretrain.epochs": 1}

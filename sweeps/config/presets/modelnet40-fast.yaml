@@ -8,4 +8,5 @@ pretrain:
   objective: {graphter: 1, contrastive: 0.3}
   epochs: 3
   batch_size: 16
+  norm_group: 16
 probe: {points: 512, c: auto}
