@@ -33,6 +33,7 @@ WHERE_UNRECORDED = {
     "transform.bounded": False,
     "model.encoder": "dgcnn",
     "model.decoder": "paper",
+    "model.smooth_features": False,
     "pretrain.objective.graphter": 1.0,
     "pretrain.norm_group": None,
     "pretrain.temperature": 0.2,
@@ -131,6 +132,7 @@ class ModelConfig(Section):
     k: Count = 20
     width: Annotated[float, Field(gt=0, le=16)] = 1.0
     decoder: Annotated[Literal["paper", "light"], AnyCase] = "light"
+    smooth_features: bool = True
 
 
 class ViewsConfig(Section):

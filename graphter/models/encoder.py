@@ -53,7 +53,8 @@ class Encoder(nn.Module):
         self.preprocessing: Preprocessing | None = None  # what its data went through, if that is known
         with seeded(config.seed, "encoder"):
             self.layers = with_shared_norms(ENCODERS[config.model.encoder](config.options, config))
-        self.scale = with_shared_norms(AttributeScale(config.data.features)) if config.data.features else nn.Identity()
+        scale = AttributeScale(config.data.features, config.model.k if config.model.smooth_features else 0)
+        self.scale = with_shared_norms(scale) if config.data.features else nn.Identity()
         self.channels: int = getattr(self.layers, "channels", 0)
         if not isinstance(self.channels, int) or self.channels < 1 or next(self.parameters(), None) is None:
             raise InputError(f"The encoder {config.model.encoder} needs parameters, and an attribute `channels`.")

@@ -29,7 +29,7 @@ from sweeps.config.spec import METRICS
 from sweeps.trial.timing import Hardware
 from sweeps.uncertainty import estimate
 
-COARSE_SHARE, SHARE = 0.05, 0.1  # of the time, at most
+COARSE_SHARE, SHARE = 0.1, 0.1  # of the time, at most
 _SHAPES, _SHAPES_PER_CLASS = 500, 12  # from each of train and val
 _QUICK_PROBE = {"probe.kind": "linear", "probe.c": 0.1, "probe.folds": 3}
 _FEATURES = (COLOR, "intensity", NORMAL)
@@ -58,13 +58,13 @@ def _with_feature(name: str, draft: Draft, data: Dataset) -> Iterator[Tree]:
 
 def _other_alignment(draft: Draft, data: Dataset) -> Iterator[Tree]:
     if draft.is_free("data.align") and draft.is_free("data.augment"):
-        yield from ({"data.align": each} for each in ("upright", "pca"))
+        yield from ({"data.align": each} for each in ("pca", "upright"))
 
 
 Question = Callable[[Draft, Dataset], Iterator[Tree]]
 # Each yields the other values of one choice. They are settled in this order, each with the winners before it.
 # The first make so much difference that pretraining's small clouds show it.
-COARSE_QUESTIONS: list[Question] = [*(partial(_with_feature, name) for name in _FEATURES), _other_alignment]
+COARSE_QUESTIONS: list[Question] = [_other_alignment, *(partial(_with_feature, name) for name in _FEATURES)]
 QUESTIONS: list[Question] = [_other_points, _other_k]
 
 
@@ -83,7 +83,9 @@ class _Probes:
         self.per_point = costs.probe_cost(first, self.few, 1, first.probe.folds or 1).seconds / _load(first)
 
     def config_of(self, draft: Draft, coarse: bool) -> Config:
-        changes = _QUICK_PROBE | {"data.limit": self.few.config.limit} | ({"probe.points": None} if coarse else {})
+        changes = _QUICK_PROBE | {"data.limit": self.few.config.limit}
+        if coarse:
+            changes |= {"probe.points": None, "data.turns": "half", "model.width": min(0.5, draft.config().model.width)}
         return self._hardware.config(as_probed(resolved_config(draft.last_config().model_dump(), changes)))
 
     def have_time_for(self, *configs: Config) -> bool:

@@ -7,6 +7,7 @@ pretrain:
   objective: {graphter: 1, contrastive: 0.3}
   epochs: 4
   batch_size: 48
+  norm_group: 48
 search:
   space:
     transform.kind: [translation, rotation, shear]

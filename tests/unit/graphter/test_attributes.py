@@ -175,6 +175,19 @@ def coloured(count, seed=0):
     return np.concatenate([boxes(count, seed=seed), colours, random.normal(3e4, 1e3, (count, 150, 1))], 2), labels
 
 
+def test_noisy_colours_do_not_drown_the_shape(tmp_path):
+    labels, colours = np.arange(120) % 3, np.random.default_rng(0).integers(0, 255, (120, 200, 3))
+    shapes = boxes(120, 200, sides=(0.9, 1)) * np.array([[1, 1, 1], [1, 0.7, 1], [1, 1, 0.7]])[labels, None]
+    np.savez(tmp_path / "set.npz", points=shapes, colors=colours, labels=labels)
+    settings = SMALL | {"data.source": tmp_path / "set.npz", "data.size": False}
+    settings |= {"data.features": ["color"], "model.k": 16}
+    raw, smooth = (
+        graphter.probe("random", settings | {"model.smooth_features": own}, tmp_path / str(own))
+        for own in (False, True)
+    )
+    assert smooth.metrics["val/accuracy"] > raw.metrics["val/accuracy"] + 0.1
+
+
 @pytest.mark.parametrize("encoder", ["dgcnn", "pointnet"])
 def test_classes_that_differ_only_in_colour(tmp_path, encoder):
     for at, (cloud, label) in enumerate(zip(*coloured(75), strict=True)):
