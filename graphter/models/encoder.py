@@ -105,8 +105,12 @@ class Encoder(nn.Module):
             blocks = (turn if name == NORMAL else np.eye(width_of(name)) for name in data.features)
             whole = block_diag(turn, *blocks)  # columns are picked and negated, since autocast would round a product
             picked = points[..., np.abs(whole).argmax(0).tolist()]
-            turned.append(pool(self(picked * points.new_tensor(whole.sum(0).tolist()))))
-        mean = (every := torch.stack(turned)).mean(0)
+            turned.append(picked * points.new_tensor(whole.sum(0).tolist()))
+        if portable.is_needed():  # an exported graph then holds the layers once
+            every = pool(self(torch.cat(turned))).unflatten(0, (len(turned), -1))
+        else:
+            every = torch.stack([pool(self(each)) for each in turned])
+        mean = every.mean(0)
         return torch.cat([mean, (every - mean).square().mean(0).sqrt()], 1)
 
     @property

@@ -2,12 +2,14 @@
 
 import statistics
 from dataclasses import replace
+from itertools import pairwise
 
 from graphter.config.tree import ENDLESS
 from graphter.io.history import read_history
 from sweeps.analysis.results import Running, SweepResult
 from sweeps.records import Run, Survivor, Sweep
 from sweeps.search.budget import closing_seconds
+from sweeps.search.halving import REDUCTION
 from sweeps.search.scheduler import after_the_search, started_runs, untried
 
 _SECONDS_BETWEEN_RUNS = 0.3
@@ -54,6 +56,13 @@ def _seconds_of_work(sweep: Sweep, result: SweepResult, running: list[tuple[Run,
             alone += seconds(state.epochs or 0, state.last_epoch or 0)
         else:
             work += len(sweep.repeat_folders(run)) * seconds(state.epochs or 0, state.last_epoch or 0)
+    if spec.pauses and result.survivor is None:  # paused trials go on, so many at each rung as halving promotes
+        count, rungs = len(trials) + untried(spec, trials), list(pairwise([0, *sweep.probe_epochs]))
+        due = [
+            max(1, count // REDUCTION**at) - sum(each.reached >= end for each in trials)
+            for at, (_, end) in enumerate(rungs)
+        ]
+        work = max(work, spec.repeats * sum(max(0, own) * seconds(*rung) for own, rung in zip(due, rungs, strict=True)))
     if spec.survivor and result.survivor is None and spec.survivor_epochs != ENDLESS:
         alone += seconds(last, spec.survivor_epochs)
     later = [run for run in after_the_search(sweep, trials) if not run.started]
