@@ -34,7 +34,8 @@ class Embedder:
 
     def predict(self, clouds: Iterable[Any], params: Params = None) -> NDArray[np.float32]:
         """Map clouds (B, N, 3) of any number type to float32 embeddings (B, 2C)."""
-        rows = (answers.embedding(self._encoder, each.cloud) for _, each in _prepared(self._encoder, clouds))
+        shapes = (each for _, each in _prepared(self._encoder, clouds))
+        rows = (row for _, row in answers.embeddings_of(self._encoder, shapes))
         return np.fromiter(rows, (np.float32, 2 * self._encoder.channels))  # a list of them would fragment the heap
 
 
@@ -46,7 +47,7 @@ class WholeShapeModel:
 
     def predict(self, clouds: Iterable[Any], params: Params = None) -> Any:
         """Return a table with each cloud's `label` and `probability`, or its `value`, and whether it is `familiar`."""
-        rows = [answers.answer_for(self._model, each) for _, each in _prepared(self._model.encoder, clouds)]
+        rows = list(answers.answers_for(self._model, (each for _, each in _prepared(self._model.encoder, clouds))))
         table = pandas.DataFrame(rows, columns=answers.columns_of(self._model))
         return table if self._model.familiarity else table.drop(columns="familiar")
 
@@ -69,7 +70,10 @@ class Segmenter:
 
 def _prepared(encoder: Encoder, clouds: Iterable[Any]) -> Iterator[tuple[Points, Prepared]]:
     for number, given in enumerate(clouds):
-        points = np.array(given, np.float64)
+        try:
+            points = np.array(given, np.float64)
+        except (TypeError, ValueError):
+            raise InputError(f"Cloud {number} must be rows of numbers, all of the same length.") from None
         if points.ndim != 2:
             raise InputError("Give clouds of the shape (clouds, points, 3).")
         with naming(f"Cloud {number}"):

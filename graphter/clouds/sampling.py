@@ -1,6 +1,8 @@
 """Bringing a shape to a number of points. A smaller sample is the start of a larger one, so that a prepared set can
 be cut short. Stored models rely on these very samples."""
 
+from functools import lru_cache
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -27,7 +29,14 @@ def sample(geometry: Geometry, count: int, farthest: bool = False) -> Geometry:
 
 def shuffled(count: int) -> Indices:
     """Return a permutation that is the same in every release."""
+    return _remembered(count).copy() if count <= _CANDIDATES else _permutation(count)
+
+
+def _permutation(count: int) -> Indices:
     return np.random.RandomState(_SEED).permutation(count)
+
+
+_remembered = lru_cache(maxsize=64)(_permutation)  # for a small cloud, seeding takes longer than all its treatment
 
 
 def filled(cloud: Geometry, count: int) -> Geometry:

@@ -61,24 +61,17 @@ def _attached(points: Points) -> Mask:
 
 def _body(points: Points) -> tuple[Mask, float]:
     """Find the points that are linked into more than a clump, and the widest gap that a link may cross."""
-    from scipy.spatial import KDTree
+    from graphter.clouds import links_kernel  # numba would slow down every start that needs none
 
     clump = max(int(_CLUMP_SHARE * len(points)), min(_CLUMP_POINTS, len(points) // 16))
-    tree = KDTree(points)
-    distances, neighbours = tree.query(points, 4)
-    spacing, radius = np.quantile([distances[:, 3], np.linalg.norm(points - np.median(points, 0), axis=1)], 0.95, 1)
+    order, from_middle = np.argsort(points[:, 0]), points - np.median(points, 0)
+    axes, groups = np.ascontiguousarray(points[order].T, np.float64), np.empty_like(order)
+    spacing, radius = np.quantile([links_kernel.third_nearest(axes), np.linalg.norm(from_middle, axis=1)], 0.95, 1)
     gap = float(max(_GAP_IN_SPACINGS * spacing, _GAP_IN_RADII * radius))
     if not 0 < gap < np.inf:
         return np.ones(len(points), bool), gap
     while True:
-        # Three neighbours link most points. Only the others need as many as a clump could hide.
-        starts, ranks = np.nonzero(distances <= gap)
-        groups = _groups(starts, neighbours[starts, ranks], len(points))
-        loose = np.flatnonzero(np.bincount(groups)[groups] <= clump)
-        further, others = tree.query(points[loose], range(1, clump + 2))
-        starts, ranks = np.nonzero(further <= gap)
-        if len(starts):
-            groups = _groups(groups[loose[starts]], groups[others[starts, ranks]], groups.max() + 1)[groups]
+        groups[order] = links_kernel.groups(axes, gap)
         in_body = np.bincount(groups)[groups] > clump
         if (~in_body).sum() <= max(clump, _MOST_STRAYS * len(points)):
             return in_body, gap

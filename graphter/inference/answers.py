@@ -1,7 +1,7 @@
-"""A network's answer for one prepared cloud. Each runs alone: in a batch, the rounding of a matrix product would
-depend on the batch's size, and could change a neighbour."""
+"""A network's answers for prepared clouds, which it gets in batches."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby, islice
 from typing import Any
 
 import numpy as np
@@ -16,37 +16,45 @@ from graphter.errors import InputError, RunError
 from graphter.models.encoder import Encoder
 from graphter.models.predictor import Predictor
 
-Cloud = NDArray[np.floating]
+_POINTS_AT_ONCE = {"cpu": 1 << 12, "cuda": 1 << 15}  # on a CPU, a larger batch would leave the cache
 
 
 @torch.no_grad()
-def embedding(encoder: Encoder, cloud: Cloud, per_point: bool = False) -> NDArray[np.float32]:
-    batch = _batch_of(cloud, encoder)
-    return _checked(encoder(batch) if per_point else encoder.embed(batch))[0].float().cpu().numpy()
+def embeddings_of(
+    encoder: Encoder, shapes: Iterable[Prepared], per_point: bool = False
+) -> Iterator[tuple[Prepared, NDArray[np.float32]]]:
+    """Yield each shape with its embedding, or with its points' features."""
+    for batch in _batches(shapes, encoder):
+        clouds = _clouds_of(batch, encoder)
+        found = _checked(encoder(clouds) if per_point else encoder.embed(clouds))
+        yield from zip(batch, found.float().cpu().numpy(), strict=True)
 
 
 def columns_of(model: Predictor) -> tuple[str, ...]:
-    """Name the values that `answer_for` gives."""
+    """Name the values that `answers_for` gives."""
     return (*(["value"] if model.value_scale else ["label", "probability"]), "familiar")
 
 
-def answer_for(model: Predictor, prepared: Prepared) -> tuple[Any, ...]:
-    """Return a shape's class and its probability, or for regression its number, and whether it is familiar.
+def answers_for(model: Predictor, shapes: Iterable[Prepared]) -> Iterator[tuple[Any, ...]]:
+    """Yield each shape's class and its probability, or for regression its number, and whether it is familiar.
 
     A model from before 0.6 cannot tell that.
     """
-    logits, familiar = _logits(model, prepared, None)
-    if model.value_scale:
-        return model.chosen(logits).item(), familiar
-    probability, label = logits[0].softmax(0).max(0)
-    return model.classes[int(label)], probability.item(), familiar
+    for batch in _batches(shapes, model):
+        logits, familiar = _logits(model, batch, None)
+        if model.value_scale:
+            yield from zip(model.chosen(logits).tolist(), familiar, strict=True)
+        else:
+            probabilities, labels = logits.softmax(1).max(1)
+            names = [model.classes[label] for label in labels.tolist()]
+            yield from zip(names, probabilities.tolist(), familiar, strict=True)
 
 
 def parts_of(
     model: Predictor, shape: Prepared, treatment: Preprocessing, category: int
 ) -> tuple[Labeller, bool | None]:
     """Give any point of a shape the part of the nearest that the network saw, and say if the shape is familiar."""
-    logits, familiar = _logits(model, shape, category)
+    logits, (familiar,) = _logits(model, [shape], category)
     seen = model.best_parts(logits, category)[0].cpu().numpy()
 
     def parts_at(points: Points) -> Indices:
@@ -68,15 +76,26 @@ def category_of(model: Predictor, stated: str | None, hints: Iterable[str], how_
 
 
 @torch.no_grad()
-def _logits(model: Predictor, prepared: Prepared, category: int | None) -> tuple[Tensor, bool | None]:
-    cloud, radius, known = _batch_of(prepared.cloud, model), float(prepared.frame[3]), model.familiarity
-    encoded, sizes = _checked(model.encode(cloud)), model.sizes_of(cloud, torch.tensor([radius]))
-    familiar = known and known.is_familiar(model.embeddings_of(encoded)[0], cloud[0], prepared.measured, radius)
-    return _checked(model.logits(encoded, category, sizes=sizes)), familiar
+def _logits(model: Predictor, batch: list[Prepared], category: int | None) -> tuple[Tensor, Sequence[bool | None]]:
+    clouds, radii = _clouds_of(batch, model), torch.tensor([float(each.frame[3]) for each in batch])
+    encoded, sizes = _checked(model.encode(clouds)), model.sizes_of(clouds, radii)
+    logits = _checked(model.logits(encoded, category, sizes=sizes))
+    if model.familiarity is None:
+        return logits, [None] * len(batch)
+    own_points = torch.tensor([each.measured for each in batch])
+    return logits, model.familiarity.are_familiar(model.embeddings_of(encoded), clouds, own_points, radii).tolist()
 
 
-def _batch_of(cloud: Cloud, network: Encoder | Predictor) -> Tensor:
-    return torch.tensor(cloud)[None].to(next(network.parameters()).device)
+def _batches(shapes: Iterable[Prepared], network: Encoder | Predictor) -> Iterator[list[Prepared]]:
+    """Gather shapes in their order. Those in a batch have the same number of points."""
+    most = _POINTS_AT_ONCE["cuda" if next(network.parameters()).is_cuda else "cpu"]
+    for (points, *_), alike in groupby(shapes, lambda each: each.cloud.shape):
+        while batch := list(islice(alike, max(1, most // points))):
+            yield batch
+
+
+def _clouds_of(batch: list[Prepared], network: Encoder | Predictor) -> Tensor:
+    return torch.from_numpy(np.stack([each.cloud for each in batch])).to(next(network.parameters()).device)
 
 
 def _checked(result: Tensor) -> Tensor:

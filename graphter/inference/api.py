@@ -12,7 +12,7 @@ from graphter.clouds.preprocessing import Up
 from graphter.config.tree import ConfigLike, given_settings, load_plugins_of, resolved_config
 from graphter.errors import InputError
 from graphter.inference import embeddings, evaluation, exporting, feature_files, predictions
-from graphter.inference.answers import embedding
+from graphter.inference.answers import embeddings_of
 from graphter.inference.inputs import Given, open_inputs
 from graphter.inference.results import Embeddings, Evaluation, Exported, Match, Predictions, Query, Similar
 from graphter.inference.similarity import most_like
@@ -92,8 +92,8 @@ def similar(
         raise InputError(f"--in {index} is not a file. Make it with `graphter embed`.")
     shapes, skipped, passed_over = open_inputs(queries, network, split, skip_bad, reporter, up)
     vectors = np.empty((len(shapes), 2 * network.channels), np.float32)
-    for at, shape in enumerate(shapes):
-        vectors[at] = embedding(network, shape.prepared().cloud)
+    for at, (_, vector) in enumerate(embeddings_of(network, (shape.prepared() for shape in shapes))):
+        vectors[at] = vector
         reporter.progress("comparing", at + 1, len(shapes))
     found = [
         Query(shape.name, [Match(str(stored["names"][row]), similarity) for row, similarity in matches])

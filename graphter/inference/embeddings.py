@@ -10,7 +10,7 @@ import numpy as np
 from filelock import FileLock
 
 from graphter.inference import feature_files
-from graphter.inference.answers import embedding
+from graphter.inference.answers import embeddings_of
 from graphter.inference.inputs import Inputs, Shape
 from graphter.inference.results import Embeddings
 from graphter.io.storage import writable_cache
@@ -68,10 +68,10 @@ def embedded(
             due |= {row: shape} if is_due else {}
             reporter.progress("comparing", done, len(inputs.shapes))
         arrays: dict[str, Any] = {} if due else {"features": stored["features"]}
-        for done, (row, shape) in enumerate(due.items(), 1):
-            prepared = shape.prepared()
-            found: dict[str, Any] = {"features": embedding(encoder, prepared.cloud, per_point)}
-            found |= {"points": shape.preprocessing.as_given(prepared.in_place)} if per_point else {}
+        results = embeddings_of(encoder, (shape.prepared() for shape in due.values()), per_point)
+        for done, (row, (prepared, features)) in enumerate(zip(due, results, strict=True), 1):
+            found: dict[str, Any] = {"features": features}
+            found |= {"points": due[row].preprocessing.as_given(prepared.in_place)} if per_point else {}
             if not arrays:
                 arrays = {name: _room_for(len(rows.names), values, file) for name, values in found.items()}
                 arrays["features"][: rows.earlier] = stored.get("features", 0)

@@ -9,7 +9,7 @@ from graphter.clouds.geometry import naming
 from graphter.clouds.labelling import Writer, copies_of, ply
 from graphter.clouds.reading import READERS
 from graphter.errors import InputError
-from graphter.inference.answers import answer_for, category_of, columns_of, parts_of
+from graphter.inference.answers import answers_for, category_of, columns_of, parts_of
 from graphter.inference.inputs import Shape
 from graphter.inference.results import Prediction
 from graphter.io.own_files import OwnFiles
@@ -30,8 +30,8 @@ def of_shapes(model: Predictor, shapes: Sequence[Shape], out: Path | None, repor
             raise InputError(f"{table} exists and is not an earlier prediction. Choose another --out.")
         out.mkdir(parents=True, exist_ok=True)
     columns, rows = ("name", *columns_of(model)), list[tuple[Any, ...]]()
-    for shape in shapes:
-        rows.append((shape.name, *answer_for(model, shape.prepared())))
+    for shape, answer in zip(shapes, answers_for(model, (shape.prepared() for shape in shapes)), strict=True):
+        rows.append((shape.name, *answer))
         reporter.progress("predicting", len(rows), len(shapes))
     if out:
         write_atomically(out / TABLE_FILE, as_csv([columns, *rows]))

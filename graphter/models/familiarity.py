@@ -55,17 +55,17 @@ class Familiarity(NamedTuple):
         """Return the distance from each embedding (B, 2C) to each reference."""
         return torch.cdist((embeddings.float().cpu() - self.mean) / self.deviation, self.references.float())
 
-    def is_familiar(self, embedding: Tensor, cloud: Tensor, own_points: int, radius: float) -> bool:
-        """Tell whether a prepared cloud (N, 3) is like the training shapes.
+    def are_familiar(self, embeddings: Tensor, clouds: Tensor, own_points: Tensor, radii: Tensor) -> Tensor:
+        """Tell which prepared clouds (B, N, 3) are like the training shapes.
 
-        `own_points` of its points were measured.
+        `own_points` (B,) says how many of each cloud's points were measured.
         """
-        distances = self.distances(embedding[None])
-        return bool(
-            2 * own_points > self.fewest_points
-            and distances.min() <= self.max_distance
-            and self.size_gaps(distances, torch.tensor([radius], device="cpu")) <= self.max_size_gap
-            and thickness(cloud[None]) <= self.max_thickness
+        distances = self.distances(embeddings)
+        return (
+            (2 * own_points.cpu() > self.fewest_points)
+            & (distances.amin(1) <= self.max_distance)
+            & (self.size_gaps(distances, radii.cpu()) <= self.max_size_gap)
+            & (thickness(clouds) <= self.max_thickness)
         )
 
 

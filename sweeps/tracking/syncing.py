@@ -101,7 +101,9 @@ def sync(sweep: Sweep, store: Store) -> SyncResult:
     left_to_driver = claim is not None and claim.tracking == store.identity
     with plain_errors(store):
         tracker = Tracker(sweep, store)
-        if not left_to_driver:
+        if left_to_driver:
+            tracker.lay_out(active=True)  # `ui` may come before the driver's first copy
+        else:
             tracker.sync(active=claim is not None)
             try:
                 registration = tracker.register_best()

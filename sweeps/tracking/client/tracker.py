@@ -27,15 +27,19 @@ class Tracker:
         self.runs = Runs(self.experiment)
         self.left_out: dict[str, str] = {}  # why a run that should have a logged model has none, by its title
 
+    def lay_out(self, active: bool) -> None:
+        with self._store.writing():
+            self.experiment.save_view_state(view_state(self._sweep.id, self._sweep.spec, not active))
+
     def sync(self, active: bool) -> None:
         """Copy the runs. They get ranks only while no driver is `active`, since those keep changing."""
         sweep, store, trials = self._sweep, self._store, self._sweep.trials()
         finals, shell = finals_of(sweep, trials), f"MLFLOW_TRACKING_URI={shlex.quote(store.public_uri)} "
         views = list(views_of(sweep, trials, finals, active, "" if store.is_ours else shell))
         ranks = {trial.key: rank for rank, trial in enumerate(standings(trials, finals, sweep.spec.metric), 1)}
-        with store.writing():
-            self.experiment.save_view_state(view_state(sweep.id, sweep.spec, not active))
-            if verdicts := views[0].content().note:
+        self.lay_out(active)
+        if verdicts := views[0].content().note:
+            with store.writing():
                 self.experiment.describe(verdicts)
         self.runs.sync(views, None if active else ranks)
         if not active:

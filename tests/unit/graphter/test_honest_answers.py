@@ -232,6 +232,26 @@ def test_noise_and_sparse_clouds_are_not_familiar(fitted):
     assert not model.predict(new[:30, :16])["familiar"].any()
 
 
+def test_a_shapes_answer_does_not_depend_on_its_company(fitted):
+    model, random = graphter.load_model(fitted / "probe"), np.random.default_rng(0)
+    clouds = [*scans(130, 1), *scans(10, 2)[:, :16], *random.normal(size=(10, 200, 3))]
+    clouds, batches = [clouds[at] for at in random.permutation(len(clouds))], []
+    model.encoder.register_forward_pre_hook(lambda _, given: batches.append(len(given[0])))
+    rows, features = graphter.predict(model, clouds).predictions, graphter.embed(model, clouds).features
+    assert 2 < len(batches) < len(clouds) / 4 and {row.familiar for row in rows} == {True, False}
+    for cloud, row, vector in zip(clouds, rows, features, strict=True):
+        (alone,) = graphter.predict(model, cloud).predictions
+        assert (alone.label, alone.familiar) == (row.label, row.familiar)
+        assert alone.probability == pytest.approx(row.probability, abs=1e-4)
+        assert np.allclose(graphter.embed(model, cloud).features[0], vector, atol=1e-4)
+
+
+@pytest.mark.parametrize("cloud", [[[0, 1, 2], [3, 4]], [["a", "b", "c"]], {"x": 1}])
+def test_a_served_model_names_a_cloud_that_is_no_table_of_numbers(fitted, cloud):
+    with pytest.raises(graphter.InputError, match="Cloud 1 must be rows of numbers"):
+        serving._load_pyfunc(str(fitted / "probe/model.pt")).predict([scans(3, 1)[0], cloud])
+
+
 def test_every_output_of_predict_says_what_is_familiar(fitted, tmp_path):
     np.save(tmp_path / "cone.npy", scans(3, 1)[1])
     np.save(tmp_path / "sparse.npy", scans(3, 1)[1, :9])

@@ -8,7 +8,7 @@ import pytest
 
 import graphter
 from graphter import InputError
-from graphter.inference import embeddings, similarity
+from graphter.inference import similarity
 from graphter.models.encoder import Encoder
 from tests.support.scans import SMALL, boxes, write_table
 
@@ -24,8 +24,8 @@ def encoder(tmp_path, monkeypatch):
 
 def test_only_new_and_changed_shapes_are_embedded(encoder, monkeypatch):
     assert graphter.embed(encoder, "library", out="index.npz", append=True).added == 4
-    calls, embedding = [], embeddings.embedding
-    monkeypatch.setattr(embeddings, "embedding", lambda *given: calls.append(1) or embedding(*given))
+    calls = []
+    encoder.register_forward_pre_hook(lambda _, given: calls.extend(given[0]))
     for name, cloud in zip("15", boxes(2, seed=1), strict=True):
         write_table(f"library/{name}.xyz", cloud)
     grown = graphter.embed(encoder, ["library/1.xyz", "library/5.xyz", "library/2.xyz"], out="index.npz", append=True)

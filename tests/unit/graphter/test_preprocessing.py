@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 import torch
 import trimesh
+from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist, pdist
 from scipy.spatial.transform import Rotation
 
+from graphter.clouds import links_kernel
 from graphter.clouds.geometry import cloud_of, mesh_of
 from graphter.clouds.ordering import ordered
 from graphter.clouds.preprocessing import Preprocessing, out_of_frame
@@ -124,6 +126,18 @@ def test_thin_parts_and_uneven_scans_lose_nothing(kind):
         "two bodies": np.r_[ball, 0.2 * ball[:200] + 3],
     }[kind]
     assert len(without_strays(ordered(cloud_of(random.permutation(points)))).vertices) == len(points)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_compiled_searches_find_what_all_distances_show(seed):
+    random = np.random.default_rng(seed)
+    points = random.standard_t(3, (int(random.integers(24, 300)), 3)) * [seed % 4 > 0, 2, 2]  # some have one x
+    points = np.unique(points.round() if seed % 2 else points, axis=0)  # on a grid, distances equal the gap
+    distances, axes = cdist(points, points), np.ascontiguousarray(points.T)
+    assert np.array_equal(links_kernel.third_nearest(axes), np.sort(distances)[:, 3])
+    for gap in (0.5, 1.0, 2.0):
+        found, right = links_kernel.groups(axes, gap), connected_components(distances <= gap)[1]
+        assert np.array_equal(found[:, None] == found, right[:, None] == right)
 
 
 def test_a_mesh_loses_far_crumbs_and_keeps_its_mast():
