@@ -12,6 +12,7 @@ from graphter.clouds.geometry import Geometry, Indices, Points
 _SEED = 0
 _FILL_NEIGHBOURS = 12
 _CANDIDATES = 8192  # for farthest-point sampling, or four times the sample
+_MOST_REMEMBERED = 8192  # points in a permutation that is kept for the next cloud
 # Steps of a sequence that fills the unit cube evenly: the golden ratio picks a triangle, the plastic number a place.
 _STEPS = np.array([0.6180339887498949, 0.7548776662466927, 0.5698402909980532])
 
@@ -29,14 +30,14 @@ def sample(geometry: Geometry, count: int, farthest: bool = False) -> Geometry:
 
 def shuffled(count: int) -> Indices:
     """Return a permutation that is the same in every release."""
-    return _remembered(count).copy() if count <= _CANDIDATES else _permutation(count)
+    return _remembered(count).copy() if count <= _MOST_REMEMBERED else _permutation(count)
 
 
 def _permutation(count: int) -> Indices:
     return np.random.RandomState(_SEED).permutation(count)
 
 
-_remembered = lru_cache(maxsize=64)(_permutation)  # for a small cloud, seeding takes longer than all its treatment
+_remembered = lru_cache(maxsize=64)(_permutation)  # seeding the generator would be repeated for every small cloud
 
 
 def filled(cloud: Geometry, count: int) -> Geometry:
