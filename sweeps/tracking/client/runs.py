@@ -128,9 +128,13 @@ class Runs:
     def _insert(self, views: list[RunView], ranks: Ranks) -> None:
         wholes = [self._whole(view, (ranks or {}).get(view.key)) for view in views]
         for view, whole, run_id in zip(views, wholes, bulk.insert(self._experiment, wholes), strict=True):
-            rank = next((each for each in whole.metrics if each.key == RANK), None)
-            self._held[view.key] = _Held(run_id, digest(view.version), rank, rank is not None)
+            self._hold(view.key, run_id, whole).digest = digest(view.version)
             self._upload(run_id, view.files)
+
+    def _hold(self, key: str, run_id: str, whole: WholeRun) -> _Held:
+        rank = next((each for each in whole.metrics if each.key == RANK), None)
+        self._held[key] = _Held(run_id, None, rank, rank is not None)
+        return self._held[key]
 
     def _whole(self, view: RunView, rank: int | None) -> WholeRun:
         content, now = view.content(), _ms(time.time())
@@ -158,8 +162,7 @@ class Runs:
         if held is None:
             whole = self._whole(view, rank)
             run = self._client.create_run(self._experiment.id, whole.start_time, self._identity(view.key), whole.name)
-            first = next((each for each in whole.metrics if each.key == RANK), None)
-            held = self._held[view.key] = _Held(run.info.run_id, None, first, bool(rank))
+            held = self._hold(view.key, run.info.run_id, whole)
             self._write(held, view, whole)
         elif held.digest != digest(view.version):
             self._write(held, view, self._what_is_new(held, view))
