@@ -11,18 +11,17 @@ from graphter.errors import DivergedError
 from graphter.models.encoder import Encoder
 from graphter.models.user_modules import BATCH_NORMS
 from graphter.runtime import workers
+from graphter.runtime.batches import clouds_at_once
 from graphter.runtime.randomness import generator
 from graphter.runtime.reporter import Reporter
 
-_CPU_BATCH_POINTS = 1 << 12
-_GPU_BATCH_POINTS = 1 << 16
 CALIBRATION_CLOUDS = 512
 _CALIBRATION_BATCH = 32
 
 
 def batch_size(clouds: Clouds, device: torch.device) -> int:
     """Choose how many of these clouds to run at once, when the result does not depend on it."""
-    return max(1, (_CPU_BATCH_POINTS if device.type == "cpu" else _GPU_BATCH_POINTS) // max(1, clouds.shape[1]))
+    return clouds_at_once(clouds.shape[1], device)
 
 
 @torch.no_grad()

@@ -15,8 +15,7 @@ from graphter.clouds.preprocessing import Prepared, Preprocessing, nearest_of
 from graphter.errors import InputError, RunError
 from graphter.models.encoder import Encoder
 from graphter.models.predictor import Predictor
-
-_POINTS_AT_ONCE = {"cpu": 1 << 12, "cuda": 1 << 15}  # on a CPU, a larger batch would leave the cache
+from graphter.runtime.batches import clouds_at_once
 
 
 @torch.no_grad()
@@ -88,9 +87,9 @@ def _logits(model: Predictor, batch: list[Prepared], category: int | None) -> tu
 
 def _batches(shapes: Iterable[Prepared], network: Encoder | Predictor) -> Iterator[list[Prepared]]:
     """Gather shapes in their order. Those in a batch have the same number of points."""
-    most = _POINTS_AT_ONCE["cuda" if next(network.parameters()).is_cuda else "cpu"]
+    device = next(network.parameters()).device
     for (points, *_), alike in groupby(shapes, lambda each: each.cloud.shape):
-        while batch := list(islice(alike, max(1, most // points))):
+        while batch := list(islice(alike, clouds_at_once(points, device))):
             yield batch
 
 
