@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 TORCH ?= torch>=2.11
 
-.PHONY: quickstart test test-unit test-all test-oldest gpu-check lint install
+.PHONY: quickstart test test-unit test-all test-oldest gpu-check lint docs install
 
 quickstart: install
 	$(VENV)/bin/graphter-sweep run quickstart
@@ -34,6 +34,9 @@ lint: install
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
+
+docs: install
+	$(VENV)/bin/python -m sweeps.config.manual > docs/keys.md
 
 install: $(VENV)/.installed
 

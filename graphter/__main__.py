@@ -1,3 +1,9 @@
-from graphter.cli.main import app
+from graphter.cli.process import run_command
 
-app(prog_name="graphter")
+
+def main() -> None:
+    run_command("graphter.cli.main", "graphter")
+
+
+if __name__ == "__main__":
+    main()

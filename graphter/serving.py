@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from itertools import repeat, tee
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,14 @@ from numpy.typing import NDArray
 
 from graphter.clouds.contents import given_cloud
 from graphter.clouds.geometry import Points, as_rows, naming
-from graphter.clouds.preprocessing import UNMOVED, Prepared
+from graphter.clouds.preprocessing import Prepared
 from graphter.errors import InputError
 from graphter.inference import answers
 from graphter.models.encoder import Encoder
 from graphter.models.files import MODEL_FILE, load_encoder, load_model
 from graphter.models.predictor import Predictor
 from graphter.plugins.loading import load_plugins, names_a_file
+from graphter.runtime.memory import reusing_memory
 from graphter.runtime.workers import pick_device
 
 PLUGINS_FILE = "plugins.json"
@@ -32,6 +34,7 @@ class Embedder:
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder
 
+    @reusing_memory()
     def predict(self, clouds: Iterable[Any], params: Params = None) -> NDArray[np.float32]:
         """Map clouds (B, N, 3) of any number type to float32 embeddings (B, 2C)."""
         shapes = (each for _, each in _prepared(self._encoder, clouds))
@@ -45,6 +48,7 @@ class WholeShapeModel:
     def __init__(self, model: Predictor) -> None:
         self._model = model
 
+    @reusing_memory()
     def predict(self, clouds: Iterable[Any], params: Params = None) -> Any:
         """Return a table with each cloud's `label` and `probability`, or its `value`, and whether it is `familiar`."""
         rows = list(answers.answers_for(self._model, (each for _, each in _prepared(self._model.encoder, clouds))))
@@ -58,17 +62,20 @@ class Segmenter:
     def __init__(self, model: Predictor) -> None:
         self._model = model
 
+    @reusing_memory()
     def predict(self, clouds: Iterable[Any], params: Params = None) -> Any:
         """Return each point's part id (B, N), or −1 for one with NaN; a list of rows if the clouds differ in size."""
-        model, rows = self._model, []
+        model, (given, shapes) = self._model, tee(_prepared(self._model.encoder, clouds))
         category = answers.category_of(model, (params or {}).get("category"), [], "Give params={'category': NAME}")
-        for points, prepared in _prepared(model.encoder, clouds):
-            labeller, _ = answers.parts_of(model, prepared, model.encoder.preparation, category)
-            rows.append(labeller(points).astype(np.int64))
+        parts = answers.parts_of(
+            model, (each for _, each in shapes), repeat(model.encoder.preparation), repeat(category)
+        )
+        rows = [labeller(points).astype(np.int64) for (points, _), (labeller, _) in zip(given, parts, strict=True)]
         return np.stack(rows) if len({len(row) for row in rows}) == 1 else rows
 
 
 def _prepared(encoder: Encoder, clouds: Iterable[Any]) -> Iterator[tuple[Points, Prepared]]:
+    treatment = encoder.preparation
     for number, given in enumerate(clouds):
         try:
             points = np.array(given, np.float64)
@@ -77,9 +84,8 @@ def _prepared(encoder: Encoder, clouds: Iterable[Any]) -> Iterator[tuple[Points,
         if points.ndim != 2:
             raise InputError("Give clouds of the shape (clouds, points, 3).")
         with naming(f"Cloud {number}"):
-            geometry = given_cloud(points := as_rows(points), encoder.config.data.features)
-            as_it_is = Prepared(geometry.vertices, UNMOVED, None, len(geometry.vertices))
-            prepared = encoder.preprocessing.apply(geometry) if encoder.preprocessing else as_it_is
+            geometry = given_cloud(points := as_rows(points), treatment.features)
+            prepared = treatment.apply(geometry)
         yield points[:, :3], prepared
 
 

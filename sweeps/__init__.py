@@ -8,10 +8,24 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sweeps.analysis.results import SweepResult
-    from sweeps.api import compare, list_sweeps, load, plan, promote, replay_searches, run, stop, sync, ui, write_report
+    from sweeps.api import (
+        benchmark,
+        compare,
+        list_sweeps,
+        load,
+        plan,
+        promote,
+        replay_searches,
+        run,
+        stop,
+        sync,
+        ui,
+        write_report,
+    )
 
 __all__ = [
     "SweepResult",
+    "benchmark",
     "compare",
     "list_sweeps",
     "load",

@@ -1,3 +1,9 @@
-from sweeps.cli.main import app
+from graphter.cli.process import run_command
 
-app(prog_name="graphter-sweep")
+
+def main() -> None:
+    run_command("sweeps.cli.main", "graphter-sweep")
+
+
+if __name__ == "__main__":
+    main()

@@ -6,14 +6,14 @@ They raise `graphter.InputError` for bad input, and `graphter.RunError` if the w
 
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from graphter.cli.output import console
 from graphter.cli.progress import terminal_reporter
-from graphter.config.tree import given_settings
+from graphter.config.tree import ConfigLike, given_settings
 from graphter.errors import MissingPluginError, RunError
 from graphter.io.storage import Location, locate
 from graphter.plugins.loading import Plugins, load_plugins
@@ -32,6 +32,7 @@ from sweeps.tracking.store import Store, given_uri
 from sweeps.tracking.ui import serve_ui
 
 if TYPE_CHECKING:
+    from sweeps.bench.suite import Benchmark
     from sweeps.comparing import HeadToHead
     from sweeps.estimate import Plan
     from sweeps.replay import Replay
@@ -66,7 +67,7 @@ def run(
     checked = load_spec(spec, given_settings(settings), Sweep.specs_in(folder))
     from sweeps.driver import run_sweep
 
-    result = _result(run_sweep(checked, folder, retry_failed, clock))
+    result = _result(run_sweep(checked, folder, retry_failed, clock), just_synced=True)
     if result.best is None:
         first = next((trial for trial in result.trials if trial.error), None)
         if first is None:  # the trials of a warm start can set a bar that no new one clears
@@ -219,8 +220,27 @@ def ui(
     serve_ui(_folder(storage), name, port, announce, console(sys.stderr))
 
 
-def _result(sweep: Sweep) -> SweepResult:
-    if not (result := with_working_address(sweep)).active:
+@isolated
+def benchmark(
+    config: ConfigLike = None, *, only: Collection[str] = (), scale: float = 1.0, seed: int = 0, storage: Place = None
+) -> "Benchmark":
+    """Time each feature through each of its interfaces, on a small input and a large one, with the peak memory.
+
+    Args:
+        config: Changes to the network and its clouds, which by default have 64 points.
+        only: The features to time, if not all.
+        scale: Multiplies the sizes of the large inputs.
+        seed: Of the generated shapes.
+        storage: Where proposals are timed, such as in S3. Their records are removed again.
+    """
+    from sweeps.bench.suite import run_benchmark
+
+    with terminal_reporter() as reporter:
+        return run_benchmark(config, only, scale, seed, _folder(storage) if storage else None, reporter)
+
+
+def _result(sweep: Sweep, just_synced: bool = False) -> SweepResult:
+    if not (result := with_working_address(sweep, just_synced)).active:
         return result
     from sweeps.search.outlook import with_outlook  # it needs Optuna
 

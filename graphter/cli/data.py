@@ -8,6 +8,7 @@ from rich.console import Console
 
 import graphter
 from graphter.cli.arguments import AsJson, Settings, SkipBad, Source, given
+from graphter.cli.keys_help import CONFIG, with_keys
 from graphter.cli.output import exit_codes, new_app, show, table
 from graphter.cli.progress import terminal_reporter
 
@@ -17,9 +18,10 @@ if TYPE_CHECKING:
 app = new_app("Look at data sets, and prepare them.")
 
 _CLASSES_SHOWN, _DUPLICATES_SHOWN = 60, 10
+_WithDataKeys = with_keys(CONFIG, only=("task", "data."))
 
 
-@app.command()
+@app.command(cls=_WithDataKeys)
 def info(source: Source, arguments: Settings = None, as_json: AsJson = False) -> None:
     """Show a data set's splits, classes and points, and the shapes that are in two splits."""
     with exit_codes(as_json), terminal_reporter() as reporter:
@@ -27,7 +29,7 @@ def info(source: Source, arguments: Settings = None, as_json: AsJson = False) ->
     show(found, as_json, lambda output: _print_info(found, output))
 
 
-@app.command()
+@app.command(cls=_WithDataKeys)
 def prepare(
     source: Source,
     out: Annotated[Path, typer.Option(metavar="FILE.h5", help="Use it as data.source, on any machine.")],

@@ -10,7 +10,7 @@ from rich.console import Console
 
 import graphter
 from graphter.cli.arguments import AsJson, Plugins, Settings, SkipBad, Source, given
-from graphter.cli.output import console, exit_codes, new_app, print_metrics, print_notes, show, table
+from graphter.cli.output import console, exit_codes, new_app, print_lines, print_metrics, print_notes, print_rows, show
 from graphter.cli.progress import terminal_reporter
 
 app = new_app("")
@@ -85,9 +85,7 @@ def similar(
 
     def for_people(output: Console) -> None:
         for query in result.queries:
-            output.print(query.name)
-            for match in query.matches:
-                output.print(f"  {match.similarity:6.3f}  {match.name}")
+            print_lines([query.name, *(f"  {match.similarity:6.3f}  {match.name}" for match in query.matches)], output)
 
     _show(result, result.skipped, as_json, for_people)
 
@@ -123,11 +121,11 @@ def predict(
     def for_people(output: Console) -> None:
         columns = {"label": "{}", "probability": "{:.1%}"} if network.value_scale is None else {"value": "{:.6g}"}
         columns = {"category": "{}", "file": "{}"} if network.parts else columns
-        rows = table("shape", *columns, "familiar")
+        rows = []
         for each in result.predictions:
             answer = (form.format(getattr(each, column)) for column, form in columns.items())
-            rows.add_row(each.name, *answer, {True: "true", False: "false", None: "unknown"}[each.familiar])
-        output.print(rows)
+            rows.append([each.name, *answer, {True: "true", False: "false", None: "unknown"}[each.familiar]])
+        print_rows(["shape", *columns, "familiar"], rows, output)
         if unfamiliar := sum(each.familiar is False for each in result.predictions):
             output.print(f"Not familiar: {unfamiliar:,} of {len(result.predictions):,}. Doubt those answers.")
 

@@ -10,6 +10,7 @@ import graphter
 from graphter.cli.arguments import AsJson, Plugins, Settings, configured, given
 from graphter.cli.data import app as data_app
 from graphter.cli.inference import app as inference_app
+from graphter.cli.keys_help import CONFIG, with_keys
 from graphter.cli.output import (
     add_version_option,
     exit_codes,
@@ -32,6 +33,8 @@ app.add_typer(inference_app)
 app.add_typer(data_app, name="data")
 app.add_typer(show_app, name="show")
 
+_OF_A_PROBE = ("task", "data.", "model.k", "probe.", "seed", "device", "precision", "options", "plugins")
+
 Out = Annotated[Path, typer.Option(metavar="RUN", help="The run's folder. The same command again resumes it.")]
 Track = Annotated[bool, typer.Option("--track", help="Log the settings, the curves and the model to MLflow.")]
 Storage = Annotated[
@@ -39,7 +42,7 @@ Storage = Annotated[
 ]
 
 
-@app.command()
+@app.command(cls=with_keys(CONFIG))
 def pretrain(
     out: Out,
     arguments: Settings = None,
@@ -76,7 +79,7 @@ def pretrain(
     show(result, as_json, for_people)
 
 
-@app.command()
+@app.command(cls=with_keys(CONFIG, only=_OF_A_PROBE))
 def probe(
     encoder: Annotated[str, typer.Argument(metavar="ENCODER", help="A run's folder, an encoder file, or `random`.")],
     out: Out,

@@ -5,13 +5,16 @@ import json
 import os
 import shlex
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Annotated, Any, TextIO
 
 import typer
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
+from rich.control import strip_control_codes
+from rich.segment import Segment, Segments
 from rich.table import Table
 
 from graphter import __version__
@@ -56,6 +59,23 @@ def table(*headings: str) -> Table:
     return result
 
 
+def print_rows(headings: Sequence[str], rows: Iterable[Sequence[str]], output: Console) -> None:
+    """Print a table of any length. Rich lays one out cell by cell, which takes longer than predicting its rows."""
+    lines = [headings, *rows]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    first, *others = (
+        "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)).rstrip()
+        for line in lines
+    )
+    rule = ("-" if output.options.ascii_only else "─") * min(cell_len(first), output.width)
+    print_lines([first, rule, *others], output)
+
+
+def print_lines(lines: Iterable[str], output: Console) -> None:
+    """Print text as it is, and quickly however long it is."""
+    output.print(Segments([Segment(strip_control_codes("\n".join(lines)) + "\n")]))
+
+
 def print_metrics(metrics: Mapping[str, float], output: Console) -> None:
     for name, value in metrics.items():
         output.print(f"{name}: {results.metric_as_text(name, value)}")
@@ -92,4 +112,4 @@ def exit_codes(as_json: bool) -> Iterator[None]:
 
 
 def _print_json(result: object) -> None:
-    console(sys.stdout).print(json.dumps(results.as_json(result), allow_nan=False))
+    print_lines([json.dumps(results.as_json(result), allow_nan=False)], console(sys.stdout))

@@ -92,6 +92,8 @@ def table_contents(values: ArrayLike, named: Fields = NO_FIELDS) -> Contents:
 
 def given_cloud(values: ArrayLike, features: Features) -> Geometry:
     """Make a shape of an array that a program gives. If it has a column for each channel, they are in that order."""
+    if not features:
+        return cloud_of(values)
     table = checked_rows(values)
     named = {name: table[:, place_of(name, features)] for name in features if table.shape[1] == channels_of(features)}
     return table_contents(table, named).geometry(Wanted(features))

@@ -5,6 +5,7 @@ A column without a name is called by its number, counted from 1. What it holds i
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,7 @@ def numbered(table: NDArray[Any], first: int = 4) -> dict[str, NDArray[Any]]:
     return {str(number): column for number, column in enumerate(table.T, first)}
 
 
+@lru_cache(maxsize=1024)
 def plain(name: str) -> str:
     """Reduce a name to what all its spellings share. CloudCompare puts `scalar_` before its own."""
     return re.sub(r"[\W_]+", "", name.casefold()).removeprefix("scalar") if name != LAST_COLUMN else name

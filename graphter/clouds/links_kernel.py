@@ -10,9 +10,9 @@ from graphter.runtime.compilation import kernel
 
 
 @kernel()
-def third_nearest(axes: Points) -> Points:
-    """Return each point's distance from the third nearest of the others."""
-    xs, ys, zs, found = axes[0], axes[1], axes[2], np.empty(axes.shape[1])
+def spacings_and_radii(axes: Points, middle: Points) -> Points:
+    """Return each point's distance from the third nearest of the others, and from the mean of `middle` (1 or 2, 3)."""
+    xs, ys, zs, found = axes[0], axes[1], axes[2], np.zeros((2, axes.shape[1]))
     for at in range(len(xs)):
         first = second = third = np.inf
         for end, step in ((-1, -1), (len(xs), 1)):
@@ -23,27 +23,42 @@ def third_nearest(axes: Points) -> Points:
                 square = along + (ys[i] - ys[at]) ** 2 + (zs[i] - zs[at]) ** 2
                 if square < third:
                     first, second, third = min(first, square), min(second, max(first, square)), max(second, square)
-        found[at] = np.sqrt(third)
+        for axis in range(3):
+            found[1, at] += (axes[axis, at] - (middle[0, axis] + middle[-1, axis]) / 2) ** 2
+        found[0, at], found[1, at] = np.sqrt(third), np.sqrt(found[1, at])
     return found
 
 
 @kernel()
-def groups(axes: Points, gap: float) -> Indices:
-    """Give the same number to all points that steps of at most `gap` connect."""
+def quantiles(rows: Points, share: float) -> tuple[float, float]:
+    """Return what `np.quantile` would for two sorted rows. That takes longer than all else in a small cloud."""
+    place = (rows.shape[1] - 1) * share
+    below, beyond, found = int(place), place - int(place), np.empty(2)
+    for row in range(2):
+        low, high = rows[row, below], rows[row, below + 1]
+        found[row] = low + (high - low) * beyond if beyond < 0.5 else high - (high - low) * (1 - beyond)
+    return found[0], found[1]
+
+
+@kernel()
+def group_sizes(axes: Points, gap: float) -> Indices:
+    """Count, for each point, all the points that steps of at most `gap` connect it with, itself included."""
     xs, ys, zs = axes[0], axes[1], axes[2]
-    found = np.full(len(xs), -1)
+    sizes, reached, count = np.zeros(len(xs), np.int64), np.empty(len(xs), np.int64), 0
     for seed in range(len(xs)):
-        if found[seed] >= 0:
+        if sizes[seed]:
             continue
-        found[seed], waiting = seed, [seed]
-        while waiting:
-            at = waiting.pop()
+        first = looked = count
+        sizes[seed], reached[count], count = 1, seed, count + 1
+        while looked < count < len(xs):
+            at, looked = reached[looked], looked + 1
             for end, step in ((-1, -1), (len(xs), 1)):
                 for i in range(at + step, end, step):
                     along = abs(xs[i] - xs[at])
                     if along > gap:
                         break
-                    if found[i] < 0 and np.sqrt(along**2 + (ys[i] - ys[at]) ** 2 + (zs[i] - zs[at]) ** 2) <= gap:
-                        found[i] = seed
-                        waiting.append(i)
-    return found
+                    if not sizes[i] and np.sqrt(along**2 + (ys[i] - ys[at]) ** 2 + (zs[i] - zs[at]) ** 2) <= gap:
+                        sizes[i], reached[count], count = 1, i, count + 1
+        for member in range(first, count):
+            sizes[reached[member]] = count - first
+    return sizes

@@ -1,5 +1,6 @@
 """The treatment: from a shape in any place, size and order to the cloud that a network is given."""
 
+import math
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -84,7 +85,7 @@ class Preprocessing(NamedTuple):
 
     def tidied(self, geometry: Geometry) -> Geometry:
         """Turn the whole shape upright, and put it in an order that depends only on its coordinates."""
-        geometry = geometry._replace(vertices=self.upright(geometry.vertices))
+        geometry = geometry._replace(vertices=self.upright(geometry.vertices)) if self.turns else geometry
         if self.turns and NORMAL in self.features and geometry.attributes is not None:
             attributes, first = geometry.attributes.copy(), place_of(NORMAL, self.features).start - 3
             attributes[..., first : first + 3] = self.upright(attributes[..., first : first + 3])
@@ -106,7 +107,7 @@ class Preprocessing(NamedTuple):
         is_cloud = clean.triangles is None
         stays = self.scaling == "never" or (self.scaling == "if needed" and is_cloud and is_unit(clean.vertices))
         frame = UNMOVED if stays else frame_of(clean)
-        found = clean._replace(vertices=into_frame(clean.vertices, frame))
+        found = Geometry(into_frame(clean.vertices, frame), *clean[1:])
         if not (self.treatment == 1 and self.scaling != "always" and is_cloud and len(found.vertices) == self.points):
             found = self.sample(found)
         measured = min(len(clean.vertices), self.points) if is_cloud else self.points
@@ -137,13 +138,13 @@ def frame_of(geometry: Geometry) -> NDArray[np.float64]:
     origin = geometry.vertices[0]
     offsets = geometry.vertices - origin
     if geometry.triangles is None:
-        centre = offsets.mean(0)
+        centre = np.add.reduce(offsets) / len(offsets)
     else:
         centre = np.average(sum(offsets[corner] for corner in geometry.triangles.T) / 3, 0, geometry.areas())
-    radius = np.linalg.norm(offsets - centre, axis=1).max()
+    radius = math.sqrt(np.add.reduce(np.square(offsets - centre), 1).max())
     if not 0 < radius < np.inf:
         raise MalformedError("all its points are in one place" if radius == 0 else "its coordinates are too large")
-    return np.append(origin + centre, radius)
+    return np.array([*(origin + centre).tolist(), radius])
 
 
 def into_frame(points: Points, frame: NDArray[np.float64]) -> Points:

@@ -1,7 +1,7 @@
 """Bringing a shape to a number of points. A smaller sample is the start of a larger one, so that a prepared set can
 be cut short. Stored models rely on these very samples."""
 
-from functools import lru_cache
+import threading
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,9 +12,9 @@ from graphter.clouds.geometry import Geometry, Indices, Points
 _SEED = 0
 _FILL_NEIGHBOURS = 12
 _CANDIDATES = 8192  # for farthest-point sampling, or four times the sample
-_MOST_REMEMBERED = 8192  # points in a permutation that is kept for the next cloud
 # Steps of a sequence that fills the unit cube evenly: the golden ratio picks a triangle, the plastic number a place.
 _STEPS = np.array([0.6180339887498949, 0.7548776662466927, 0.5698402909980532])
+_own = threading.local()
 
 
 def sample(geometry: Geometry, count: int, farthest: bool = False) -> Geometry:
@@ -23,21 +23,22 @@ def sample(geometry: Geometry, count: int, farthest: bool = False) -> Geometry:
     if geometry.triangles is None:
         chosen = shuffled(len(geometry.vertices))[:wanted]
         chosen = chosen[farthest_points(geometry.vertices[chosen], count)] if farthest else chosen
-        return geometry.at(np.resize(chosen, count))
+        return geometry.at(chosen if len(chosen) == count else np.resize(chosen, count))
     cloud = _on_surface(geometry, wanted)
     return cloud.at(farthest_points(cloud.vertices, count)) if farthest else cloud
 
 
 def shuffled(count: int) -> Indices:
     """Return a permutation that is the same in every release."""
-    return _remembered(count).copy() if count <= _MOST_REMEMBERED else _permutation(count)
+    return _seeded().permutation(count)
 
 
-def _permutation(count: int) -> Indices:
-    return np.random.RandomState(_SEED).permutation(count)
-
-
-_remembered = lru_cache(maxsize=64)(_permutation)  # seeding the generator would be repeated for every small cloud
+def _seeded() -> np.random.RandomState:
+    """Return this thread's generator at its start. Making a new one would take longer than treating a small cloud."""
+    if not hasattr(_own, "generator"):
+        _own.generator = np.random.RandomState()
+    _own.generator.seed(_SEED)
+    return _own.generator
 
 
 def filled(cloud: Geometry, count: int) -> Geometry:
@@ -47,7 +48,7 @@ def filled(cloud: Geometry, count: int) -> Geometry:
     """
     from scipy.spatial import KDTree
 
-    points, tree, random = cloud.vertices, KDTree(cloud.vertices), np.random.RandomState(_SEED)
+    points, tree, random = cloud.vertices, KDTree(cloud.vertices), _seeded()
     neighbours = tree.query(points, min(_FILL_NEIGHBOURS + 1, len(points)))[1][:, 1:]
     starts, ends = points.repeat(neighbours.shape[1], 0), points[neighbours.ravel()]
     pieces, nearest = [points], [np.arange(len(points))]
@@ -62,7 +63,7 @@ def filled(cloud: Geometry, count: int) -> Geometry:
 
 def _on_surface(mesh: Geometry, count: int) -> Geometry:
     assert mesh.triangles is not None
-    share, along, across = ((np.random.RandomState(_SEED).uniform(size=3) + np.arange(count)[:, None] * _STEPS) % 1).T
+    share, along, across = ((_seeded().uniform(size=3) + np.arange(count)[:, None] * _STEPS) % 1).T
     covered = np.cumsum(mesh.areas())
     chosen = np.searchsorted(covered, share * covered[-1])
     beyond = along + across > 1  # the other half of the parallelogram folds back

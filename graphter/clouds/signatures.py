@@ -3,6 +3,8 @@
 A signature is a few numbers that copies share, and last the tolerance within which they do.
 """
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,6 +19,9 @@ _BLOCK = 1 << 16
 _WAVES = np.random.RandomState(0).normal(scale=2.5, size=(4, SIZES[1]))  # prepared files store what these give
 _RIPPLES = np.array([3, 5, 8, 12], np.float32)
 _PAIRS = np.triu_indices(3)
+# With these weights, a rotation of the points is a rotation of their coordinates' products too.
+_TERMS = np.append(np.ones(3), np.where(np.equal(*_PAIRS), 1, np.sqrt(2)))
+_WEIGHTS = np.outer(_TERMS, _TERMS)
 
 Signatures = NDArray[np.float64]
 Labels = NDArray[np.int64 | np.float64]  # classes, or measurements
@@ -29,21 +34,23 @@ def signature(shape: Geometry, treatment: int) -> Signatures:
 
 def _invariants(shape: Geometry) -> Signatures:
     """Return the singular values of the second to fourth moments, and a few waves of the distance from the centre."""
-    points = shape.vertices - shape.vertices[0]
-    points -= points.mean(0)
-    points /= np.sqrt(np.square(points).sum() / len(points)) or 1
+    count, axes = len(shape.vertices), np.subtract(shape.vertices.T, shape.vertices[0, :, None], order="C")
+    axes -= np.add.reduce(axes, 1, keepdims=True) / count
+    axes /= math.sqrt(np.vdot(axes, axes) / count) or 1
     moments, waves = np.zeros((9, 9)), np.zeros(len(_RIPPLES))
-    for first in range(0, len(points), _BLOCK):
-        block = points[first : first + _BLOCK]
-        # With this weight, a rotation of the points is a rotation of their products too.
-        products = block[:, _PAIRS[0]] * block[:, _PAIRS[1]] * np.where(np.equal(*_PAIRS), 1, np.sqrt(2))
-        terms = np.hstack([block, products])
-        moments += terms.T @ terms / len(points)
-        radii = np.sqrt(np.einsum("ij,ij->i", block, block), dtype=np.float32)
-        waves += np.cos(_RIPPLES[:, None] * radii).sum(1, np.float64) / len(points) * 4 / _RIPPLES
-    second, third, fourth = (np.linalg.svdvals(each) for each in (moments[:3, :3], moments[:3, 3:], moments[3:, 3:]))
-    tolerance = _SHARE_OF_SAMPLING_ERROR / np.sqrt(len(points)) if shape.triangles is None else 0
-    return np.hstack([second**0.5, third, fourth**0.5, waves, np.clip(tolerance, _LEAST_TOLERANCE, _MOST_TOLERANCE)])
+    for first in range(0, count, _BLOCK):
+        block = axes[:, first : first + _BLOCK]
+        terms = np.concatenate([block, block.take(_PAIRS[0], 0) * block.take(_PAIRS[1], 0)])
+        moments += terms @ terms.T
+        radii = np.sqrt(terms[3] + terms[6] + terms[8], dtype=np.float32)
+        waves += np.add.reduce(np.cos(_RIPPLES[:, None] * radii), 1, np.float64)
+    moments *= _WEIGHTS / count
+    blocks = np.zeros((3, 6, 6))  # padded, so that one call takes them all
+    blocks[0, :3, :3], blocks[1, :3], blocks[2] = moments[:3, :3], moments[:3, 3:], moments[3:, 3:]
+    second, third, fourth = np.linalg.svd(blocks, compute_uv=False)
+    tolerance = _SHARE_OF_SAMPLING_ERROR / math.sqrt(count) if shape.triangles is None else 0
+    tolerance = min(max(tolerance, _LEAST_TOLERANCE), _MOST_TOLERANCE)
+    return np.concatenate([np.sqrt(second[:3]), third[:3], np.sqrt(fourth), waves / count * 4 / _RIPPLES, [tolerance]])
 
 
 def _upright_signature(points: Points) -> Signatures:

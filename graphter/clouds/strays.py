@@ -27,9 +27,9 @@ def returned(points: Points) -> Mask:
 
 def without_no_returns(geometry: Geometry) -> Geometry:
     """Keep only the points of a cloud that were measured. A mesh keeps every vertex."""
-    if geometry.triangles is not None or (is_point := returned(geometry.vertices)).all():
+    if geometry.triangles is not None or np.count_nonzero(geometry.vertices) == geometry.vertices.size:
         return geometry
-    return geometry.at(is_point)
+    return geometry.at(returned(geometry.vertices))
 
 
 def without_strays(geometry: Geometry) -> Geometry:
@@ -43,12 +43,11 @@ def without_strays(geometry: Geometry) -> Geometry:
 
 
 def _attached(points: Points) -> Mask:
+    if len(points) <= _SAMPLE:
+        return _body(points)[0]
     from scipy.spatial import KDTree
 
-    sample = points if len(points) <= _SAMPLE else points[shuffled(len(points))[:_SAMPLE]]
-    in_body, gap = _body(sample)
-    if sample is points:
-        return in_body
+    in_body, gap = _body(sample := points[shuffled(len(points))[:_SAMPLE]])
     attached = KDTree(sample[in_body]).query(points, distance_upper_bound=gap)[0] < np.inf
     newest = attached
     while newest.any() and not attached.all():  # the sample may have missed the links of a thin part
@@ -64,16 +63,17 @@ def _body(points: Points) -> tuple[Mask, float]:
     from graphter.clouds import links_kernel  # numba would slow down every start that needs none
 
     clump = max(int(_CLUMP_SHARE * len(points)), min(_CLUMP_POINTS, len(points) // 16))
-    order, from_middle = np.argsort(points[:, 0]), points - np.median(points, 0)
-    axes, groups = np.ascontiguousarray(points[order].T, np.float64), np.empty_like(order)
-    spacing, radius = np.quantile([links_kernel.third_nearest(axes), np.linalg.norm(from_middle, axis=1)], 0.95, 1)
-    gap = float(max(_GAP_IN_SPACINGS * spacing, _GAP_IN_RADII * radius))
+    order, middle = points[:, 0].argsort(), np.sort(points, 0)[(len(points) - 1) // 2 : len(points) // 2 + 1]
+    axes = points.take(order, 0).T.copy()
+    distances = links_kernel.spacings_and_radii(axes, middle)
+    distances.sort()
+    spacing, radius = links_kernel.quantiles(distances, 0.95)
+    gap, in_body = max(_GAP_IN_SPACINGS * spacing, _GAP_IN_RADII * radius), np.empty(len(points), bool)
     if not 0 < gap < np.inf:
         return np.ones(len(points), bool), gap
     while True:
-        groups[order] = links_kernel.groups(axes, gap)
-        in_body = np.bincount(groups)[groups] > clump
-        if (~in_body).sum() <= max(clump, _MOST_STRAYS * len(points)):
+        in_body[order] = links_kernel.group_sizes(axes, gap) > clump
+        if len(points) - np.count_nonzero(in_body) <= max(clump, _MOST_STRAYS * len(points)):
             return in_body, gap
         gap *= 2  # the object itself comes in pieces, such as a scanner's lines
 

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 import yaml
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic.fields import FieldInfo
 
 from graphter.errors import InputError
 from graphter.io.text import user_text
@@ -33,6 +34,11 @@ class Section(BaseModel):
     """A node of the typed tree."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+def described(default: Any, meaning: str, default_in_words: str | None = None, exclude: bool = False) -> Any:
+    """Declare a key of a section. `default_in_words` is for a default that depends on other things."""
+    return Field(default, description=meaning, json_schema_extra={"in words": default_in_words}, exclude=exclude)
 
 
 class _TextLoader(yaml.BaseLoader):
@@ -220,15 +226,15 @@ def unknown_key(key: str, known: list[str]) -> str:
     return f"{key} is not a known key. Did you mean {nearest[0]}?"
 
 
-def keys(model: type[BaseModel]) -> list[str]:
-    """Return the dotted names of every value in a typed tree."""
-    found = []
+def keys(model: type[BaseModel]) -> dict[str, FieldInfo]:
+    """Return every value of a typed tree, by its dotted name."""
+    found: dict[str, FieldInfo] = {}
     for name, field in model.model_fields.items():
         if DERIVED in field.metadata:
             continue
         kinds = (field.annotation, *get_args(field.annotation))
         section = next((kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Section)), None)
-        found += [f"{name}.{inner}" for inner in keys(section)] if section else [name]
+        found |= {f"{name}.{inner}": own for inner, own in keys(section).items()} if section else {name: field}
     return found
 
 

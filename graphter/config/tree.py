@@ -1,4 +1,4 @@
-"""The typed tree of settings. docs/configuration.md explains each key."""
+"""A run's whole tree of settings, and how files, arguments and records combine into one."""
 
 import re
 from collections.abc import Mapping
@@ -6,19 +6,23 @@ from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PlainSerializer, ValidationInfo, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from graphter.config import members, settings
-from graphter.config.durations import in_seconds
-from graphter.config.features import Features, as_text, channels_of, read_features
-from graphter.config.settings import Section, Tree
+from graphter.config.sections import (
+    AnyCase,
+    DataConfig,
+    ModelConfig,
+    PretrainConfig,
+    ProbeConfig,
+    Task,
+    TransformConfig,
+)
+from graphter.config.settings import Section, Tree, described
 from graphter.errors import InputError
-from graphter.io.storage import locate
 from graphter.plugins.loading import load_plugins, names_a_file
 from graphter.plugins.registry import Option
 
-SYNTHETIC = "synthetic"
-NAMED_SETS = ("modelnet40", "shapenetpart")
 # What these name may move, since a fingerprint tells whether it is still the same.
 PLACES = ("data.source", "data.labels", "data.unlabelled", "pretrain.init")
 # Every key that records have not always had, with the value that does what was done without it.
@@ -48,173 +52,43 @@ WHERE_UNRECORDED = {
 LENGTH = ("pretrain.epochs", "pretrain.time_budget")  # a run ends at whichever comes first
 ENDLESS = 1_000_000  # epochs
 _OF_THE_SOURCE = ("labels", "file_column", "label_column", "split_column", "unlabelled")
-OPTIMIZER_DEFAULTS = {"adamw": {"lr": 0.003, "weight_decay": 0.01}, "sgd": {"lr": 0.1, "weight_decay": 1e-4}}
 _TASK_DEFAULTS: dict[str, Tree] = {
     "segmentation": {"data": {"points": 2048}, "pretrain": {"epochs": 256}, "probe": {"epochs": 256}},
     "regression": {"probe": {"c": "auto"}},
 }
 
-AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
-Count = Annotated[int, Field(ge=1)]
-Positive = Annotated[float, Field(gt=0)]
-MemberName = Annotated[str, AnyCase]  # the registries check it, since plug-ins add to them
-Task = Literal["classification", "segmentation", "regression"]
-OrAuto = BeforeValidator(lambda given: "auto" if str(given).lower() == "auto" else given)
-MAX_POINTS = 65_536
-PointCount = Annotated[int, Field(ge=2, le=MAX_POINTS)]
-
-
-def _absolute(place: Any, key: str) -> Any:
-    """Saved settings and cluster workers are read from other folders."""
-    return str(locate(place, key)) if isinstance(place, str | PathLike) else place
-
-
-class DataConfig(Section):
-    """The settings `data.*`: which shapes to use, and how they become clouds."""
-
-    source: str = SYNTHETIC
-    labels: str | None = None
-    file_column: str | None = None
-    label_column: str | None = None
-    split_column: str | None = None
-    part_field: Literal[False] | str | None = None
-    ignore_part: Annotated[int, Field(ge=0)] | None = None
-    unlabelled: str | None = None
-    features: Annotated[Features, BeforeValidator(read_features), PlainSerializer(as_text)] = ()
-    size: Annotated[Literal["auto"] | bool, OrAuto] = "auto"
-    align: Annotated[Literal["none", "upright", "pca"], AnyCase] = "none"
-    turns: Annotated[Literal["half", "quarter"], AnyCase] = "quarter"
-    points: PointCount = 1024
-    resample: Annotated[Literal["random", "farthest"], AnyCase] = "random"
-    limit: Annotated[int, Field(ge=2)] | None = None
-    val_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.1
-    augment: Annotated[Literal["none", "upright", "rotate"], AnyCase] = "none"
-    up: Annotated[Literal["y", "z"] | None, AnyCase] = None
-    treatment: Annotated[int, Field(ge=1, le=2)] = 2
-    task: Annotated[Task, settings.DERIVED] = Field(default="classification", exclude=True)  # says what a label is
-
-    _part_field = field_validator("part_field", mode="before")(
-        lambda given: None if given is None else str(given).lower() != "false" and str(given)
-    )
-    _labels = field_validator("labels", mode="before")(lambda given: _absolute(given, "data.labels"))
-
-    @field_validator("source", "unlabelled", mode="before")
-    @classmethod
-    def _name_or_place(cls, given: Any, field: ValidationInfo) -> Any:
-        """Read a source as a public set's name or as a place. A folder here of such a name is taken to be that set."""
-        name = str(given).lower()
-        if name == SYNTHETIC or (name in NAMED_SETS and not Path(given).exists()):
-            return name
-        return _absolute(given, f"data.{field.field_name}")
-
-    @property
-    def channels(self) -> int:
-        """The numbers of each point: three coordinates, then those of its `features`."""
-        return channels_of(self.features)
-
-
-class TransformConfig(Section):
-    """The settings `transform.*`: how GraphTER moves points."""
-
-    kind: MemberName = "shear"
-    sampling: Annotated[Literal["global", "local"], AnyCase] = "global"
-    isotropic: bool = True
-    rate: Annotated[float, Field(gt=0, le=1)] = 0.25
-    magnitude: Positive = 1.0
-    standardise: bool = True
-    bounded: bool = True
-
-
-class ModelConfig(Section):
-    """The settings `model.*`: which encoder to build, and which decoder trains it."""
-
-    encoder: MemberName = "dgcnn"
-    k: Count = 20
-    width: Annotated[float, Field(gt=0, le=16)] = 1.0
-    decoder: Annotated[Literal["paper", "light"], AnyCase] = "light"
-    smooth_features: bool = True
-
-
-class ViewsConfig(Section):
-    """The settings `pretrain.views.*`: how two views of a cloud may differ, and so what is learnt not to matter."""
-
-    resample: bool = True
-    crop: Annotated[float, Field(ge=0, le=0.9)] = 0.3
-    stretch: Annotated[float, Field(ge=0, le=2)] = 0.25
-    turn: bool = True
-    jitter: Annotated[float, Field(ge=0, le=1)] = 0.01
-
-    _off = field_validator("crop", "stretch", "jitter", mode="before")(
-        lambda given: 0 if str(given).lower() in ("false", "off", "no") else given
-    )
-
-
-class PretrainConfig(Section):
-    """The settings `pretrain.*`: the losses and the optimiser."""
-
-    objective: dict[str, Annotated[float, Field(ge=0)]] = Field(default={"graphter": 1.0})
-    temperature: Annotated[float, Field(ge=0.001)] = 0.2
-    views: ViewsConfig = ViewsConfig()
-    epochs: Count = 512
-    time_budget: Positive | None = None  # in seconds
-    schedule: Annotated[Literal["flat", "cosine"], AnyCase] = "flat"
-    batch_size: Count = 32
-    norm_group: Count | None = 8
-    optimizer: Annotated[Literal["adamw", "sgd"], AnyCase] = "adamw"
-    lr: Positive = OPTIMIZER_DEFAULTS["adamw"]["lr"]
-    weight_decay: Annotated[float, Field(ge=0)] = OPTIMIZER_DEFAULTS["adamw"]["weight_decay"]
-    init: str | None = None
-
-    _init = field_validator("init", mode="before")(lambda given: _absolute(given, "pretrain.init"))
-    _time_budget = field_validator("time_budget", mode="before")(
-        lambda given: in_seconds(given, "pretrain.time_budget")
-    )
-
-    @field_validator("objective", mode="before")
-    @classmethod
-    def _beside_graphter(cls, given: Any) -> Any:
-        """Keep GraphTER's own loss unless its weight is set, or another objective is named alone."""
-        if isinstance(given, str):
-            return {"graphter": 0, given.lower(): 1}
-        return {"graphter": 1, **given} if isinstance(given, Mapping) else given
-
-    @model_validator(mode="before")
-    @classmethod
-    def _defaults_of_the_optimizer(cls, given: Any) -> Any:
-        if not isinstance(given, Mapping):
-            return given
-        return {**OPTIMIZER_DEFAULTS.get(str(given.get("optimizer")).lower(), {}), **given}
-
-
-class ProbeConfig(Section):
-    """The settings `probe.*`: the head that measures an encoder."""
-
-    kind: MemberName = "linear"
-    points: PointCount | None = None
-    c: Annotated[Literal["auto"] | Positive, OrAuto] = 0.03
-    folds: Annotated[int, Field(ge=1, le=100)] | None = None
-    epochs: Count = 512
-    batch_size: Annotated[int, Field(ge=2)] = 32  # the head normalises over the clouds of a batch
-    lr: Positive = OPTIMIZER_DEFAULTS["sgd"]["lr"]
-    label_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
-    balance: Annotated[Literal["auto"] | bool, OrAuto] = "auto"
-    recalibrate: bool = True
-
 
 class Config(Section):
     """All settings of a run. Make one with `graphter.load_config`."""
 
-    task: Annotated[Task, AnyCase] = "classification"
+    task: Annotated[Task, AnyCase] = described(
+        "classification",
+        "What is learnt: a class for each shape (`classification`), a part for each point (`segmentation`), or a "
+        "number for each shape (`regression`).",
+    )
     data: DataConfig = DataConfig()
     transform: TransformConfig = TransformConfig()
     model: ModelConfig = ModelConfig()
     pretrain: PretrainConfig = PretrainConfig()
     probe: ProbeConfig = ProbeConfig()
-    seed: Annotated[int, Field(ge=0)] = 0
-    device: Annotated[str, AnyCase] = "auto"
-    precision: Annotated[Literal["float32", "float64", "bf16"], AnyCase] = "float32"
-    options: dict[str, dict[str, Option]] = Field(default={})  # the plug-ins' own settings, by member
-    plugins: list[str] = Field(default=[], exclude=True)  # never written to a record, so that none can import anything
+    seed: Annotated[int, Field(ge=0)] = described(
+        0,
+        "Decides the first weights, the order of batches, the moves, dropout, the labelled share and the search. It "
+        "does not change the splits.",
+    )
+    device: Annotated[str, AnyCase] = described(
+        "auto", "`cpu`, `cuda` or `cuda:N`. `auto` takes a GPU if there is one."
+    )
+    precision: Annotated[Literal["float32", "float64", "bf16"], AnyCase] = described(
+        "float32", "`float32`, `float64`, or `bf16` for pretraining's matrix products."
+    )
+    options: dict[str, dict[str, Option]] = described(
+        {}, "The plug-ins' own settings, written `options.NAME.PARAMETER`.", "theirs"
+    )
+    # Never written to a record, so that none can import anything.
+    plugins: list[str] = described(
+        [], "Python files or modules to import first, which register your own ideas.", exclude=True
+    )
 
     def __hash__(self) -> int:
         return hash(self.model_dump_json())  # its mappings have none

@@ -5,7 +5,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from graphter.config.tree import ConfigLike, DataConfig, resolved_config
+from graphter.config.sections import DataConfig
+from graphter.config.tree import ConfigLike, resolved_config
 from graphter.data.info import describe, describe_fully
 from graphter.data.opening import check_points, open_source
 from graphter.data.sources.prepared import is_prepared, write_prepared

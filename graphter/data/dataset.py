@@ -14,7 +14,7 @@ from graphter.clouds.geometry import NO_PART
 from graphter.clouds.preprocessing import Preprocessing, Up
 from graphter.clouds.signatures import Labels, Signatures, are_among, originals
 from graphter.config.features import channels_of
-from graphter.config.tree import MAX_POINTS, DataConfig
+from graphter.config.sections import MAX_POINTS, DataConfig
 from graphter.data.opening import check_points, match_scaling, open_source, open_unlabelled
 from graphter.data.source import SPLITS, Details, Indices, Shapes, Source, contents_of, measured_points
 from graphter.data.sources.treated import FileSource

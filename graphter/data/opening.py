@@ -11,7 +11,7 @@ from graphter.clouds.geometry import Geometry, cloud_of
 from graphter.clouds.preprocessing import UNMOVED, Preprocessing, out_of_frame
 from graphter.clouds.reading import READERS
 from graphter.config.features import Features
-from graphter.config.tree import NAMED_SETS, SYNTHETIC, DataConfig
+from graphter.config.sections import NAMED_SETS, SYNTHETIC, DataConfig
 from graphter.data.folders.catalogue import Catalogue, Member, check_are_classes, from_folders
 from graphter.data.folders.label_table import with_labels
 from graphter.data.folders.listing import Entry, shapes_in, stamp_of

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager, nullcontext, suppress
+from functools import cache
 from pathlib import Path
 
 import joblib
@@ -63,14 +64,15 @@ class ShapeCache:
 
     def prepare(self, entries: Sequence[Entry], reporter: Reporter) -> tuple[Details, dict[int, str]]:
         """Treat the entries. Return each one's details, and by position a line on what is wrong with each bad one."""
-        details, faults, missing = np.zeros(len(entries), _layout(self._preprocessing)), {}, []
+        layout, faults, missing = _layout(self._preprocessing), {}, []
+        rows = [bytes(layout.itemsize)] * len(entries)
         entries = [_with_its_sidecars(entry, self._wanted) for entry in entries]
         with FileLock(f"{self._path}.lock") if self._path else nullcontext(), self._plain_errors():
             self._database.executescript(_TABLES)
             for at, entry in enumerate(entries):
                 query = "SELECT details FROM files WHERE place = ? AND stamp = ?"
                 if known := self._database.execute(query, (entry.place, entry.stamp)).fetchone():
-                    details[at] = np.frombuffer(known[0], details.dtype)[0]
+                    rows[at] = known[0]
                 else:
                     missing.append(at)
             saved_at = time.monotonic()
@@ -79,7 +81,7 @@ class ShapeCache:
                     if isinstance(result, str):
                         faults[at] = f"{entries[at].place}: {result}"
                     else:
-                        details[at] = np.frombuffer(result.details, details.dtype)[0]
+                        rows[at] = result.details
                         self._keep(entries[at], result)
                     if time.monotonic() - saved_at > _SAVE_SECONDS:
                         self._database.commit()
@@ -87,7 +89,7 @@ class ShapeCache:
                     reporter.progress("preparing", done, len(missing))
             finally:
                 self._database.commit()
-        return details, dict(sorted(faults.items()))
+        return np.frombuffer(bytearray().join(rows), layout), dict(sorted(faults.items()))
 
     def _outcomes(self, entries: Sequence[Entry], missing: list[int]) -> Iterator[tuple[int, Outcome]]:
         """Prepare the `missing` entries: alone, or together with the other machines of a cluster."""
@@ -139,12 +141,14 @@ def refuse(faults: Sequence[str], way_on: str) -> None:
         raise InputError(f"{len(faults):,} shapes cannot be used:\n{lines}Put those right, or {way_on}.")
 
 
+@cache
 def _layout(preprocessing: Preprocessing) -> np.dtype[np.void]:
     return np.dtype(DETAILS[preprocessing.treatment].descr + [("content", "<i8")] * bool(preprocessing.features))
 
 
 def _with_its_sidecars(entry: Entry, wanted: Wanted) -> Entry:
-    return entry._replace(stamp=" ".join([entry.stamp, *map(stamp_of, entry.sidecars(wanted))]))
+    sidecars = entry.sidecars(wanted)
+    return entry._replace(stamp=" ".join([entry.stamp, *map(stamp_of, sidecars)])) if sidecars else entry
 
 
 def _prepared(entries: list[Entry], preprocessing: Preprocessing, wanted: Wanted, is_much: bool) -> Iterator[Outcome]:

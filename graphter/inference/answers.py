@@ -1,6 +1,7 @@
 """A network's answers for prepared clouds, which it gets in batches."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import groupby, islice
 from typing import Any
 
@@ -50,16 +51,19 @@ def answers_for(model: Predictor, shapes: Iterable[Prepared]) -> Iterator[tuple[
 
 
 def parts_of(
-    model: Predictor, shape: Prepared, treatment: Preprocessing, category: int
-) -> tuple[Labeller, bool | None]:
-    """Give any point of a shape the part of the nearest that the network saw, and say if the shape is familiar."""
-    logits, (familiar,) = _logits(model, [shape], category)
-    seen = model.best_parts(logits, category)[0].cpu().numpy()
+    model: Predictor, shapes: Iterable[Prepared], treatments: Iterable[Preprocessing], categories: Iterable[int]
+) -> Iterator[tuple[Labeller, bool | None]]:
+    """Yield for each shape what gives any point the part of the nearest that was seen, and whether it is familiar."""
+    treatments, categories = iter(treatments), iter(categories)
+    for batch in _batches(shapes, model):
+        own = list(islice(categories, len(batch)))
+        logits, familiar = _logits(model, batch, own)
+        for shape, seen, is_familiar in zip(batch, model.best_parts(logits, own).cpu().numpy(), familiar, strict=True):
+            yield Labeller(partial(_parts_at, shape, next(treatments), seen), model.part_field), is_familiar
 
-    def parts_at(points: Points) -> Indices:
-        return seen[nearest_of(shape.cloud[:, :3], shape.place(treatment.upright(points)))]
 
-    return Labeller(parts_at, model.part_field), familiar
+def _parts_at(shape: Prepared, treatment: Preprocessing, seen: Indices, points: Points) -> Indices:
+    return seen[nearest_of(shape.cloud[:, :3], shape.place(treatment.upright(points)))]
 
 
 def category_of(model: Predictor, stated: str | None, hints: Iterable[str], how_to_state: str) -> int:
@@ -75,7 +79,9 @@ def category_of(model: Predictor, stated: str | None, hints: Iterable[str], how_
 
 
 @torch.no_grad()
-def _logits(model: Predictor, batch: list[Prepared], category: int | None) -> tuple[Tensor, Sequence[bool | None]]:
+def _logits(
+    model: Predictor, batch: list[Prepared], category: list[int] | None
+) -> tuple[Tensor, Sequence[bool | None]]:
     clouds, radii = _clouds_of(batch, model), torch.tensor([float(each.frame[3]) for each in batch])
     encoded, sizes = _checked(model.encode(clouds)), model.sizes_of(clouds, radii)
     logits = _checked(model.logits(encoded, category, sizes=sizes))

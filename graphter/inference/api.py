@@ -19,6 +19,7 @@ from graphter.inference.similarity import most_like
 from graphter.models.encoder import Encoder
 from graphter.models.files import load_encoder, load_model, load_network
 from graphter.models.predictor import Predictor
+from graphter.runtime.memory import reusing_memory
 from graphter.runtime.reporter import Reporter
 from graphter.runtime.workers import pick_device
 
@@ -26,6 +27,7 @@ Place = str | PathLike[str]
 Network = TypeVar("Network", Encoder, Predictor)
 
 
+@reusing_memory()
 def embed(
     encoder: Place | Encoder | Predictor,
     inputs: Given,
@@ -64,6 +66,7 @@ def embed(
     return embeddings.embedded(network, shapes, per_point, file, append, reporter)
 
 
+@reusing_memory()
 def similar(
     encoder: Place | Encoder | Predictor,
     queries: Given,
@@ -102,6 +105,7 @@ def similar(
     return Similar(queries=found, skipped=skipped, passed_over=passed_over)
 
 
+@reusing_memory()
 def predict(
     model: Place | Predictor,
     inputs: Given,
@@ -139,6 +143,7 @@ def predict(
     return Predictions(predictions=found, skipped=skipped, passed_over=passed_over)
 
 
+@reusing_memory()
 def evaluate(
     model: Place | Predictor,
     source: Place,

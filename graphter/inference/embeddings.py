@@ -2,6 +2,7 @@
 
 import hashlib
 import tempfile
+from collections.abc import Iterator
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
+from graphter.clouds.preprocessing import Prepared
 from graphter.inference import feature_files
 from graphter.inference.answers import embeddings_of
 from graphter.inference.inputs import Inputs, Shape
@@ -60,29 +62,33 @@ def embedded(
         stored = (
             feature_files.opened(file, encoder) if append and file and file.exists() and file.stat().st_size else {}
         )
-        rows, due = _Rows(stored), dict[int, Shape]()
-        for done, shape in enumerate(inputs.shapes, 1):
-            row, is_due = rows.enter(
-                shape, hashlib.blake2b(shape.prepared().cloud.tobytes(), digest_size=8).hexdigest()
-            )
-            due |= {row: shape} if is_due else {}
-            reporter.progress("comparing", done, len(inputs.shapes))
-        arrays: dict[str, Any] = {} if due else {"features": stored["features"]}
-        results = embeddings_of(encoder, (shape.prepared() for shape in due.values()), per_point)
-        for done, (row, (prepared, features)) in enumerate(zip(due, results, strict=True), 1):
-            found: dict[str, Any] = {"features": features}
-            found |= {"points": due[row].preprocessing.as_given(prepared.in_place)} if per_point else {}
+        rows, due = _Rows(stored), list[tuple[int, Shape]]()
+
+        def new_or_changed() -> Iterator[Prepared]:
+            for done, shape in enumerate(inputs.shapes, 1):
+                prepared = shape.prepared()
+                row, is_due = rows.enter(shape, hashlib.blake2b(prepared.cloud.tobytes(), digest_size=8).hexdigest())
+                reporter.progress("embedding", done, len(inputs.shapes))
+                if is_due:
+                    due.append((row, shape))
+                    yield prepared
+
+        arrays: dict[str, Any] = {}
+        for at, (prepared, features) in enumerate(embeddings_of(encoder, new_or_changed(), per_point)):
+            (row, shape), found = due[at], dict[str, Any](features=features)
+            found |= {"points": shape.preprocessing.as_given(prepared.in_place)} if per_point else {}
             if not arrays:
-                arrays = {name: _room_for(len(rows.names), values, file) for name, values in found.items()}
+                most = rows.earlier + len(inputs.shapes)
+                arrays = {name: _room_for(most, values, file) for name, values in found.items()}
                 arrays["features"][: rows.earlier] = stored.get("features", 0)
             for name, values in found.items():
                 arrays[name][row] = values
-            reporter.progress("embedding", done, len(due))
+        arrays = {name: own[: len(rows.names)] for name, own in arrays.items()} or {"features": stored["features"]}
         content: dict[str, Any] = arrays | {"names": rows.names, "encoder": feature_files.identity(encoder)}
         origins = {key: np.char.encode(getattr(rows, key), "utf-8") for key in ("places", "digests")}
         if file and (due or not np.array_equal(origins["places"], stored["places"])):
             feature_files.write(file, content | origins)
-    content |= {"added": len(rows.names) - rows.earlier, "replaced": sum(row < rows.earlier for row in due)}
+    content |= {"added": len(rows.names) - rows.earlier, "replaced": len({row for row, _ in due if row < rows.earlier})}
     content.setdefault("points", None)
     return Embeddings(**content, file=file, skipped=inputs.skipped, passed_over=inputs.passed_over)
 

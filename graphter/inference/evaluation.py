@@ -12,8 +12,9 @@ from graphter.clouds.geometry import NO_PART
 from graphter.clouds.preprocessing import Preprocessing, Up
 from graphter.clouds.signatures import are_among
 from graphter.config import settings
+from graphter.config.sections import NAMED_SETS, SYNTHETIC, DataConfig
 from graphter.config.settings import Tree
-from graphter.config.tree import NAMED_SETS, SYNTHETIC, Config, DataConfig, changed_config
+from graphter.config.tree import Config, changed_config
 from graphter.data.dataset import ALL, LABELLED, Dataset, Split
 from graphter.data.folders.listing import note_passed_over
 from graphter.data.sources import named

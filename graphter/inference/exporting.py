@@ -68,7 +68,7 @@ class _Graph(nn.Module):
 def exported(network: Encoder | Predictor, file: Path) -> Exported:
     """Export a network in float32, for any number of clouds of `data.points` points."""
     if lacking := [name for name in ("onnx", "onnxscript", "onnxruntime") if not find_spec(name)]:
-        raise InputError(f"Exporting needs {', '.join(lacking)}. Install them with: pip install 'graphter[onnx]'")
+        raise InputError(f"Exporting needs {', '.join(lacking)}. Install them with: pip install {' '.join(lacking)}")
     if file.suffix.lower() != ".onnx":
         raise InputError(f"--out {file} is not allowed. Give a file that ends in .onnx.")
     if file.is_dir() or (file.exists() and file.stat().st_size and _ONNX.name.encode() not in file.read_bytes()):

@@ -14,7 +14,7 @@ from graphter.clouds.contents import COORDINATES, Wanted, given_cloud
 from graphter.clouds.geometry import Geometry, MalformedError
 from graphter.clouds.preprocessing import UNMOVED, Prepared, Preprocessing, Up
 from graphter.clouds.reading import parsing
-from graphter.config.tree import MAX_POINTS, NAMED_SETS, SYNTHETIC
+from graphter.config.sections import MAX_POINTS, NAMED_SETS, SYNTHETIC
 from graphter.data.folders.catalogue import Member
 from graphter.data.folders.listing import Entry, entry_of, note_passed_over, printable, shapes_in
 from graphter.data.opening import catalogue_of_set, match_scaling, needs_treatment, path_of, stored_set, stored_shape
@@ -27,6 +27,7 @@ from graphter.runtime.reporter import Reporter
 
 Given = str | PathLike[str] | ArrayLike | Iterable[str | PathLike[str] | ArrayLike]
 
+_POINTS_IN_MEMORY = 1 << 24  # an .npz file's are treated sooner than a cache could keep them
 _BLOCK = 64  # shapes read together, since a compressed set is unpacked in such pieces
 
 
@@ -71,7 +72,8 @@ def open_inputs(
     loose = ShapeCache(None, preprocessing)
     for number, one in enumerate(given):
         if not isinstance(one, str | PathLike):
-            _add_array(inputs, str(number), one, preprocessing)
+            entry = Entry(str(number), f"Cloud {number}", "", 0, partial(_given, one))
+            _add_now(inputs, _Found(entry.name, entry, []), "", preprocessing)
             continue
         name = fspath(one)
         path, prefix = _path(name, reporter), f"{printable(name).rstrip('/')}/"
@@ -96,6 +98,11 @@ def open_inputs(
             inputs.passed_over.extend(prefix + other for other in others)
         elif path.suffix.lower() == ".npz" and path.exists():
             members = arrays.catalogue_of(path.resolve(), any_labels=True).members
+            if len(members) * preprocessing.points <= _POINTS_IN_MEMORY:
+                for done, found_one in enumerate(_in_set(members, in_set), 1):
+                    _add_now(inputs, found_one, found_one.entry.place, preprocessing)
+                    reporter.progress("preparing", done, len(members))
+                continue
             cache, found = ShapeCache(path, preprocessing), _in_set(members, in_set)
         else:
             cache, found = loose, [_Found(printable(name), entry_of(path, path.name), _folders(path))]
@@ -131,17 +138,21 @@ def _is_a_point(value: Any) -> bool:
     return isinstance(value, list | tuple) and bool(value) and isinstance(value[0], int | float)
 
 
-def _add_array(inputs: Inputs, name: str, points: Any, preprocessing: Preprocessing) -> None:
+def _given(points: Any, wanted: Wanted) -> Geometry:
+    with parsing("an array"):
+        return given_cloud(points.detach().cpu() if hasattr(points, "detach") else points, wanted.features)
+
+
+def _add_now(inputs: Inputs, found: _Found, place: str, preprocessing: Preprocessing) -> None:
+    """Treat a shape that has no file of its own, and keep its cloud in memory."""
+    name, entry, groups = found
+    read = partial(entry.read, Wanted(preprocessing.features))
     try:
-        with parsing("an array"):
-            geometry = given_cloud(
-                points.detach().cpu() if hasattr(points, "detach") else points, preprocessing.features
-            )
-        prepared = preprocessing.apply(geometry)
+        prepared = preprocessing.apply(read())
     except MalformedError as error:
-        inputs.skipped.append(f"Cloud {name}: {error}")
+        inputs.skipped.append(f"{entry.place}: {error}")
     else:
-        inputs.shapes.append(Shape(name, name, [], lambda: prepared, lambda: geometry, preprocessing))
+        inputs.shapes.append(Shape(name, entry.name, groups, lambda: prepared, read, preprocessing, place))
 
 
 def _path(name: str, reporter: Reporter) -> Path | None:

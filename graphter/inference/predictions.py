@@ -49,8 +49,8 @@ def of_points(
         folder, files = OwnFiles(out, "prediction"), _files(shapes, out.absolute(), as_ply)
         folder.check(file for own in files for file in own)
     found = []
-    for shape, index, own in zip(shapes, categories, files, strict=True):
-        labeller, familiar = parts_of(model, shape.prepared(), shape.preprocessing, index)
+    answers = parts_of(model, (each.prepared() for each in shapes), (each.preprocessing for each in shapes), categories)
+    for shape, index, own, (labeller, familiar) in zip(shapes, categories, files, answers, strict=True):
         with naming(shape.name):
             for file, write in own.items():
                 folder.write(file, write(labeller))

@@ -8,8 +8,12 @@ A model that uses size also doubts a shape whose look-alikes all have another si
 import math
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
+
+from graphter.ops.functions import knn
 
 MAX_REFERENCES = 512
 _SHARE_FLAGGED = 0.025  # of held-out shapes, by distance and again by thickness
@@ -73,16 +77,28 @@ def thickness(clouds: Tensor) -> Tensor:
     """Measure how far each cloud's (B, N, 3) small neighbourhoods reach out of their best planes: 0 if flat."""
 
     def of_batch(points: Tensor) -> Tensor:
-        nearest = (
-            torch.cdist(points[:, :_CENTRES], points).topk(min(_NEIGHBOURS, points.shape[1]), largest=False).indices
-        )
-        patches = points[torch.arange(len(points))[:, None, None], nearest]
-        patches = patches - patches.mean(2, keepdim=True)
-        spreads = torch.linalg.eigvalsh(patches.mT @ patches).clamp(min=0)
-        shares = (spreads[..., 0] / spreads.sum(2).clamp(min=1e-30)).sqrt()
+        nearest = knn(points, min(_NEIGHBOURS, points.shape[1]))[:, :_CENTRES].numpy()
+        rows = (nearest + points.shape[1] * np.arange(len(points))[:, None, None]).transpose(2, 0, 1)
+        patches = points.double().numpy().reshape(-1, 3).T.take(rows, 1)
+        shares = torch.from_numpy(_share_across(patches - patches.mean(1, keepdims=True))).sqrt().float()
         return shares.mean(1) + shares.quantile(0.25, 1)  # noise has no flat patches at all, where a tree has some
 
     return torch.cat([of_batch(batch) for batch in clouds[:, :_POINTS, :3].float().cpu().split(_AT_ONCE)])
+
+
+def _share_across(patches: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return the share of each centred patch's (3, points, …) variance that lies across its best plane.
+
+    That is the least eigenvalue of a 3×3 matrix over its trace. Cardano's formula is ten times as fast as a solver.
+    """
+    spread = np.einsum("ip...,jp...->ij...", patches, patches)
+    (xx, xy, xz), (_, yy, yz), (_, _, zz) = spread / np.trace(spread).clip(min=1e-30)
+    mean = (xx + yy + zz) / 3
+    xx, yy, zz = xx - mean, yy - mean, zz - mean
+    size = np.sqrt((xx**2 + yy**2 + zz**2) / 6 + (xy**2 + xz**2 + yz**2) / 3).clip(min=1e-30)
+    determinant = xx * yy * zz + 2 * xy * xz * yz - xx * yz**2 - yy * xz**2 - zz * xy**2
+    angle = np.arccos((determinant / (2 * size * size * size)).clip(-1, 1)) / 3
+    return (mean + 2 * size * np.cos(angle + 2 * np.pi / 3)).clip(min=0)
 
 
 def _limit(values: Tensor) -> float:

@@ -10,7 +10,8 @@ from torch import nn
 from graphter.clouds.preprocessing import Preprocessing
 from graphter.config import settings
 from graphter.config.members import plugins_in
-from graphter.config.tree import NAMED_SETS, SYNTHETIC, Config, ModelConfig, recorded_settings, resolved_config
+from graphter.config.sections import NAMED_SETS, SYNTHETIC, ModelConfig
+from graphter.config.tree import Config, recorded_settings, resolved_config
 from graphter.errors import InputError, MissingPluginError
 from graphter.io.storage import Format, Location, locate
 from graphter.io.tensor_files import read_tensors, write_tensors

@@ -5,7 +5,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from graphter.clouds.geometry import NO_PART
-from graphter.config.tree import OPTIMIZER_DEFAULTS, Config
+from graphter.config.sections import OPTIMIZER_DEFAULTS
+from graphter.config.tree import Config
 from graphter.data.dataset import Dataset, Split
 from graphter.evaluation.balance import shape_weights
 from graphter.evaluation.cache import feature_source

@@ -3,7 +3,7 @@
 import logging
 from contextlib import suppress
 
-from graphter.config.tree import DataConfig
+from graphter.config.sections import DataConfig
 from graphter.data.dataset import ALL, Dataset
 from graphter.errors import InputError
 from graphter.models.encoder import Encoder, Pretraining

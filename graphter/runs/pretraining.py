@@ -12,12 +12,12 @@ from graphter.config import settings
 from graphter.config.features import as_text
 from graphter.config.members import OF_PRETRAINING, plugin_digests, plugins_in
 from graphter.config.run_record import stored_settings
+from graphter.config.sections import ProbeConfig
 from graphter.config.settings import Tree
 from graphter.config.tree import (
     LENGTH,
     Config,
     ConfigLike,
-    ProbeConfig,
     given_settings,
     load_config,
     load_plugins_of,

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from graphter.config.tree import Config, TransformConfig, moved_count
+from graphter.config.sections import TransformConfig
+from graphter.config.tree import Config, moved_count
 from graphter.errors import InputError
 from graphter.plugins.registry import TRANSFORMS
 from graphter.runtime.randomness import BatchNoise

@@ -21,9 +21,34 @@ _STATES = {
 }
 
 
-def study_of(spec: Spec, trials: Iterable[Trial], sampler: BaseSampler | None = None) -> optuna.Study:
+class _Shared(FrozenTrial):
+    """A trial that many studies hold. Samplers only read it, so Optuna need not copy its contents into each."""
+
+    def __init__(self, trial: FrozenTrial) -> None:
+        vars(self).update(vars(trial))
+
+    def __deepcopy__(self, _memo: object) -> "_Shared":
+        return _Shared(self)
+
+
+_converted: dict[int, tuple[Spec, Trial, _Shared]] = {}  # by number: each record as it was last seen
+
+
+def study_of(spec: Spec, trials: Iterable[Trial]) -> optuna.Study:
     """Return a study that holds the trials. A pruned one gets no final value, so TPE ranks it below complete ones."""
-    return _study((_frozen(spec, trial) for trial in trials), spec.name, sampler)
+    return _study((_frozen(spec, trial) for trial in trials), spec.name)
+
+
+def study_to_ask(spec: Spec, trials: Iterable[Trial], sampler: BaseSampler) -> optuna.Study:
+    """Return such a study for a sampler. Only the records that have changed since the last call are converted."""
+
+    def shared(trial: Trial) -> FrozenTrial:
+        known = _converted.get(trial.number)
+        if known is None or known[0] is not spec or known[1] is not trial:
+            known = _converted[trial.number] = spec, trial, _Shared(_frozen(spec, trial))
+        return known[2]
+
+    return _study(map(shared, trials), spec.name, sampler)
 
 
 def distributions_of(spec: Spec, keys: Iterable[str]) -> dict[str, BaseDistribution]:
@@ -41,13 +66,15 @@ def at_common_epoch(trials: list[Trial], metric: str) -> tuple[int, list[tuple[P
 
 
 def _study(trials: Iterable[FrozenTrial], name: str, sampler: BaseSampler | None = None) -> optuna.Study:
-    verbosity = optuna.logging.get_verbosity()
+    verbosity, storage = optuna.logging.get_verbosity(), optuna.storages.InMemoryStorage()
     optuna.logging.set_verbosity(optuna.logging.WARNING)  # it would announce each study
     try:
-        study = optuna.create_study(study_name=name, direction="maximize", sampler=sampler)
+        study = optuna.create_study(storage=storage, study_name=name, direction="maximize", sampler=sampler)
     finally:
         optuna.logging.set_verbosity(verbosity)
-    study.add_trials(trials)
+    own = storage.get_study_id_from_name(name)
+    for trial in trials:  # `add_trials` would check each again
+        storage.create_new_trial(own, trial)
     return study
 
 

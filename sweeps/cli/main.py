@@ -8,7 +8,8 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
-from graphter.cli.arguments import AsJson, Plugins
+from graphter.cli.arguments import AsJson, Plugins, Settings, given
+from graphter.cli.keys_help import CONFIG, with_keys
 from graphter.cli.output import add_version_option, exit_codes, model_address, new_app, show
 from graphter.config.settings import split_arguments
 from graphter.errors import RunError
@@ -31,10 +32,11 @@ _SPEC_HELP = (
     f"A YAML file or a preset ({', '.join(preset_names())}), then settings such as search.trials=32. "
     f"By default, {DEFAULT_PRESET}."
 )
+_WithKeys = with_keys("sweeps.config.sections:SweepSections", CONFIG)
 SpecAndSettings = Annotated[list[str] | None, typer.Argument(metavar="[SPEC] [KEY=VALUE]...", help=_SPEC_HELP)]
 
 
-@app.command()
+@app.command(cls=_WithKeys)
 def run(
     arguments: SpecAndSettings = None,
     storage: Storage = None,
@@ -49,7 +51,7 @@ def run(
     _show_everything(result, as_json)
 
 
-@app.command("plan")
+@app.command("plan", cls=_WithKeys)
 def show_plan(arguments: SpecAndSettings = None, plugins: Plugins = None, as_json: AsJson = False) -> None:
     """Time a few real steps, and say how long a sweep would take and how much memory."""
     with _command(as_json):
@@ -211,6 +213,25 @@ def promote(
             )
 
     show(result, as_json, for_people)
+
+
+@app.command()
+def bench(
+    arguments: Settings = None,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="FEATURE", help="Time this alone. It may be repeated.")
+    ] = None,
+    scale: Annotated[float, typer.Option(help="Multiplies the sizes of the large inputs.")] = 1.0,
+    seed: Annotated[int, typer.Option(min=0, help="Of the generated shapes.")] = 0,
+    storage: Annotated[str | None, typer.Option(metavar="DIR_OR_URI", help="Where proposals are timed.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Time every feature through the commands, Python, MLflow and ONNX, with its peak memory."""
+    with _command(as_json):
+        found = api.benchmark(given(arguments), only=only or (), scale=scale, seed=seed, storage=storage)
+    from sweeps.bench.suite import print_benchmark
+
+    show(found, as_json, lambda output: print_benchmark(found, output))
 
 
 @contextmanager

@@ -9,16 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from graphter.config import settings
+from graphter.config.sections import MAX_POINTS
 from graphter.config.settings import Tree
-from graphter.config.tree import (
-    MAX_POINTS,
-    Config,
-    given_settings,
-    load_config,
-    load_plugins_of,
-    read_file,
-    settings_to_continue,
-)
+from graphter.config.tree import Config, given_settings, load_config, load_plugins_of, read_file, settings_to_continue
 from graphter.errors import InputError
 from graphter.io.storage import locate
 from sweeps.config import space, space_syntax

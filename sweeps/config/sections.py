@@ -1,4 +1,4 @@
-"""The settings that only a sweep has. docs/sweeps.md and docs/choosing.md explain each key."""
+"""The settings that only a sweep has, with the meaning of each key as `--help` and the manual show it."""
 
 import re
 from collections.abc import Mapping
@@ -10,8 +10,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
 from graphter.config import settings
 from graphter.config.durations import in_seconds
-from graphter.config.settings import Section, Tree
-from graphter.config.tree import AnyCase, Count, Positive, ProbeConfig
+from graphter.config.sections import AnyCase, Count, Positive, ProbeConfig
+from graphter.config.settings import Section, Tree, described
 from graphter.errors import InputError
 from graphter.io.storage import locate
 from sweeps.config.space import Conditions, Space
@@ -20,18 +20,49 @@ MAX_TRIALS = 10_000
 
 
 class Search(Section):
-    space: Space = Field(default_factory=dict)
+    space: Space = described(
+        {},
+        "For each searched key, a list of up to 10,000 values, or a range such as `{low: 8, high: 40, step: 4}` of "
+        "up to 10⁹ steps.",
+    )
     conditions: Conditions = Field(default_factory=dict)  # users write them in `space`, under `when`
-    trials: Annotated[int, Field(ge=1, le=MAX_TRIALS)] | None = None
-    sampler: Annotated[Literal["tpe", "gp", "random", "grid"], AnyCase] = "tpe"
-    pruner: Annotated[Literal["halving", "asha", "none"], AnyCase] = "halving"  # or `asha` under a cosine
-    rungs: list[Annotated[float, Field(gt=0, lt=1)]] | None = None  # shares of the epochs
-    grace_steps: Annotated[int, Field(ge=0)] | None = None  # by default, the pruner's
-    metric: Annotated[str, AnyCase] | None = None
-    repeats: Annotated[int, Field(ge=1, le=100)] = 1
-    time_budget: Positive | None = None  # in seconds
-    deadline: bool = True  # whether that covers the whole command, or only limits when trials start
-    start_from: list[str | dict[str, Any]] = Field(default_factory=list)  # earlier sweeps, and settings to try first
+    trials: Annotated[int, Field(ge=1, le=MAX_TRIALS)] | None = described(
+        None, "How many settings to try, up to 10,000.", "16; the whole grid; or as many as a deadline allows"
+    )
+    sampler: Annotated[Literal["tpe", "gp", "random", "grid"], AnyCase] = described(
+        "tpe",
+        "What chooses the next setting: Optuna's `tpe` or Gaussian process `gp`, each after 8 random trials, or "
+        "`random`, or `grid`.",
+    )
+    pruner: Annotated[Literal["halving", "asha", "none"], AnyCase] = described(
+        "halving",
+        "What becomes of weak trials: `halving` pauses them, `asha` ends them, and `none` trains all to the end.",
+        "`halving`; `asha` under a cosine schedule",
+    )
+    rungs: list[Annotated[float, Field(gt=0, lt=1)]] | None = described(
+        None,
+        "The shares of the epochs after which trials are scored, and may be paused or ended.",
+        "`[0.125, 0.25, 0.5]` with a pruner",
+    )
+    grace_steps: Annotated[int, Field(ge=0)] | None = described(
+        None, "No trial is paused or ended before it has had this many steps.", "100; 500 with `asha`"
+    )
+    metric: Annotated[str, AnyCase] | None = described(
+        None,
+        "What trials are ranked by: `val/accuracy` or `val/class_accuracy`; for segmentation `val/miou`, "
+        "`val/class_miou` or `val/miou_flat`; for regression `val/r2`.",
+        "the first; the mean over classes where one dominates",
+    )
+    repeats: Annotated[int, Field(ge=1, le=100)] = described(1, "On how many seeds each setting is trained, up to 100.")
+    time_budget: Positive | None = described(
+        None, "The time that the sweep may take, such as `90s`, `45m`, `1h30m` or `2d`. A bare number is seconds."
+    )
+    deadline: bool = described(
+        True, "Whether that budget covers the whole command. Otherwise it only ends the starting of new trials."
+    )
+    start_from: list[str | dict[str, Any]] = described(
+        [], "Earlier sweeps whose trials to take over, and settings to try first."
+    )
 
     @field_validator("rungs", mode="before")
     @classmethod
@@ -53,12 +84,25 @@ class Search(Section):
 
 
 class Finalists(Section):
-    top: Annotated[int, Field(ge=1, le=100)] = 3
-    seeds: Annotated[int, Field(ge=2, le=100)] = 3  # one seed could not show how much seeds matter
-    probe: dict[str, Any] = Field(default_factory=dict)  # the `probe.*` settings that differ from the search's
-    compare: list[dict[str, Any]] = Field(
-        default_factory=list
-    )  # more probes, of the winner and of an untrained encoder
+    top: Annotated[int, Field(ge=1, le=100)] = described(
+        3,
+        "How many of the best trials are trained again in finals, up to 100. There are finals only if some "
+        "`finalists` key is set.",
+    )
+    # One seed could not show how much seeds matter.
+    seeds: Annotated[int, Field(ge=2, le=100)] = described(
+        3, "On how many fresh seeds each of them is trained, from 2 to 100. These start at `seed` + 1000."
+    )
+    probe: dict[str, Any] = described(
+        {},
+        "The probe of the finals: a kind such as `head`, or `probe` settings such as `{points: 1024}`.",
+        "the search's",
+    )
+    compare: list[dict[str, Any]] = described(
+        [],
+        "A list of further probes, each written like `finalists.probe`. They are fitted to the winner and to "
+        "untrained encoders.",
+    )
 
     @field_validator("probe", mode="before")
     @classmethod
@@ -75,9 +119,17 @@ class Finalists(Section):
 class SurvivorPlan(Section):
     """The settings `survivor.*`: how the search's best trial becomes the sweep's model."""
 
-    epochs: Count | None = None
-    probe: dict[str, Any] = Field(default_factory=dict)  # the `probe.*` settings that differ from the search's
-    default: dict[str, Any] | None = None  # the searched values that survive unless others are clearly better
+    epochs: Count | None = described(
+        None,
+        "The epoch at which the survivor ends, unless the deadline comes first. There is a survivor only with some "
+        "`survivor` key, or `survivor=true`.",
+    )
+    probe: dict[str, Any] = described({}, "The survivor's probe, written like `finalists.probe`.", "the search's")
+    default: dict[str, Any] | None = described(
+        None,
+        "The searched values that survive unless others are clearly better. Keys that are left out have their "
+        "defaults, and a value outside the space becomes the nearest within it.",
+    )
 
     _probe = field_validator("probe", mode="before")(lambda given: _probe_settings(given, "survivor.probe"))
     _default = field_validator("default", mode="before")(
@@ -100,10 +152,14 @@ def _probe_settings(given: Any, key: str) -> Tree:
 
 
 class Resources(Section):
-    workers: Count = 1
-    gpus_per_worker: Annotated[float, Field(ge=0, le=1)] | None = None
-    cpus_per_worker: Positive | None = None
-    concurrent_trials: Count | None = None
+    workers: Count = described(1, "The number of workers that train each trial together.")
+    gpus_per_worker: Annotated[float, Field(ge=0, le=1)] | None = described(
+        None, "The share of a GPU for each worker, from 0 to 1.", "1 if the cluster has GPUs"
+    )
+    cpus_per_worker: Positive | None = described(
+        None, "The CPUs for each worker, which is also its number of threads.", "an equal share"
+    )
+    concurrent_trials: Count | None = described(None, "How many trials run at once.", "as many as fit")
 
 
 def checked_name(name: str, key: str = "name") -> str:
@@ -117,17 +173,31 @@ def checked_name(name: str, key: str = "name") -> str:
 
 
 class Registry(Section):
-    name: Annotated[str, AfterValidator(lambda name: checked_name(name, "registry.name"))] | None = None
+    name: Annotated[str, AfterValidator(lambda name: checked_name(name, "registry.name"))] | None = described(
+        None, "The name of the registered model. Set it to keep one model across several sweeps.", "the sweep's"
+    )
 
 
 class SweepSections(Section):
-    name: Annotated[str, AfterValidator(lambda name: checked_name(name))]
-    encoder: Annotated[str | None, BeforeValidator(_path_as_text)] = None
-    paper: Literal["table2", "table3", "table5", "classification", "segmentation"] | None = None
+    name: Annotated[str, AfterValidator(lambda name: checked_name(name))] = described(
+        ...,
+        "The name of the sweep's folder, MLflow experiment and model. It may have letters, digits, `-`, `_` and `.`.",
+        "the file's name, with `-` for anything else",
+    )
+    encoder: Annotated[str | None, BeforeValidator(_path_as_text)] = described(
+        None, "A run's folder or an encoder file, which the sweep only probes. A search can then vary only the probe."
+    )
+    paper: Literal["table2", "table3", "table5", "classification", "segmentation"] | None = described(
+        None,
+        "The table of the paper that the results are shown beside. The paper's presets set it, and every trial is "
+        "then also scored on test.",
+    )
     search: Search | None = None
     finalists: Finalists | None = None
     survivor: SurvivorPlan | None = None
-    auto: bool = False
+    auto: bool = described(
+        False, "Whether the sweep chooses every setting that is not given, to fit `search.time_budget`."
+    )
     registry: Registry = Registry()
     resources: Resources = Resources()
 

@@ -8,8 +8,9 @@ from itertools import islice
 from typing import Any
 
 from graphter.config import settings
+from graphter.config.sections import MAX_POINTS, Positive
 from graphter.config.settings import Section, Tree
-from graphter.config.tree import MAX_POINTS, Config, Positive, load_config
+from graphter.config.tree import Config, load_config
 from graphter.errors import InputError
 from sweeps.config.space import Conditions, Dimension, Range, Space, count, tidy
 
@@ -20,7 +21,7 @@ _SHARED = re.compile(
     r"|pretrain\.(epochs|time_budget|init|objective)|probe\.(folds|label_fraction)"
 )
 _OF_A_PLUGIN = re.compile(r"(pretrain\.objective|options\.[^.]+)\.[^.]+")
-_KEYS = settings.keys(Config)
+_KEYS = list(settings.keys(Config))
 
 
 class _WrittenRange(Section):

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from typing import Any, cast
 
 from pydantic import Field
 
 from graphter.config import members, settings
+from graphter.config.sections import MAX_POINTS
 from graphter.config.settings import Tree
-from graphter.config.tree import ENDLESS, MAX_POINTS, Config, moved_count, recorded_settings, resolved_config
+from graphter.config.tree import ENDLESS, Config, moved_count, recorded_settings, resolved_config
 from graphter.errors import InputError
 from graphter.plugins.loading import Plugin
 from graphter.plugins.registry import OBJECTIVES, PROBES, REGISTRIES, Registry
@@ -178,11 +180,11 @@ class Spec(SweepSections):
 
     def experiment(self, params: Params) -> tuple[object, ...]:
         """Return a key that is equal for settings that do the same, such as rates that move as many points."""
-        values = {**self.fixed, **params}
-        moved = moved_count(values.pop("transform.rate"), values["data.points"])
-        if moved == values["data.points"]:
-            values["transform.sampling"] = "global"
-        return moved, *sorted(values.items())
+        own = {key: value for key, value in params.items() if key not in self.fixed or self.fixed[key] != value}
+        rate, sampling = (own.pop(key, self.fixed.get(key)) for key in ("transform.rate", "transform.sampling"))
+        points: Any = own.get("data.points", self.fixed.get("data.points"))
+        moved = moved_count(cast(float, rate), points)
+        return moved, "global" if moved == points else sampling, *sorted(own.items())
 
     def params_in(self, flat: Tree) -> Params:
         """Pick the searched values out of a run's whole settings."""

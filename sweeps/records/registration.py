@@ -20,6 +20,7 @@ class Registration(Section):
     predictor_uri: str | None = None
     tracking_uri: str  # without credentials
     version_uri: str | None = None
+    predictor_version_uri: str | None = None
     unregistered: str | None = None  # why there is no `model_uri`
 
     def is_of(self, run: Run) -> bool:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import reduce
+from pathlib import Path
 from typing import Any, Protocol, cast
 
 from graphter.config import settings
@@ -35,6 +36,7 @@ PICTURE_FILE = "picture.png"
 AFTER_FINETUNING = "test, linear probe"  # among the shapes' scores of a comparison that finetunes
 REPORT_FILES = ("report.html", "trials.csv")
 
+_LISTING_SECONDS = 300.0
 _RECOVERED = "It is made anew from the other files there; `run` redoes whatever they do not tell."
 _MAY_CHANGE = (
     "search.trials",
@@ -78,6 +80,7 @@ class Sweep:
     # Only the driver changes the record of a run that is not running, so that is read once for each of its writes.
     _known: dict[str, tuple[int, Run]] = field(default_factory=dict, compare=False, repr=False)
     _writes: Counter[str] = field(default_factory=Counter, compare=False, repr=False)
+    _listings: list[tuple[float, list[str]]] = field(default_factory=list, compare=False, repr=False)  # the last one
 
     @classmethod
     def begin(
@@ -226,18 +229,27 @@ class Sweep:
     def trials(self) -> list[Trial]:
         """Read the trials of the search. A damaged record is made anew from its folder, if that tells enough."""
         trials = []
-        for folder in entries(self.path / "trials"):
+        for name in self._trial_names():
             try:
-                trials.append(cast(Trial, self.read(f"trials/{folder.name}")))
+                trials.append(cast(Trial, self.read(f"trials/{name}")))
             except (FileNotFoundError, NotADirectoryError):
                 continue
             except DamagedError:
-                proposed = recovery.search_trial_in(self, folder)
+                proposed = recovery.search_trial_in(self, folder := self.path / "trials" / name)
                 report_damage(
                     folder / _TRIAL_FILE, _RECOVERED if proposed else "The trial had not begun, and is left out."
                 )
                 trials += [recovery.trial_as_it_was(self, proposed)] if proposed else []
         return trials
+
+    def _trial_names(self) -> list[str]:
+        """Name the trials' folders. S3 is slow to list thousands, so between listings the counter tells the new."""
+        listed, names = self._listings[0] if self._listings else (0.0, [])
+        if isinstance(self.path, Path) or not 0 <= time.time() - listed < _LISTING_SECONDS:
+            names = [folder.name for folder in entries(self.path / "trials")]
+            self._listings[:] = [(time.time(), names)]
+            return names
+        return [*names, *(f"{number:04d}" for number in range(_after(names), self.trials_counted() or 0))]
 
     def read(self, key: str) -> Run:
         writes, known = self._writes[key], self._known.get(key)
@@ -275,8 +287,7 @@ class Sweep:
 
     def next_number(self) -> int:
         """Return a number that no trial has had, not even one whose folder was deleted: MLflow would mix the two."""
-        used = (int(folder.name) + 1 for folder in entries(self.path / "trials") if folder.name.isdecimal())
-        return max(self.trials_counted() or 0, max(used, default=0))
+        return max(self.trials_counted() or 0, _after(self._trial_names()))
 
     def trials_counted(self) -> int | None:
         """Return how many numbers have been given out, if that is on record."""
@@ -349,6 +360,11 @@ class Sweep:
 
     def write_registration(self, registration: Registration) -> None:
         _REGISTRATION.write_json(self.path / _REGISTRATION_FILE, registration.model_dump())
+
+
+def _after(names: list[str]) -> int:
+    """Return the number that follows those of these trials' folders."""
+    return 1 + max(map(int, filter(str.isdecimal, names)), default=-1)
 
 
 def sweeps_in(storage: Location) -> list[Location]:

@@ -8,7 +8,7 @@ import optuna
 from optuna.samplers import GPSampler, RandomSampler, TPESampler
 
 from graphter.runtime.randomness import derive_seed
-from sweeps.analysis.study import distributions_of, study_of
+from sweeps.analysis.study import distributions_of, study_to_ask
 from sweeps.config import space
 from sweeps.config.sections import MAX_TRIALS
 from sweeps.config.space import Params
@@ -42,12 +42,12 @@ def _proposals(spec: Spec, trials: list[Trial]) -> Iterator[Params]:
     if spec.search.sampler == "tpe":
         # The constant liar keeps trials that run together from crowding on one spot.
         sampler = TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS, constant_liar=True)
-        yield from _draws(spec, study_of(spec, trials, sampler), _MODEL_ATTEMPTS)
+        yield from _draws(spec, study_to_ask(spec, trials, sampler), _MODEL_ATTEMPTS)
     elif spec.search.sampler == "gp":
         with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
             process = GPSampler(seed=seed, n_startup_trials=_RANDOM_TRIALS, warn_independent_sampling=False)
-        yield from _draws(spec, study_of(spec, _pruned_as_worst(trials, spec.metric), process), _MODEL_ATTEMPTS)
-    yield from _draws(spec, study_of(spec, [], RandomSampler(seed)), _RANDOM_ATTEMPTS)
+        yield from _draws(spec, study_to_ask(spec, _pruned_as_worst(trials, spec.metric), process), _MODEL_ATTEMPTS)
+    yield from _draws(spec, study_to_ask(spec, [], RandomSampler(seed)), _RANDOM_ATTEMPTS)
     if space.size(spec.space) <= MAX_TRIALS:
         remaining = list(spec.grid())
         Random(seed).shuffle(remaining)

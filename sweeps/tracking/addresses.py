@@ -30,12 +30,20 @@ def address(name: str, version: object, has_alias: bool = False) -> str:
     return f"models:/{name}@{ALIAS}" if has_alias else f"models:/{name}/{version}"
 
 
-def with_working_address(sweep: Sweep) -> SweepResult:
-    """Read a sweep's result. If the winner is in a SQLite store, it has the address that loads it now, or none."""
+def with_working_address(sweep: Sweep, just_synced: bool = False) -> SweepResult:
+    """Read a sweep's result, with an address that loads its winner now and no other model, or with none.
+
+    A server is not asked, so there the alias is trusted only if the sweep was `just_synced`.
+    """
     result, record = summarise(sweep), sweep.registration()
-    if not (record and result.best and result.best.model_uri and record.tracking_uri.startswith(SQLITE)):
+    if not (record and result.best and result.best.model_uri):
         return result
-    return replace(result, best=replace(result.best, **_checked(sweep, record).addresses()))
+    if record.tracking_uri.startswith(SQLITE):
+        record = _checked(sweep, record)
+    elif not just_synced:
+        versions = {"model_uri": record.version_uri, "predictor_uri": record.predictor_version_uri}
+        record = record.model_copy(update={key: uri for key, uri in versions.items() if uri})
+    return replace(result, best=replace(result.best, **record.addresses()))
 
 
 def _checked(sweep: Sweep, record: Registration) -> Registration:

@@ -1,4 +1,4 @@
-"""Serving the MLflow UI for a storage, on loopback."""
+"""Serving the MLflow UI or a registered model, on loopback."""
 
 import os
 import signal
@@ -32,14 +32,33 @@ def check_port(port: int) -> None:
 
 @contextmanager
 def serving(store: Store, port: int, log: Path) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
-    """Start the server, and yield its address and its process once it answers. Leaving stops it and its children."""
-    command = [sys.executable, "-m", "mlflow", "server", "--host", _HOST, "--port", str(port), "--workers", "1"]
-    environment = {
-        **MLFLOW_ENVIRONMENT,
-        **os.environ,
+    """Start the UI's server, and yield its address and its process."""
+    variables = {
         "MLFLOW_BACKEND_STORE_URI": store.uri,  # not an argument, which other users could read
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # saves gigabytes and most of the start-up time
     }
+    with _started(["server"], variables, port, log) as server:
+        yield server
+
+
+@contextmanager
+def serving_model(tracking_uri: str, address: str, log: Path) -> Iterator[str]:
+    """Serve a registered model from this Python on a free port, and yield the server's address."""
+    with socket.create_server((_HOST, 0)) as free:
+        port = free.getsockname()[1]
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])  # it calls uvicorn by name
+    arguments = ["models", "serve", "--model-uri", address, "--env-manager", "local"]
+    with _started(arguments, {"MLFLOW_TRACKING_URI": tracking_uri, "PATH": path}, port, log) as (url, _):
+        yield url
+
+
+@contextmanager
+def _started(
+    arguments: list[str], variables: dict[str, str], port: int, log: Path
+) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
+    """Run one of MLflow's servers, and yield once it answers. Leaving stops it and its children."""
+    command = [sys.executable, "-m", "mlflow", *arguments, "--host", _HOST, "--port", str(port), "--workers", "1"]
+    environment = {**MLFLOW_ENVIRONMENT, **os.environ, **variables}
     with log.open("w") as sink:
         server = subprocess.Popen(
             command, env=environment, cwd=log.parent, stdout=sink, stderr=sink, start_new_session=True

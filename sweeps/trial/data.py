@@ -3,7 +3,8 @@
 import socket
 from functools import lru_cache
 
-from graphter.config.tree import Config, DataConfig
+from graphter.config.sections import DataConfig
+from graphter.config.tree import Config
 from graphter.data.dataset import Dataset
 from graphter.errors import InputError, UnreachableError
 from sweeps.records import Sweep

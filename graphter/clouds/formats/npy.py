@@ -36,4 +36,6 @@ def mapped_array(stream: Any) -> NDArray[Any]:
     room = (stream.seek(0, io.SEEK_END) - start) // max(1, dtype.itemsize)
     if size > room:
         check_claim(size, room, "values")
-    return np.memmap(stream, dtype, "r", start, shape, "F" if by_column else "C") if size else np.empty(shape, dtype)
+    if not size:
+        return np.empty(shape, dtype)
+    return np.asarray(np.memmap(stream, dtype, "r", start, shape, "F" if by_column else "C"))  # its rows come faster

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from graphter.config.tree import DataConfig
+from graphter.config.sections import DataConfig
 from graphter.data.folders.catalogue import Catalogue, Member, split_named, splits_named
 from graphter.data.folders.finder import Finder
 from graphter.errors import InputError

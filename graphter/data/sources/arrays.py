@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from graphter.clouds import fields
 from graphter.clouds.contents import Wanted, table_contents
 from graphter.clouds.formats.npy import mapped_array
-from graphter.clouds.geometry import Geometry, MalformedError, is_channels_first, naming
+from graphter.clouds.geometry import Geometry, MalformedError, cloud_of, is_channels_first, naming
 from graphter.clouds.reading import parsing
 from graphter.data.folders.catalogue import Catalogue, Member, splits_named
 from graphter.data.folders.listing import Entry, stamp_of
@@ -73,6 +73,8 @@ def _members(path: Path, archive: zipfile.ZipFile, split: str | None, classes: l
         return values
 
     def shape(row: int, wanted: Wanted) -> Geometry:
+        if not (wanted.features or wanted.part_field or (wanted.parts and parts is None)):
+            return cloud_of(clouds[row], None if parts is None else parts[row])
         named = {name: field(name) for name in (*wanted.features, wanted.part_field) if name}
         named |= {} if parts is None else {fields.PART: parts}
         contents = table_contents(clouds[row], {name: own[row] for name, own in named.items() if own is not None})

@@ -21,6 +21,7 @@ class Registered(NamedTuple):
     model_uri: str | None
     version_uri: str | None
     predictor_uri: str | None
+    predictor_version_uri: str | None
 
 
 def register(experiment: Experiment, models: Models, name: str, entry: ModelEntry, anew: bool = False) -> Registered:
@@ -38,9 +39,8 @@ def register(experiment: Experiment, models: Models, name: str, entry: ModelEntr
             version.name, version.version, _holder(registered_model(client, version.name)) == str(version.version)
         )
 
-    return Registered(
-        shortest(encoder), address(encoder.name, encoder.version) if encoder else None, shortest(predictor)
-    )
+    lasting = [address(each.name, each.version) if each else None for each in (encoder, predictor)]
+    return Registered(shortest(encoder), lasting[0], shortest(predictor), lasting[1])
 
 
 def registered_model(client: MlflowClient, name: str) -> RegisteredModel | None:

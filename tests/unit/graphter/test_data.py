@@ -5,7 +5,8 @@ import torch
 
 from graphter import InputError
 from graphter.clouds.preprocessing import Preprocessing
-from graphter.config.tree import DataConfig, load_config
+from graphter.config.sections import DataConfig
+from graphter.config.tree import load_config
 from graphter.data.dataset import Dataset
 from graphter.data.opening import needs_treatment, open_source, stored_set
 from graphter.data.splits import hold_out, stratified

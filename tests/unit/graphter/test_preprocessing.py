@@ -134,10 +134,13 @@ def test_the_compiled_searches_find_what_all_distances_show(seed):
     points = random.standard_t(3, (int(random.integers(24, 300)), 3)) * [seed % 4 > 0, 2, 2]  # some have one x
     points = np.unique(points.round() if seed % 2 else points, axis=0)  # on a grid, distances equal the gap
     distances, axes = cdist(points, points), np.ascontiguousarray(points.T)
-    assert np.array_equal(links_kernel.third_nearest(axes), np.sort(distances)[:, 3])
+    middle = np.sort(points, 0)[(len(points) - 1) // 2 : len(points) // 2 + 1]
+    right = np.array([np.sort(distances)[:, 3], np.linalg.norm(points - np.median(points, 0), axis=1)])
+    assert np.array_equal(links_kernel.spacings_and_radii(axes, middle), right)
+    assert np.array_equal(links_kernel.quantiles(np.sort(right), 0.95), np.quantile(right, 0.95, 1))
     for gap in (0.5, 1.0, 2.0):
-        found, right = links_kernel.groups(axes, gap), connected_components(distances <= gap)[1]
-        assert np.array_equal(found[:, None] == found, right[:, None] == right)
+        groups = connected_components(distances <= gap)[1]
+        assert np.array_equal(links_kernel.group_sizes(axes, gap), np.bincount(groups)[groups])
 
 
 def test_a_mesh_loses_far_crumbs_and_keeps_its_mast():

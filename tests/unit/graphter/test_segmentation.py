@@ -7,7 +7,7 @@ import torch
 
 import graphter
 from graphter import InputError
-from graphter.config.tree import DataConfig
+from graphter.config.sections import DataConfig
 from graphter.data.dataset import Dataset
 from graphter.data.info import describe
 from graphter.evaluation.metrics import segmentation_metrics

@@ -5,11 +5,12 @@ from types import SimpleNamespace
 from typing import get_args
 
 import pytest
+from optuna.samplers import TPESampler
 
 import graphter
 from graphter import InputError
 from sweeps.analysis.ranking import best_trial, ranked
-from sweeps.analysis.study import study_of
+from sweeps.analysis.study import study_of, study_to_ask
 from sweeps.analysis.summary import summarise
 from sweeps.config import space
 from sweeps.config.loading import load_spec
@@ -84,6 +85,15 @@ def test_every_kind_of_record_reaches_the_study(tmp_path):
         ("FAIL", None, {}, {"model.k": 4}),
         ("RUNNING", None, {1: 0.3}, {"model.k": 5}),
     ]
+
+
+def test_a_sampler_sees_each_record_as_it_is_now(tmp_path):
+    spec = make_spec(tmp_path, {"model.k": {"low": 2, "high": 9}})
+    trials = [trial(n, [n / 10], "paused", {"model.k": 2 + n}) for n in range(4)]
+    for at in range(4):
+        trials[at] = trial(at, [0.1, 0.9], "complete", trials[at].params)
+        study_to_ask(spec, trials, TPESampler()).ask()
+        assert study_to_ask(spec, trials[1:], TPESampler()).trials == study_of(spec, trials[1:]).trials
 
 
 CONDITIONAL = {

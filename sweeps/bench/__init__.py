@@ -1,0 +1,1 @@
+"""The benchmark of every feature and interface. `graphter.bench` has that of the training step."""
