@@ -235,8 +235,7 @@ def benchmark(
     """
     from sweeps.bench.suite import run_benchmark
 
-    with terminal_reporter() as reporter:
-        return run_benchmark(config, only, scale, seed, _folder(storage) if storage else None, reporter)
+    return run_benchmark(config, only, scale, seed, _folder(storage) if storage else None, console(sys.stderr))
 
 
 def _result(sweep: Sweep, just_synced: bool = False) -> SweepResult:

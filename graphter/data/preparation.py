@@ -32,6 +32,7 @@ from graphter.runtime.reporter import Reporter
 _VERSION = 2  # of the readers and the tables. A new one starts a new cache
 _SAVE_SECONDS = 1.0
 _SIGNED_RADII = 2
+_POINTS_IN_CACHE = 1 << 14
 _WORTH_PROCESSES, _BYTES_PER_FILE = 16 << 20, 32 << 10  # opening a file costs about as much as that many bytes
 # Shapes are kept under their content and never replaced, so a file that changes cannot disturb a run under way.
 _TABLES = """
@@ -209,6 +210,6 @@ def _to_sign(tidy: Geometry, clean: Geometry, frame: NDArray[np.float64]) -> Geo
     """Return the points for a signature. Near strays count, since a turn may change which they are. Far ones do not."""
     if tidy.triangles is not None or len(clean.vertices) == len(tidy.vertices):
         return clean
-    offsets = tidy.vertices - frame[:3]
-    is_near = np.einsum("ij,ij->i", offsets, offsets) < (_SIGNED_RADII * frame[3]) ** 2
-    return tidy if is_near.all() else tidy.at(is_near)
+    reach, blocks = _SIGNED_RADII * frame[3], range(0, len(tidy.vertices), _POINTS_IN_CACHE)
+    offsets = (tidy.vertices[first : first + _POINTS_IN_CACHE] - frame[:3] for first in blocks)
+    return tidy.at(np.concatenate([np.einsum("ij,ij->i", each, each) < reach**2 for each in offsets]))

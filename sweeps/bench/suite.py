@@ -12,7 +12,6 @@ from graphter.cli.output import table
 from graphter.config.tree import ConfigLike, load_config
 from graphter.errors import InputError
 from graphter.io.storage import Location
-from graphter.runtime.reporter import Reporter
 from sweeps.bench.features import FEATURES, ONNX
 from sweeps.bench.inputs import Inputs
 from sweeps.bench.jobs import Command, Measurement, measure
@@ -42,7 +41,7 @@ class Benchmark:
 
 
 def run_benchmark(
-    config: ConfigLike, only: Collection[str], scale: float, seed: int, storage: Location | None, reporter: Reporter
+    config: ConfigLike, only: Collection[str], scale: float, seed: int, storage: Location | None, log: Console
 ) -> Benchmark:
     """Time the features that are named, or all. Every measurement has a new process and an empty cache."""
     if unknown := sorted(set(only) - FEATURES.keys()):
@@ -58,8 +57,7 @@ def run_benchmark(
     timings = []
     with tempfile.TemporaryDirectory(prefix="graphter-bench-") as scratch:
         inputs = Inputs(Path(scratch), (_DEFAULTS, config), seed, storage)
-        for done, (name, size) in enumerate(cases):
-            reporter.progress("timing", done, len(cases))
+        for name, size in cases:
             feature, reference = FEATURES[name], list[Measurement]()
             for interface, job_for in feature.interfaces.items():
                 if interface in left_out:
@@ -67,6 +65,7 @@ def run_benchmark(
                 found = measure(job := job_for(inputs, size), inputs.folder)
                 against = next((each.whole if isinstance(job, Command) else each.seconds for each in reference), None)
                 timings.append(Timing(name, interface, size, feature.unit, found.seconds, found.peak_bytes, against))
+                log.print(f"{name}, {size:,} {feature.unit}, {interface}: {found.seconds:.3g} s")
                 reference = reference or [found] * feature.has_reference
     return Benchmark(timings, left_out)
 

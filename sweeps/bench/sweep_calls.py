@@ -1,6 +1,7 @@
 """The benchmark's work on sweeps: what one spends around its trials, and on proposing the next."""
 
 import random
+import shutil
 import statistics
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from typing import Any
 import yaml
 
 from graphter.config.settings import Tree, merged
+from graphter.io.s3 import S3Path
 from graphter.io.storage import Location
 from sweeps.config.loading import load_spec
 from sweeps.records import Score, Sweep, Trial
@@ -66,14 +68,22 @@ def proposal(storage: Location, trials: int) -> float:
             sweep.write(run.finished("failed"))
         return statistics.median(times)
     finally:
-        with ThreadPoolExecutor() as threads:
-            list(threads.map(lambda file: file.unlink(), list(path.rglob("*.json"))))
+        _remove(path)
+
+
+def _remove(folder: Location) -> None:
+    if isinstance(folder, Path):
+        shutil.rmtree(folder, ignore_errors=True)
+        return
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(S3Path.unlink, folder.files()))
 
 
 def _with_records(path: Location, trials: int) -> Sweep:
     """Write the records of a search by halving, in which the newest trials are running and no promotion is due."""
     search = {"space": _SPACE, "trials": 2 * trials + _PROPOSALS}
     spec, draw, epochs = load_spec({"search": search}, {}), random.Random(0), [64, 128, 256, 512]
+    path.mkdir(parents=True)
     sweep = Sweep.begin(path, spec, {}, {}, epochs)
     finished = max(0, trials - _AT_ONCE)
 

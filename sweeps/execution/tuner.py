@@ -16,6 +16,7 @@ from sweeps.execution.dispatcher import Dispatcher
 from sweeps.execution.launcher import launcher_for
 from sweeps.execution.placement import Placement
 from sweeps.execution.retries import ATTEMPTS, Retries
+from sweeps.records import Baseline, Run
 
 _CLEANING_SECONDS = 5.0
 
@@ -63,13 +64,17 @@ class _Searcher(Searcher):
             try:
                 run = self._dispatcher.waiting(self._under_way.values())
                 if run is not None and (self._survivor_threads or not run.is_last):
-                    order = self._dispatcher.start(run, self._survivor_threads if run.is_last else None)
+                    order = self._dispatcher.start(run, self._survivor_threads if self._is_alone(run) else None)
                     self._under_way[trial_id] = run.key
                     return {"order": pickle.dumps(order)}  # Tune would take a tuple apart
             except OSError as error:
                 self.trouble = str(error)
         self._waiting = True  # nothing changes until a trial ends
         return None if self._under_way else Searcher.FINISHED
+
+    def _is_alone(self, run: Run) -> bool:
+        """Tell whether no other run can start beside this one, so that it may have all threads."""
+        return run.is_last or (isinstance(run, Baseline) and not self._under_way and not self._sweep.spec.finalists)
 
     def on_trial_complete(self, trial_id: str, result: dict[Any, Any] | None = None, error: bool = False) -> None:
         self._waiting = False
