@@ -96,7 +96,10 @@ _SEARCHING: Interfaces = {
         calls.similar, (inputs.model(_CLASSES), inputs.clouds(_SMALL_SET), inputs.index(size))
     ),
 }
-_STARTING: Interfaces = {"importing torch": lambda *_: Command(("-c", "import torch")), "command": _one_file}
+_STARTING: Interfaces = {
+    "importing torch": lambda *_: Command(("-c", "import os, torch; os._exit(0)")),
+    "command": _one_file,
+}
 _EXPORTING: Interfaces = {"command": lambda inputs, _: _graphter("export", inputs.model(_CLASSES), "--out", "m.onnx")}
 _PROPOSING: Interfaces = {"driver": lambda inputs, size: Call(sweep_calls.proposal, (inputs.storage, size))}
 

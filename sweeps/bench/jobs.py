@@ -73,3 +73,4 @@ def _whole(path: str) -> str:
 if __name__ == "__main__":
     _function, _arguments = pickle.loads(Path("call").read_bytes())
     Path("seconds").write_text(str(_function(*_arguments)))
+    os._exit(0)  # as the commands do, which are held against this process

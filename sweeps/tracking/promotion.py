@@ -42,8 +42,8 @@ def promote_run(folder: Location, name: str, store: Store) -> syncing.Promotion:
 def _register(experiment: Experiment, runs: Runs, name: str, entry: ModelEntry) -> syncing.Promotion:
     with experiment.store.writing():
         models = Models(experiment, runs, anew=True)
-        model_uri, _, predictor_uri = register(experiment, models, name, entry, anew=True)
+        found = register(experiment, models, name, entry, anew=True)
         experiment.save_marks()
         describe_all(experiment, models)
-    assert model_uri
-    return syncing.Promotion(name, model_uri, predictor_uri, experiment.store.public_uri)
+    assert found.model_uri
+    return syncing.Promotion(name, found.model_uri, found.predictor_uri, experiment.store.public_uri)
