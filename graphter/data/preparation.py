@@ -6,10 +6,10 @@ import sqlite3
 import threading
 import time
 import warnings
-from collections.abc import Iterator, Sequence
-from concurrent.futures import BrokenExecutor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import joblib
@@ -32,7 +32,7 @@ from graphter.runtime.reporter import Reporter
 _VERSION = 2  # of the readers and the tables. A new one starts a new cache
 _SAVE_SECONDS = 1.0
 _SIGNED_RADII = 2
-_POINTS_IN_CACHE = 1 << 14
+_POINTS_IN_CACHE, _POINTS_WORTH_A_THREAD = 1 << 14, 1 << 18
 _WORTH_PROCESSES, _BYTES_PER_FILE = 16 << 20, 32 << 10  # opening a file costs about as much as that many bytes
 # Shapes are kept under their content and never replaced, so a file that changes cannot disturb a run under way.
 _TABLES = """
@@ -189,21 +189,36 @@ def _prepare(entry: Entry, preprocessing: Preprocessing, wanted: Wanted) -> Outc
         geometry = entry.read(wanted)
         if geometry.parts is not None and (geometry.parts == NO_PART).all():
             geometry = geometry._replace(parts=None)
-        tidy = preprocessing.tidied(geometry)
+        keys = _begin_keys(tidy := preprocessing.tidied(geometry))
         clean = preprocessing.cleaned(tidy)
         cloud, frame, parts, measured, _ = preprocessing.finish(clean)
     except MalformedError as error:
         return str(error)
-    digest = hashlib.blake2b(digest_size=8)
-    for values in (tidy.vertices, tidy.triangles, tidy.parts):  # splits follow this key, whichever attributes are used
-        digest.update(b"|" if values is None else np.ascontiguousarray(values).data)
-    key, count = int.from_bytes(digest.digest(), signed=True), len(geometry.vertices) * (geometry.triangles is None)
-    digest.update(b"" if tidy.attributes is None else np.ascontiguousarray(tidy.attributes).data)
-    content, layout = int.from_bytes(digest.digest(), signed=True), _layout(preprocessing)
-    facts = {"key": key, "count": count, "frame": frame, "measured": measured, "content": content}
+    facts = {"count": len(geometry.vertices) * (geometry.triangles is None), "frame": frame, "measured": measured}
     facts["signature"] = signature(_to_sign(tidy, clean, frame), preprocessing.treatment)
+    (key, content), layout = keys(), _layout(preprocessing)
+    facts |= {"key": key, "content": content}
     details = np.array([tuple(facts[name] for name in layout.names or ())], layout)
     return Done(content, details.tobytes(), cloud.tobytes(), None if parts is None else parts.tobytes())
+
+
+def _begin_keys(tidy: Geometry) -> Callable[[], tuple[int, int]]:
+    """Return what gives a shape's keys. A large one is hashed by a thread in the meantime."""
+    if len(tidy.vertices) < _POINTS_WORTH_A_THREAD:
+        return partial(_keys, tidy)
+    keys = (threads := ThreadPoolExecutor(1)).submit(_keys, tidy)
+    threads.shutdown(wait=False)
+    return keys.result
+
+
+def _keys(tidy: Geometry) -> tuple[int, int]:
+    """Hash a shape without its attributes, and with them. Splits follow the first, whichever attributes are used."""
+    digest = hashlib.blake2b(digest_size=8)
+    for values in (tidy.vertices, tidy.triangles, tidy.parts):
+        digest.update(b"|" if values is None else np.ascontiguousarray(values).data)
+    key = int.from_bytes(digest.digest(), signed=True)
+    digest.update(b"" if tidy.attributes is None else np.ascontiguousarray(tidy.attributes).data)
+    return key, int.from_bytes(digest.digest(), signed=True)
 
 
 def _to_sign(tidy: Geometry, clean: Geometry, frame: NDArray[np.float64]) -> Geometry:

@@ -13,11 +13,13 @@ from graphter.data.dataset import Dataset
 from graphter.data.sources.s3_copy import local_copy
 from graphter.io import s3 as s3_module
 from graphter.io.storage import entries
-from sweeps.records import claim
+from sweeps.records import Sweep, claim
+from sweeps.records import sweep as sweep_module
 from sweeps.records.claim import claimed, live_claim
 from tests.cluster.services import SECRET
 from tests.support.helpers import TINY, finish, free_port, start, write_hdf5_set
 from tests.support.shapes import write_meshes
+from tests.support.sweeps import begin, make_spec, trial
 from tests.unit.graphter.test_cli import invoke
 
 pytestmark = pytest.mark.slow
@@ -52,6 +54,21 @@ def test_an_object_that_is_being_replaced_is_read_whole(bucket):
         while not writing.done():
             read.add(path.read_bytes())
     assert read == set(contents)
+
+
+def test_new_trials_are_found_without_listing_them_all_again(bucket, tmp_path, monkeypatch):
+    writer = begin(bucket, make_spec(tmp_path, {"model.k": [2, 3, 4]}))
+    writer.write(trial(0, [0.1, 0.2]))
+    writer.count_trials(2)  # the next is counted, and not yet written
+    reader = Sweep.open(writer.path)
+    assert len(reader.trials()) == 1
+    with monkeypatch.context() as patched:
+        patched.delattr(s3_module.S3Path, "iterdir")
+        written = [writer.write(trial(number, [0.1], "running")) for number in (1, 2)]
+        assert reader.trials()[1:] == written and reader.next_number() == 3
+    (writer.path / "trials/0000/trial.json").unlink()
+    monkeypatch.setattr(sweep_module, "_LISTING_SECONDS", 0)
+    assert reader.trials() == written
 
 
 def test_keys_for_one_prefix_and_aws_region(s3, monkeypatch):

@@ -4,6 +4,7 @@ import mlflow
 import pytest
 from playwright.sync_api import expect
 
+import sweeps
 from graphter.io.s3 import S3Path
 from sweeps.tracking import server, syncing
 from sweeps.tracking.client import runs
@@ -30,6 +31,8 @@ def test_a_runner_up_is_registered_in_the_ui_and_what_is_lost_is_restored(tracki
         file.unlink()
     syncing.sync(sweep, store)
     assert_cheap_is(sweep.path / f"trials/{ranking[1]:04d}", tracking.uri)
+    best = sweeps.load("served", storage=tmp_path).best  # the server is not asked where its alias is now
+    assert (best.model_uri, best.predictor_uri) == ("models:/served/1", "models:/served-predictor/1")
     description = mlflow.MlflowClient().get_registered_model("mine").description
     assert "models:/mine@cheap" in description and SECRET not in description
 

@@ -11,12 +11,15 @@ import numpy as np
 import pytest
 import typer.main
 import yaml
+from typer.testing import CliRunner
 
 from graphter.cli.main import app
 from graphter.config import settings
+from graphter.config.reference import reference_of
 from graphter.config.tree import Config
 from sweeps.cli.main import app as sweeps_app
 from sweeps.config.loading import load_spec, preset_names
+from sweeps.config.manual import keys_page
 from sweeps.config.sections import SweepSections
 from tests.support.helpers import TINY, arguments, finish, start, write_hdf5_set
 from tests.support.plugins import SPEC, write_examples
@@ -24,7 +27,9 @@ from tests.support.shapes import mesh, write_meshes
 from tests.unit.graphter.test_cli import invoke
 
 ROOT = Path(__file__).parents[2]
-PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+TUTORIALS = [ROOT / f"docs/tutorials/{name}.md" for name in ("first-sweep", "own-data", "cluster")]
+TRAINING = ROOT / "docs/training.md"  # later pages use its runs
+PAGES = {path.name: path for path in [ROOT / "README.md", *TUTORIALS, TRAINING, *sorted(ROOT.glob("docs/*.md"))]}
 SMALL = arguments({key: value for key, value in TINY.items() if key != "model.k"})
 ALL_POINTS = "probe.points=32"  # of the small stand-in for ModelNet40
 PROGRAMS = {"graphter": app, "graphter-sweep": sweeps_app}
@@ -34,15 +39,19 @@ def blocks(language):
     return [block for page in PAGES.values() for block in re.findall(rf"(?s)```{language}\n(.*?)```", page.read_text())]
 
 
+def spec_named(name):
+    return next(block for block in blocks("yaml") if block.startswith(f"name: {name}"))
+
+
 def command_lines():
     lines = (line for block in blocks("sh") for line in block.replace("\\\n", " ").splitlines())
     return [words for line in lines if (words := shlex.split(line, comments=True))]
 
 
 def examples(program):
-    """Without synopses, and without what needs S3 or serves until Ctrl-C, which the cluster tests cover."""
+    """Without the benchmarks, and what needs S3 or serves until Ctrl-C. Other tests cover those."""
     own = (words[1:] for words in command_lines() if words[0] == program)
-    return [words for words in own if not re.search(r"(?<!=)\[|[…|]|s3://|^ui", " ".join(words))]
+    return [words for words in own if not re.search(r"s3://|^ui|^bench", " ".join(words))]
 
 
 @pytest.fixture
@@ -55,6 +64,7 @@ def desk(tmp_path, monkeypatch):
     mesh("cone", np.random.default_rng(2)).export(tmp_path / "new_part.stl")
     write_examples(tmp_path)
     (tmp_path / "my.yaml").write_text("seed: 1")
+    (tmp_path / "mine.yaml").write_text(spec_named("mine"))
 
 
 def run_local_examples():
@@ -118,35 +128,29 @@ def test_every_command_is_in_the_manual_and_every_option_there_exists():
     assert mentioned == known.keys()
 
 
-def key_rows(*pages):
-    """Each row's key, with its last cell."""
-    tables = (table for page in pages for table in re.findall(r"(?s)\| key \| meaning.*?\n\n", PAGES[page].read_text()))
-    return {
-        key: last.strip()
-        for table in tables
-        for key, last in re.findall(r"(?m)^\| `([a-z_.]+)` \|.*\|([^|]*)\|$", table)
-    }
+def test_the_page_of_keys_is_current_and_help_has_them_too():
+    assert PAGES["keys.md"].read_text() == keys_page() + "\n", "Run `make docs`."
+    every = {*settings.keys(Config), *settings.keys(SweepSections)} - {"search.conditions"}
+    assert set(re.findall(r"(?m)^\| `([a-z_.]+)` \|", keys_page())) == every
+    shown = CliRunner().invoke(sweeps_app, ["run", "--help"]).stdout
+    assert set(re.findall(r"(?m)^  ([a-z_.]+)\s", shown.partition("Keys:")[2])) == every
+    of_probes = " ".join(invoke("probe", "--help").stdout.split())
+    assert "model.k The number of neighbours of each point" in of_probes and "transform.kind" not in of_probes
 
 
-def test_the_configuration_page_has_every_key_with_its_default():
-    rows, defaults = key_rows("configuration.md"), settings.flat(Config().model_dump())
-    assert list(rows) == [*defaults, "plugins", "options"]
-    for key, default in defaults.items():
-        stated = rows[key].partition(";")[0].strip("`")
-        assert default is None or (
-            float(stated) == default if type(default) in (int, float) else stated == settings.spelled(default)
-        ), key
+def test_a_default_in_words_starts_with_the_real_one():
+    defaults = settings.flat(Config().model_dump())
+    numbers = [key for key in reference_of(Config) if type(defaults.get(key.name)) in (int, float)]
+    assert len(numbers) > 20
+    for name, _, stated in numbers:
+        assert float(stated.partition(";")[0].strip("`")) == defaults[name], name
 
 
-def test_the_sweep_pages_have_every_key_and_preset(tmp_path):
-    assert key_rows("sweeps.md", "choosing.md", "budgets.md").keys() == set(settings.keys(SweepSections)) - {
-        "paper",
-        "search.conditions",
-    }
+def test_the_manual_has_every_preset_and_its_specs_load(tmp_path):
     manual = "".join(page.read_text() for page in PAGES.values())
     assert all(f"`{name}`" in manual for name in preset_names())
-    spec, *fragments = sorted(set(blocks("yaml")) - {SPEC}, key=lambda block: not block.startswith("name:"))
-    for fragment in ["{}", *fragments]:
+    spec = spec_named("shapes")
+    for fragment in set(blocks("yaml")) - {SPEC, spec_named("mine")}:
         tree = settings.merged(yaml.safe_load(spec), yaml.safe_load(fragment))
         (tmp_path / "spec.yaml").write_text(yaml.safe_dump(tree))
         assert load_spec(str(tmp_path / "spec.yaml"), {}).trial_limit == 64

@@ -37,3 +37,6 @@ def test_a_sweep_from_the_installed_package(tmp_path, way):
     result = json.loads(subprocess.check_output(command, cwd=tmp_path, env=environment))
     assert result["best"]["model_uri"] == "models:/quickstart@best"
     assert "Leaderboard" in (tmp_path / "runs/quickstart/report.html").read_text()
+    command = [site / "bin/graphter-sweep", "run", "auto", "data.limit=60", "search.time_budget=90s", "--json"]
+    best = json.loads(subprocess.check_output(command, cwd=tmp_path, env=environment))["best"]
+    assert best["predictor_uri"] == "models:/auto-predictor@best" and best["metrics"]["test/accuracy"] > 0.2
