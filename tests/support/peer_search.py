@@ -14,14 +14,11 @@ from pathlib import Path
 STARTED = time.time()  # libraries are imported later, so that each side pays for its own
 POINTS, WIDTH, BATCH, EPOCHS = 128, 0.25, 32, 4
 KINDS, RATES, NEIGHBOURS = ["translation", "rotation", "shear"], (0.1, 1.0), (6, 20)
+SHAPES = 2000  # for training. On all of ModelNet40, the peer would not finish one trial in 15 minutes
 TEST_SECONDS = 20  # that the peer keeps back, to score its best within the budget
 
 
-def ours(
-    data,
-    scratch,
-    minutes,
-):
+def ours(data, scratch, minutes):
     import yaml
 
     import graphter
@@ -36,8 +33,9 @@ def ours(
     }
     spec = {"data": {"points": POINTS}, "model": {"width": WIDTH}, "pretrain": {"epochs": EPOCHS, "batch_size": BATCH}}
     (scratch / "ours.yaml").write_text(yaml.safe_dump(spec | {"search": {"space": space}}))
-    settings = [f"data.source={data}", "data.up=z", f"search.time_budget={minutes}m", "--storage", scratch / "runs"]
-    command = [sys.executable, "-m", "sweeps", "run", scratch / "ours.yaml", *settings, "--json"]
+    settings = [f"data.source={data}", "data.up=z", f"data.limit={SHAPES}", f"search.time_budget={minutes}m"]
+    command = [sys.executable, "-m", "sweeps", "run", scratch / "ours.yaml", *settings]
+    command += ["--storage", scratch / "runs", "--json"]
     best = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)["best"]
     trials, seconds = Sweep.open(scratch / "runs" / "ours").trials(), time.time() - STARTED
     scores = [(score.time - STARTED, score.metrics["val/accuracy"]) for trial in trials for score in trial.scores]
@@ -60,8 +58,11 @@ def peer(data, scratch, minutes):
         from graphter.data.dataset import Dataset
         from tests.support import peer_trial
 
-        shapes = Dataset(graphter.load_config({"data.source": data, "data.points": POINTS}).data)
-        splits = {split: tuple(shapes.load(split)[:2]) for split in ("train", "val", "test")}
+        def loaded(split, limit):
+            settings = {"data.source": data, "data.points": POINTS, "data.limit": limit}
+            return tuple(Dataset(graphter.load_config(settings).data).load(split)[:2])
+
+        splits = {"train": loaded("train", SHAPES), "val": loaded("val", SHAPES), "test": loaded("test", None)}
         space = {
             "kind": tune.choice(KINDS),
             "sampling": tune.choice(["global", "local"]),
