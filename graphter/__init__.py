@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from graphter.visualization.pictures import show_parts as show_parts
     from graphter.visualization.pictures import show_transforms as show_transforms
 
-__version__ = "0.6.0.dev0"
+__version__ = "0.6.0"
 
 # Imported on first use, so that `--help` and mistakes in settings do not wait for torch.
 _MODULES = {
