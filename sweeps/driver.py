@@ -3,7 +3,6 @@
 import signal
 import traceback
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 
@@ -85,12 +84,13 @@ def _run_and_register(dispatcher: Dispatcher, claim: Location, store: Store, out
     tracking, has_work = LiveSync(sweep, store, output), dispatcher.waiting() is not None
     with _clocked(sweep, clock) if has_work else ExitStack():
         try:
-            registered = _work(dispatcher, claim, tracking, output) if has_work else None
+            if has_work:
+                _work(dispatcher, claim, tracking, output)
         except BaseException:
             traceback.print_exc()  # into the log
             tracking.close(register=False)
             raise
-        registered = tracking.close(register=True) if registered is None else registered
+        registered = tracking.close(register=True)  # Ray's shutdown can end a process in which another thread is busy
         from sweeps.report.files import write_report  # only now does it know the line that loads the winner
 
         if has_work:
@@ -106,11 +106,10 @@ def _run_and_register(dispatcher: Dispatcher, claim: Location, store: Store, out
         output.print(f"search.time_budget is spent. {larger} goes on.")
 
 
-def _work(dispatcher: Dispatcher, claim: Location, tracking: LiveSync, output: Console) -> bool:
-    """Have the runs done and the winner registered, and tell whether MLflow took it."""
+def _work(dispatcher: Dispatcher, claim: Location, tracking: LiveSync, output: Console) -> None:
     sweep, private = dispatcher.sweep, not ray_session.joins_cluster()
     output.print(f"{'Starting' if private else 'Joining'} Ray. Its log is {sweep.log}")
-    with ThreadPoolExecutor(1) as helper, ray_session.connected(), watching_the_head(private, sweep.log, output):
+    with ray_session.connected(), watching_the_head(private, sweep.log, output):
         from sweeps.execution import capacity, node_check, stages
 
         _interrupt_on_signals()  # again: ray.init installs its own
@@ -120,8 +119,6 @@ def _work(dispatcher: Dispatcher, claim: Location, tracking: LiveSync, output: C
         with following(sweep, dispatcher.clock, output), repeating(tracking.update, _TRACKING_SECONDS):
             stages.do_all_runs(dispatcher, placement, private, output)
             dispatcher.clock.enter("closing")
-        registering = helper.submit(tracking.close, register=True)  # while Ray shuts down, which is mostly waiting
-    return registering.result()
 
 
 @contextmanager

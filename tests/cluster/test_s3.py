@@ -66,7 +66,8 @@ def test_new_trials_are_found_without_listing_them_all_again(bucket, tmp_path, m
         patched.delattr(s3_module.S3Path, "iterdir")
         written = [writer.write(trial(number, [0.1], "running")) for number in (1, 2)]
         assert reader.trials()[1:] == written and reader.next_number() == 3
-    (writer.path / "trials/0000/trial.json").unlink()
+    for name in ("trials/0000/trial.json", "trials/0000/"):  # this server keeps an empty folder
+        (writer.path / name).unlink(missing_ok=True)
     monkeypatch.setattr(sweep_module, "_LISTING_SECONDS", 0)
     assert reader.trials() == written
 

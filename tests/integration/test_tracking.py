@@ -12,6 +12,8 @@ from sweeps.tracking.store import Store, without_credentials
 from tests.support.helpers import TINY
 from tests.support.sweeps import FIVE_DIMENSIONS, begin, make_spec, trial
 
+CLOUD = np.random.default_rng(0).normal(size=(1, 24, 3))
+
 
 def publish(sweep, store, *trials):
     for each in trials:
@@ -35,7 +37,7 @@ def test_the_alias_moves_only_to_a_better_comparable_model(tmp_path):
     client.set_registered_model_alias("tiny", "best", "1")  # by a person
     assert publish(sweep, store, trial(3, [0.5, 0.8])) == "models:/tiny/5"
     assert (store.folder / "mlflow.db").exists()
-    assert mlflow.pyfunc.load_model("models:/tiny/5").predict(np.zeros((1, 24, 3))).shape == (1, 128)
+    assert mlflow.pyfunc.load_model("models:/tiny/5").predict(CLOUD).shape == (1, 128)
 
     # Runs deleted in the UI stay deleted, and stop nothing.
     experiment = client.get_experiment_by_name("tiny").experiment_id
@@ -63,7 +65,7 @@ def test_a_storage_that_was_moved_with_its_database_still_serves_its_models(tmp_
     moved = (tmp_path / "old place").rename(tmp_path / "new")
     result = syncing.sync(Sweep.find(moved, None), store := Store.existing(moved))
     assert store.folder == moved and not (tmp_path / "old place").exists()
-    assert mlflow.pyfunc.load_model(result.model_uri).predict(np.zeros((1, 24, 3))).shape == (1, 128)
+    assert mlflow.pyfunc.load_model(result.model_uri).predict(CLOUD).shape == (1, 128)
     assert len(mlflow.MlflowClient(store.uri).search_model_versions()) == 1
 
 
