@@ -61,7 +61,7 @@ class DataConfig(Section):
         (),
         "Attributes that the encoder gets beside the coordinates: up to 12 of `color`, `normal`, `intensity` and "
         "the names of other fields.",
-        "none",
+        "`[]`",
     )
     size: Annotated[Literal["auto"] | bool, OrAuto] = described(
         "auto", "Whether the head is told each shape's size. `auto` does so where held-out shapes show that it helps."

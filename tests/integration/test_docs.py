@@ -140,10 +140,11 @@ def test_the_page_of_keys_is_current_and_help_has_them_too():
 
 def test_a_default_in_words_starts_with_the_real_one():
     defaults = settings.flat(Config().model_dump())
-    numbers = [key for key in reference_of(Config) if type(defaults.get(key.name)) in (int, float)]
-    assert len(numbers) > 20
-    for name, _, stated in numbers:
-        assert float(stated.partition(";")[0].strip("`")) == defaults[name], name
+    with_one = [key for key in reference_of(Config) if defaults.get(key.name) is not None]
+    assert len(with_one) > 20
+    for name, _, words in with_one:
+        stated, default = words.partition(";")[0].strip("`"), defaults[name]
+        assert float(stated) == default if type(default) in (int, float) else stated == settings.spelled(default), name
 
 
 def test_the_manual_has_every_preset_and_its_specs_load(tmp_path):

@@ -7,9 +7,8 @@ import numpy as np
 from graphter.clouds.contents import Contents
 from graphter.clouds.geometry import check_claim
 
-_POINTS_AT_ONCE = (
-    1 << 17
-)  # they fit in a cache. Besides, a compressed file's size does not show whether its header's count is true
+# Such a piece fits in a cache. Besides, a compressed file's size does not show whether its header's count is true.
+_POINTS_AT_ONCE = 1 << 17
 
 
 def read(path: Path, with_fields: bool) -> Contents:
