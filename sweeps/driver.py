@@ -13,9 +13,9 @@ from graphter.io.storage import Location
 from graphter.training.checkpoints import restore_history
 from sweeps.background import repeating
 from sweeps.config.spec import Spec
+from sweeps.ending import always_closed
 from sweeps.execution import ray_session
 from sweeps.execution.dispatcher import Dispatcher
-from sweeps.execution.head_watch import watching_the_head
 from sweeps.execution.ray_log import chatter_to
 from sweeps.preparation import Prepared, prepare
 from sweeps.records import Sweep
@@ -41,7 +41,7 @@ def run_sweep(spec: Spec, storage: Location, retry_failed: bool, clock: Clock) -
         spec, found, path = prepared.spec, prepared.found, storage / spec.name
         earlier_trials = warm_start.find(spec, found.inputs, found.folds, storage)
         store = Store.of(storage, local=ray_session.is_on_one_machine())
-        claim = stack.enter_context(claimed(path, store.identity))
+        claim = stack.enter_context(always_closed(claimed(path, store.identity)))
         sweep = Sweep.begin(path, spec, *found)
         clock.add(read_stages(path))
         mend(sweep, store)
@@ -49,7 +49,7 @@ def run_sweep(spec: Spec, storage: Location, retry_failed: bool, clock: Clock) -
         for run in scheduler.retries(sweep) if retry_failed else []:
             sweep.write(run)
         dispatcher = Dispatcher(sweep, clock, take_up(sweep, prepared, clock.now()), stop_request(claim))
-        _run_and_register(dispatcher, claim, store, stack.enter_context(chatter_to(sweep.log)))
+        _run_and_register(dispatcher, claim, store, stack.enter_context(always_closed(chatter_to(sweep.log))))
     return sweep
 
 
@@ -82,14 +82,10 @@ def take_up(sweep: Sweep, prepared: Prepared, now: float) -> Timetable | None:
 def _run_and_register(dispatcher: Dispatcher, claim: Location, store: Store, output: Console) -> None:
     sweep, clock = dispatcher.sweep, dispatcher.clock
     tracking, has_work = LiveSync(sweep, store, output), dispatcher.waiting() is not None
-    with _clocked(sweep, clock) if has_work else ExitStack():
-        try:
-            if has_work:
+    with always_closed(_clocked(sweep, clock)) if has_work else ExitStack():
+        if has_work:
+            with always_closed(_tracked_on_failure(tracking)):
                 _work(dispatcher, claim, tracking, output)
-        except BaseException:
-            traceback.print_exc()  # into the log
-            tracking.close(register=False)
-            raise
         registered = tracking.close(register=True)  # Ray's shutdown can end a process in which another thread is busy
         from sweeps.report.files import write_report  # only now does it know the line that loads the winner
 
@@ -109,16 +105,29 @@ def _run_and_register(dispatcher: Dispatcher, claim: Location, store: Store, out
 def _work(dispatcher: Dispatcher, claim: Location, tracking: LiveSync, output: Console) -> None:
     sweep, private = dispatcher.sweep, not ray_session.joins_cluster()
     output.print(f"{'Starting' if private else 'Joining'} Ray. Its log is {sweep.log}")
-    with ray_session.connected(), watching_the_head(private, sweep.log, output):
+    with ray_session.connected():
         from sweeps.execution import capacity, node_check, stages
 
         _interrupt_on_signals()  # again: ray.init installs its own
         placement = capacity.room_for(sweep.spec, scheduler.most_at_once(sweep), private, output)
         if not private:
             node_check.check_nodes(sweep, claim, placement, output)
-        with following(sweep, dispatcher.clock, output), repeating(tracking.update, _TRACKING_SECONDS):
+        with (
+            always_closed(following(sweep, dispatcher.clock, output)),
+            always_closed(repeating(tracking.update, _TRACKING_SECONDS)),
+        ):
             stages.do_all_runs(dispatcher, placement, private, output)
             dispatcher.clock.enter("closing")
+
+
+@contextmanager
+def _tracked_on_failure(tracking: LiveSync) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        traceback.print_exc()  # into the log
+        tracking.close(register=False)
+        raise
 
 
 @contextmanager

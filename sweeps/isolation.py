@@ -20,7 +20,9 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 from graphter.errors import InputError, MissingPluginError, RunError
+from graphter.io.storage import write_atomically
 from graphter.plugins.registry import REGISTRIES
+from sweeps.ending import always_closed
 from sweeps.execution.ray_session import environment_to_join
 
 Arguments = ParamSpec("Arguments")
@@ -82,7 +84,8 @@ def _call_in_child(request: bytes) -> tuple[Any, BaseException | None]:
         except BaseException:
             child.communicate()  # closes its input, at which it stops in good order
             raise
-        if child.wait() or not (answer := Path(folder, "answer")).is_file():
+        child.wait()
+        if not (answer := Path(folder, "answer")).is_file():
             raise RunError(f"The sweep's process ended with status {child.returncode}. The same call continues.")
         return pickle.loads(answer.read_bytes())
 
@@ -97,13 +100,18 @@ def _answer() -> None:
 
     signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Thread(target=stop_with_the_caller, daemon=True).start()
-    try:
+    answer = Path(sys.argv[1], "answer")
+    with always_closed(_errors_to(answer)), in_this_process():
         for plugin in plugins:
             plugin.load()
-        with in_this_process():
-            answer = pickle.dumps((function(*arguments, **keywords), None))
+        write_atomically(answer, pickle.dumps((function(*arguments, **keywords), None)))
+
+
+@contextmanager
+def _errors_to(answer: Path) -> Iterator[None]:
+    try:
+        yield
     except (InputError, RunError, OSError, KeyboardInterrupt) as error:
-        answer = pickle.dumps((None, error))
+        write_atomically(answer, pickle.dumps((None, error)))
     except Exception:  # its class may not exist in the caller
-        answer = pickle.dumps((None, RuntimeError(traceback.format_exc())))
-    Path(sys.argv[1], "answer").write_bytes(answer)
+        write_atomically(answer, pickle.dumps((None, RuntimeError(traceback.format_exc()))))

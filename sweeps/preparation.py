@@ -12,6 +12,7 @@ from graphter.io.storage import Location
 from graphter.runtime.reporter import Reporter
 from sweeps import auto
 from sweeps.config.spec import Spec
+from sweeps.ending import always_closed
 from sweeps.execution import helping, ray_session
 from sweeps.execution.measuring import Machines
 from sweeps.records import Sweep
@@ -48,7 +49,7 @@ def prepare(spec: Spec, storage: Location, clock: Clock, stack: ExitStack) -> Pr
         stack.enter_context(ray_session.connected())
         return Machines.of_the_cluster(spec, output)
 
-    with terminal_reporter() as reporter:
+    with always_closed(terminal_reporter()) as reporter:
         if spec.unsettled:
             own = Reporter() if machines().is_cluster else reporter
             settle = partial(auto.settle, spec, machines().hardware(spec), clock.now(), own)

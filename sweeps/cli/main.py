@@ -17,6 +17,7 @@ from graphter.plugins.loading import load_plugins
 from sweeps import api
 from sweeps.analysis.results import SweepResult
 from sweeps.config.loading import DEFAULT_PRESET, preset_names
+from sweeps.ending import always_closed
 from sweeps.isolation import in_this_process
 from sweeps.report.terminal import print_best, print_listing, print_trials
 
@@ -236,7 +237,7 @@ def bench(
 
 @contextmanager
 def _command(as_json: bool) -> Iterator[None]:
-    with exit_codes(as_json), in_this_process():
+    with always_closed(exit_codes(as_json)), in_this_process():
         yield
 
 

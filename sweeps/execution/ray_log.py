@@ -16,6 +16,16 @@ from sweeps.credentials import without_credentials
 
 _COPY_SECONDS = 5.0
 MAX_LOG_BYTES = 8 << 20
+_redirections: list[tuple[Location, Console]] = []
+
+
+def current_log() -> Location | None:
+    return _redirections[-1][0] if _redirections else None
+
+
+def terminal() -> Console:
+    """Return a console that the user sees, whether or not this process's output goes to a log."""
+    return _redirections[-1][1] if _redirections else console(sys.stderr)
 
 
 @contextmanager
@@ -25,7 +35,7 @@ def chatter_to(log: Location) -> Iterator[Console]:
     The log is copied from a local file, because S3 cannot append, and a full storage must not break printing.
     """
     streams = (sys.stdout, sys.stderr)
-    with tempfile.NamedTemporaryFile("ab", buffering=0) as sink, os.fdopen(os.dup(2), "w") as terminal:
+    with tempfile.NamedTemporaryFile("ab", buffering=0) as sink, os.fdopen(os.dup(2), "w") as stderr:
         sink.write(log.read_bytes() if log.is_file() else b"")
         copied = Path(sink.name).stat().st_size
 
@@ -42,10 +52,12 @@ def chatter_to(log: Location) -> Iterator[Console]:
             for stream, descriptor in zip(streams, (1, 2), strict=True):
                 stream.flush()
                 os.dup2(sink.fileno(), descriptor)
+            _redirections.append((log, console(stderr)))
             try:
                 with repeating(copy, _COPY_SECONDS):
-                    yield console(terminal)
+                    yield terminal()
             finally:
+                _redirections.pop()
                 for stream, descriptor, original in zip(streams, (1, 2), originals, strict=True):
                     with suppress(OSError):
                         stream.flush()

@@ -14,6 +14,8 @@ from typing import Any
 
 from graphter.errors import InputError
 from graphter.io.storage import EXCHANGE_VARIABLE
+from sweeps.ending import always_closed
+from sweeps.execution.head_watch import watching_the_head
 from sweeps.execution.placement import this_machine, usable_cpus
 
 _OBJECT_STORE_BYTES = 256 << 20  # trials exchange files, not Ray objects
@@ -65,7 +67,7 @@ def _callers_ray() -> dict[str, Any]:
 def connected() -> Iterator[None]:
     """Start or join Ray for the block. Ray must not have been imported before, as it reads these variables then.
 
-    Within such a block, a second one changes nothing.
+    Within such a block, a second one changes nothing. If Ray's head dies, the process ends.
     """
     if _IS_CONNECTED.get():
         yield
@@ -90,14 +92,15 @@ def connected() -> Iterator[None]:
         )
     import ray
 
-    with tempfile.TemporaryDirectory(prefix="graphter-ray-") as private_home:
+    with always_closed(tempfile.TemporaryDirectory(prefix="graphter-ray-")) as private_home:
         try:
             if joins_cluster():
                 _join()
             else:
                 _start_private(Path(private_home))
             _IS_CONNECTED.set(True)
-            yield
+            with watching_the_head(private=not joins_cluster()):
+                yield
         finally:
             _IS_CONNECTED.set(False)
             ray.shutdown()

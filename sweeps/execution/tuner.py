@@ -11,6 +11,7 @@ from ray.tune.search import Searcher
 
 from graphter.errors import RunError
 from sweeps.background import patient, repeating
+from sweeps.ending import always_closed
 from sweeps.execution import ray_train
 from sweeps.execution.dispatcher import Dispatcher
 from sweeps.execution.launcher import launcher_for
@@ -24,7 +25,7 @@ _CLEANING_SECONDS = 5.0
 def do_runs(dispatcher: Dispatcher, placement: Placement, survivor_threads: int | None) -> None:
     """Have runs done until none is left. Without `survivor_threads`, it returns before the survivor's."""
     sweep, searcher = dispatcher.sweep, _Searcher(dispatcher, survivor_threads)
-    with tempfile.TemporaryDirectory(prefix="graphter-tune-", ignore_cleanup_errors=True) as scratch:
+    with always_closed(tempfile.TemporaryDirectory(prefix="graphter-tune-", ignore_cleanup_errors=True)) as scratch:
         tuner = tune.Tuner(
             launcher_for(sweep, placement),
             tune_config=tune.TuneConfig(

@@ -20,7 +20,7 @@ from sweeps.config.loading import load_spec
 from sweeps.records import Sweep
 from sweeps.records.timetable import read_timetable
 from tests.cluster.checks import assert_mirrored, assert_nothing_left, seats
-from tests.cluster.services import private_disk
+from tests.cluster.services import LocalCluster, private_disk
 from tests.support.helpers import TINY, arguments, assert_same_weights, finish, run_json, start, wait_until
 from tests.support.sweeps import assert_gone, family, run_here, title, write_spec
 
@@ -347,3 +347,15 @@ def test_a_trial_that_keeps_killing_its_worker_fails_and_can_be_retried_on_more_
     assert read_history(record.parent)[:1] == saved
     graphter.pretrain(record.parent / "config.yaml", tmp_path / "whole")
     assert_same_weights(tmp_path / "whole/state.pt", record.parent / "state.pt")
+
+
+@exhaustive
+def test_a_driver_waits_for_a_clusters_head_and_then_says_that_it_has_died(tmp_path):
+    spec = write_spec(tmp_path, {"model.k": [3]}, {"pretrain.epochs": 5000})
+    with LocalCluster() as own:
+        driver = start("sweeps", "run", spec, "--storage", tmp_path, "--json", env=own.environment)
+        wait_until((tmp_path / "tiny/trials/0000/state.pt").exists, driver)
+        next(each for each in own.processes() if each.name() == "gcs_server").kill()
+        out, err = finish(driver, 1)
+    assert "Waiting for it to come back" in err and "has died" in json.loads(out)["error"]
+    assert not list((tmp_path / "tiny/.drivers").iterdir())

@@ -3,8 +3,8 @@
 import json
 import os
 import shutil
+import time
 
-import psutil
 import pytest
 from mlflow import MlflowClient
 
@@ -19,7 +19,7 @@ from sweeps.report.files import write_report
 from sweeps.tracking import syncing
 from sweeps.tracking.store import Store
 from tests.support.helpers import TINY, finish, run_json, start, wait_until
-from tests.support.sweeps import FIVE_DIMENSIONS, family, make_spec, run_here, summary_of, write_spec
+from tests.support.sweeps import FIVE_DIMENSIONS, assert_gone, family, make_spec, run_here, summary_of, write_spec
 
 SPACE, SEARCH = {"model.k": [3, 4, 5]}, {"pruner": "none", "rungs": [0.25, 0.5]}
 SETTINGS = ["pretrain.epochs=4", "finalists.top=1", "finalists.seeds=2"]
@@ -215,13 +215,16 @@ def test_a_dimension_beyond_the_limits_is_refused(tmp_path, dimension):
 def test_a_sweep_keeps_to_its_cpus_under_a_long_tmpdir_and_says_when_the_head_dies(tmp_path):
     (scratch := tmp_path / ("long" * 30)).mkdir()
     spec, core = write_spec(tmp_path, SPACE, {"pretrain.epochs": 5000}), str(min(os.sched_getaffinity(0)))
-    options = {"cwd": tmp_path, "env": os.environ | {"TMPDIR": str(scratch)}, "prefix": ["taskset", "-c", core]}
-    process = start("sweeps", "run", spec, "--json", **options)
+    environment = os.environ | {"TMPDIR": str(scratch), "TUNE_STATE_REFRESH_PERIOD": "0"}  # Tune keeps asking the head
+    process = start("sweeps", "run", spec, "--json", cwd=tmp_path, env=environment, prefix=["taskset", "-c", core])
     wait_until((tmp_path / "runs/tiny/trials/0000/state.pt").exists, process)
     processes = family(process)
-    next(each for each in processes if each.name() == "gcs_server").kill()
+    head = next(each for each in processes if each.name() == "gcs_server")
+    head.suspend()
+    time.sleep(1)  # the driver is now in a call to the head, which no signal interrupts
+    head.kill()
     out, err = finish(process, 1)
-    for each in psutil.wait_procs(processes, timeout=1)[1]:  # Ray's agents would wait a minute for their head
-        each.kill()
     assert "1 at a time, each on 1 CPU" in err and "Ray's head has died" in json.loads(out)["error"]
+    assert_gone(processes, patience=2)
+    assert not [*scratch.glob("graphter-*"), *(tmp_path / "runs/tiny/.drivers").iterdir()]
     assert [trial["state"] for trial in run_json("sweeps", "status", cwd=tmp_path)["trials"]] == ["running"]
