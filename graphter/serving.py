@@ -1,7 +1,8 @@
 """Encoders and models behind MLflow's generic interface. MLflow calls this module; it needs no MLflow itself."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import wraps
 from itertools import repeat, tee
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from graphter.clouds.geometry import Points, as_rows, naming
 from graphter.clouds.preprocessing import Prepared
 from graphter.errors import InputError
 from graphter.inference import answers
+from graphter.io.packed_arrays import packed, unpacked
 from graphter.models.encoder import Encoder
 from graphter.models.files import MODEL_FILE, load_encoder, load_model
 from graphter.models.predictor import Predictor
@@ -28,12 +30,28 @@ REQUIREMENTS = ("filelock", "numba", "numpy", "pandas", "pydantic", "pyyaml", "s
 Params = dict[str, Any] | None
 
 
+def _also_packed(predict: Callable[..., Any]) -> Callable[..., Any]:
+    """Let `predict` take all clouds as one packed text. An array is then answered in the same way."""
+
+    @wraps(predict)
+    def call(model: object, clouds: Any, params: Params = None) -> Any:
+        if getattr(clouds, "shape", None) != (1,) or not isinstance(clouds[0], str):
+            return predict(model, clouds, params)
+        if (array := unpacked(clouds[0])).ndim != 3 or array.dtype.kind not in "fiu" or not array.size:
+            raise InputError(f"The packed array is {array.dtype} {array.shape}, not numbers (clouds, points, 3).")
+        answer = predict(model, array, params)
+        return packed(answer) if isinstance(answer, np.ndarray) else answer
+
+    return call
+
+
 class Embedder:
     """The MLflow model of an encoder."""
 
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder
 
+    @_also_packed
     @reusing_memory()
     def predict(self, clouds: Iterable[Any], params: Params = None) -> NDArray[np.float32]:
         """Map clouds (B, N, 3) of any number type to float32 embeddings (B, 2C)."""
@@ -48,6 +66,7 @@ class WholeShapeModel:
     def __init__(self, model: Predictor) -> None:
         self._model = model
 
+    @_also_packed
     @reusing_memory()
     def predict(self, clouds: Iterable[Any], params: Params = None) -> Any:
         """Return a table with each cloud's `label` and `probability`, or its `value`, and whether it is `familiar`."""
@@ -62,6 +81,7 @@ class Segmenter:
     def __init__(self, model: Predictor) -> None:
         self._model = model
 
+    @_also_packed
     @reusing_memory()
     def predict(self, clouds: Iterable[Any], params: Params = None) -> Any:
         """Return each point's part id (B, N), or −1 for one with NaN; a list of rows if the clouds differ in size."""

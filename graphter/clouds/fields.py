@@ -46,13 +46,17 @@ def plain(name: str) -> str:
 def names_of(wanted: str, fields: Fields) -> list[str]:
     """Return the field, or the three, that hold an attribute. The list is empty if there is none."""
     known = {plain(name): name for name in reversed(list(fields))}
-    spellings = [[name] for name in USUAL_NAMES.get(wanted, [plain(wanted)])]
-    spellings += [[form.format(axis) for axis in axes] for form in _TRIPLES.get(wanted, ()) for axes in _AXES[wanted]]
-    for names in spellings:
-        if all(name in known for name in names):
+    for names in _spellings(wanted):
+        if all(map(known.__contains__, names)):
             return [known[name] for name in names]
     found = _by_values(fields).get(wanted if wanted in _TRIPLES else "others", [])
     return found if wanted in USUAL_NAMES and len(found) == width_of(wanted) else []
+
+
+@lru_cache(maxsize=1024)
+def _spellings(wanted: str) -> list[list[str]]:
+    triples = [[form.format(axis) for axis in axes] for form in _TRIPLES.get(wanted, ()) for axes in _AXES[wanted]]
+    return [*([name] for name in USUAL_NAMES.get(wanted, [plain(wanted)])), *triples]
 
 
 def part_field(wanted: str | None, fields: Fields) -> str | None:

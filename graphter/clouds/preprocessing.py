@@ -18,6 +18,7 @@ Scaling = Literal["always", "if needed", "never"]
 Up = Literal["y", "z"]
 UNMOVED = np.array([0.0, 0, 0, 1])
 _ENOUGH_POINTS = 1 << 18  # a larger scan is thinned first. This is four times the largest sample
+_PAIRS_WORTH_A_TREE = 1 << 16
 
 
 class Prepared(NamedTuple):
@@ -162,6 +163,8 @@ def is_unit(points: NDArray[np.floating]) -> bool:
 
 def nearest_of(cloud: NDArray[np.floating], points: Points) -> NDArray[np.int64]:
     """Return, for each of `points`, the index of the nearest in `cloud`."""
-    from scipy.spatial import KDTree
+    from scipy.spatial import KDTree, distance
 
+    if len(cloud) * len(points) <= _PAIRS_WORTH_A_TREE:
+        return distance.cdist(points, cloud, "sqeuclidean").argmin(1)
     return KDTree(cloud).query(points)[1].astype(np.int64)

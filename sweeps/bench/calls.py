@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 import graphter
 from graphter.config.settings import Tree
+from graphter.io.packed_arrays import packed, unpacked
 
 _WARM_UP = 2  # clouds
 _BATCH_POINTS = 1 << 12  # larger batches fall out of a CPU's cache
@@ -73,19 +74,21 @@ def mlflow_model(store: str, address: str, clouds: Path) -> float:
     return _warm(lambda points: model.predict(points, params), clouds)
 
 
-def served_model(store: str, address: str, takes_category: bool, clouds: Path) -> float:
-    """Send the clouds as JSON to `mlflow models serve`, and read its answers."""
+def served_model(store: str, address: str, takes_category: bool, is_packed: bool, clouds: Path) -> float:
+    """Send the clouds to `mlflow models serve`, as JSON's numbers or packed, and read its answers."""
     from urllib.request import ProxyHandler, Request, build_opener
 
     from sweeps.tracking.server import serving_model
 
     def ask(points: NDArray[Any]) -> None:
         for first in range(0, len(points), _REQUEST_CLOUDS):
-            body = {"inputs": points[first : first + _REQUEST_CLOUDS].tolist()}
+            batch = points[first : first + _REQUEST_CLOUDS]
+            body: dict[str, Any] = {"inputs": [packed(batch)] if is_packed else batch.tolist()}
             body |= {"params": {"category": _CATEGORY}} if takes_category else {}
             request = Request(f"{url}/invocations", json.dumps(body).encode(), {"Content-Type": "application/json"})
             with build_opener(ProxyHandler({})).open(request) as answer:
-                json.load(answer)
+                if isinstance(found := json.load(answer)["predictions"], str):
+                    unpacked(found)
 
     with serving_model(store, address, Path("server.log").absolute()) as url:
         return _warm(ask, clouds)

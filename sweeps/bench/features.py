@@ -49,7 +49,8 @@ def _answering(task: str, with_head: bool, command: str, *options: str) -> Inter
         "command": lambda inputs, size: _graphter(command, inputs.model(task), inputs.clouds(size), *options),
         "Python": in_python(calls.in_python),
         "MLflow model": registered(calls.mlflow_model),
-        "served model": registered(calls.served_model, task == _PARTS),
+        "served, packed": registered(calls.served_model, task == _PARTS, True),
+        "served, as numbers": registered(calls.served_model, task == _PARTS, False),
         ONNX: lambda inputs, size: Call(calls.onnx_runtime, (inputs.exported(task, with_head), inputs.clouds(size))),
     }
 

@@ -1,5 +1,7 @@
 """Registered models, used as a colleague would: by name, over HTTP, and without this package."""
 
+import base64
+import io
 import json
 import os
 import subprocess
@@ -80,19 +82,25 @@ def test_mlflow_models_serve(promoted, tmp_path, name):
     ]
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     environment, port = os.environ | {"MLFLOW_TRACKING_URI": result["tracking_uri"], "PATH": path}, free_port()
-    body, kind = json.dumps({"inputs": CLOUDS.tolist()}).encode(), {"Content-Type": "application/json"}
+
+    def ask(inputs):
+        body, kind = json.dumps({"inputs": inputs}).encode(), {"Content-Type": "application/json"}
+        request = urllib.request.Request(f"http://127.0.0.1:{port}/invocations", body, kind)
+        return json.load(urllib.request.urlopen(request))["predictions"]
+
+    np.save(file := io.BytesIO(), CLOUDS)
     with Server([*command, "--host", "127.0.0.1", "--port", port], port, tmp_path / "log", env=environment):
-        answers = json.load(
-            urllib.request.urlopen(urllib.request.Request(f"http://127.0.0.1:{port}/invocations", body, kind))
-        )["predictions"]
-        bad = json.dumps({"inputs": [[[1, 2], [3, 4]]]}).encode()
-        with pytest.raises(urllib.error.HTTPError, match="400") as refusal:
-            urllib.request.urlopen(urllib.request.Request(f"http://127.0.0.1:{port}/invocations", bad, kind))
-        assert "Error: Cloud 0" in json.load(refusal.value)["message"]
+        answers, to_packed = ask(CLOUDS.tolist()), ask([base64.b64encode(file.getvalue()).decode()])
+        for bad, cause in [([[[1, 2], [3, 4]]], "Error: Cloud 0"), (["a chair"], "Error: A text must be an .npy")]:
+            with pytest.raises(urllib.error.HTTPError, match="400") as refusal:
+                ask(bad)
+            assert cause in json.load(refusal.value)["message"]
     if name == "mine":
         np.testing.assert_allclose(answers, model.encoder.embed(prepared(model)), atol=1e-5)
+        np.testing.assert_array_equal(np.load(io.BytesIO(base64.b64decode(to_packed))), answers)
     else:
         assert [answer["label"] for answer in answers] == [NAMES[index] for index in model(prepared(model)).argmax(1)]
+        assert to_packed == answers
 
 
 def link_with_dependencies(lines, site):

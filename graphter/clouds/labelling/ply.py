@@ -86,4 +86,4 @@ def _as_bytes(values: Any, rows: int, kind: str, length_kind: str | None) -> Any
         return [_as_bytes(np.array([own]), 1, kind, length_kind)[0] for own in values]
     table = np.ascontiguousarray(np.reshape(values, (rows, -1)), ply.dtype_of(kind))
     lengths = [np.full((rows, 1), table.shape[1], ply.dtype_of(length_kind))] if length_kind else []
-    return np.hstack([each.view(np.uint8) for each in (*lengths, table)])
+    return np.concatenate([each.view(np.uint8) for each in (*lengths, table)], 1)

@@ -114,6 +114,7 @@ class FileSource(Source):
             for rows, (_, parts) in self.in_blocks(split, np.arange(len(labels)), self._points):
                 if parts is None:
                     break
-                for label, own in zip(labels[rows].tolist(), parts, strict=True):
-                    found[split].update((label, part) for part in np.unique(own).tolist() if part != NO_PART)
+                for label in np.unique(labels[rows]).tolist():
+                    own = np.unique(parts[labels[rows] == label]).tolist()
+                    found[split].update((label, part) for part in own if part != NO_PART)
         return found

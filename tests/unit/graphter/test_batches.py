@@ -6,7 +6,9 @@ import torch
 
 import graphter
 from graphter import serving
+from graphter.clouds.preprocessing import nearest_of
 from graphter.data.dataset import Dataset
+from graphter.io.packed_arrays import packed, unpacked
 from graphter.models.encoder import Encoder
 from graphter.models.familiarity import thickness
 from graphter.models.files import save_encoder
@@ -51,6 +53,30 @@ def test_a_served_encoder_without_a_recorded_treatment_takes_raw_scans(tmp_path)
     scans = np.random.default_rng(0).normal(size=(4, 100, 3))
     served = serving._load_pyfunc(str(tmp_path / "encoder.pt")).predict(scans * 50 + 1e4)
     np.testing.assert_allclose(served, graphter.embed(tmp_path / "encoder.pt", scans).features, atol=1e-5)
+
+
+def test_packed_clouds_get_packed_answers_and_other_texts_are_refused(tmp_path):
+    model = graphter.probe("random", SMALL | {"task": "segmentation"}, tmp_path / "probe").model
+    save_encoder(Encoder(graphter.load_config(SMALL)), tmp_path / "encoder.pt")
+    random, params = np.random.default_rng(0), {"category": graphter.load_model(model).classes[0]}
+    scans = random.normal(size=(4, 100, 3)) * 100
+    for served in (serving._load_pyfunc(str(path)) for path in (model, tmp_path / "encoder.pt")):
+        for given in (scans, scans.astype(">f4"), scans.astype(np.int16), np.asfortranarray(scans)):
+            answer = served.predict(np.array([packed(given)], object), params)
+            np.testing.assert_array_equal(unpacked(answer), served.predict(given, params), strict=True)
+    others = [scans[0], scans[:0], scans.astype(str), scans.astype(complex), scans.astype(object), np.float32(1)]
+    cut = [packed(scans)[:end] for end in (*range(0, 200, 7), *random.integers(200, 9000, 5))]
+    for text in (*map(packed, others), *cut, "椅子"):
+        with pytest.raises(graphter.InputError, match=r"packed array is|must be an \.npy"):
+            served.predict(np.array([text], object))
+
+
+@pytest.mark.parametrize("count", [0, 1, 500, 3000])  # the last are enough for a tree
+def test_each_point_finds_the_nearest_that_was_seen(count):
+    random = np.random.default_rng(count)
+    cloud, points = random.normal(size=(64, 3)).astype(np.float32), random.normal(size=(count, 3))
+    expected = np.linalg.norm(points[:, None] - cloud, axis=2).argmin(1)
+    np.testing.assert_array_equal(nearest_of(cloud, points), expected, strict=True)
 
 
 @pytest.mark.parametrize("extents", [(1, 1, 1), (1, 1, 0.01), (1, 1, 0), (1, 0, 0), (0, 0, 0)])
