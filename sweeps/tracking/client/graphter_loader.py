@@ -49,9 +49,10 @@ def _unpacked(archive: Path) -> str:
         if (kept := cache / hashlib.sha256(archive.read_bytes()).hexdigest()[:16]).is_dir():
             return str(kept)
         cache.mkdir(parents=True, exist_ok=True)
-        shutil.unpack_archive(archive, scratch := tempfile.mkdtemp(dir=cache))
-        with suppress(OSError):  # another process was first
-            Path(scratch).rename(kept)
+        with tempfile.TemporaryDirectory(dir=cache) as scratch:
+            shutil.unpack_archive(archive, whole := Path(scratch, "code"))
+            with suppress(OSError):  # another process was first
+                whole.rename(kept)
         return str(kept)
     except (OSError, RuntimeError):  # there is no home, or it is read-only
         shutil.unpack_archive(archive, scratch := tempfile.mkdtemp(prefix="graphter-code-"))
