@@ -1,4 +1,5 @@
-# One setting on three seeds, against untrained encoders: each kind of probe, with 1%, 10% and all of the labels.
+# One setting on three seeds, against untrained encoders: each kind of probe, with 1%, 10% and all of the labels,
+# and the linear probe on larger clouds.
 # The data is downloaded, unless data.source=FOLDER names your copy.
 name: study-pretraining
 data: {source: modelnet40, points: 128}
@@ -22,3 +23,4 @@ finalists:
     - {kind: finetune, label_fraction: 0.01, epochs: 60, batch_size: 16}
     - {kind: finetune, label_fraction: 0.1, epochs: 30}
     - {kind: finetune, epochs: 8}
+    - {points: 1024}
