@@ -1,5 +1,5 @@
-# Each target sets up its own environment first. TORCH picks a build, as in: make test TORCH=torch==2.13.0
-PYTHON ?= python3
+# Each target sets up its own environment first. TORCH picks a build, as in: make test TORCH=torch==2.16.0
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 TORCH ?= torch>=2.11
 
@@ -40,7 +40,7 @@ docs: install
 
 install: $(VENV)/.installed
 
-$(VENV)/.installed: pyproject.toml
+$(VENV)/.installed: pyproject.toml .python-version
 	$(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet '$(TORCH)'
 	$(VENV)/bin/pip install --quiet --editable '.[dev]'

@@ -1,6 +1,6 @@
 # The image of Ray's nodes and of the MLflow server. From the repository's root:
 #   docker build -f cluster/Dockerfile -t graphter .
-FROM python:3.12-slim
+FROM python:3.14-slim
 
 # Triton compiles its launchers with gcc. KubeRay's probes use wget, and the cluster launcher rsync and ssh.
 RUN apt-get update \

@@ -6,10 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import wraps
-from typing import ParamSpec, TypeVar
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 _PAUSES = (0.1, 1.0, 4.0)
 
 
@@ -39,7 +36,7 @@ def repeating(work: Callable[[], object], seconds: float) -> Iterator[None]:
         thread.join()
 
 
-def patient(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def patient[**Arguments, Result](function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Make a function try again after an OSError, as a network's file system may give for a moment."""
 
     @wraps(function)

@@ -5,19 +5,18 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import psutil
 
 from graphter.errors import RunError
 
-Value = TypeVar("Value")
 _open: list[AbstractContextManager[Any]] = []
 _ending = threading.RLock()
 
 
 @contextmanager
-def always_closed(manager: AbstractContextManager[Value]) -> Iterator[Value]:
+def always_closed[Value](manager: AbstractContextManager[Value]) -> Iterator[Value]:
     """Enter `manager`, and have `abandon` close it if the block does not. Closing it must not call Ray."""
     with manager as value:
         _open.append(manager)

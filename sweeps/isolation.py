@@ -17,7 +17,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import wraps
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 from graphter.errors import InputError, MissingPluginError, RunError
 from graphter.io.storage import write_atomically
@@ -25,8 +25,6 @@ from graphter.plugins.registry import REGISTRIES
 from sweeps.ending import always_closed
 from sweeps.execution.ray_session import environment_to_join
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 _owns_process = ContextVar("owns_process", default=False)
 
 
@@ -40,7 +38,7 @@ def in_this_process() -> Iterator[None]:
         _owns_process.reset(token)
 
 
-def isolated(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def isolated[**Arguments, Result](function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Make a function run in a child process, with the caller's plug-ins and on the caller's Ray if it has one."""
 
     @wraps(function)

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Mapping
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -10,8 +9,6 @@ from torch.nn import functional
 
 from graphter.models.layers import EdgeConv, Pointwise, TwoLayerEdgeConv, full_precision
 from graphter.ops.functions import LEAKY_SLOPE
-
-Network = TypeVar("Network", bound=nn.Module)
 
 
 class DenseEdgeConv(EdgeConv):
@@ -40,7 +37,9 @@ _DENSE_FORMS: dict[type, type[nn.Module]] = {
 }
 
 
-def dense_copy(network: Network, other_forms: Mapping[type, type[nn.Module]] | None = None) -> Network:
+def dense_copy[Network: nn.Module](
+    network: Network, other_forms: Mapping[type, type[nn.Module]] | None = None
+) -> Network:
     """Copy the network, to be computed with edge tensors and torch's own BatchNorm."""
     network, forms = copy.deepcopy(network), {**_DENSE_FORMS, **(other_forms or {})}
     for module in network.modules():

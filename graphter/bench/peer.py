@@ -5,10 +5,9 @@ from typing import Any
 
 import torch
 import torch_geometric
-from torch import Tensor
+from torch import Tensor, nn
 
 from graphter.bench import dense
-from graphter.bench.dense import Network
 from graphter.models.layers import EdgeConv, TwoLayerEdgeConv
 
 
@@ -44,7 +43,7 @@ class PeerTwoLayerEdgeConv(_Messages, TwoLayerEdgeConv):
         return dense.layer(hidden, self.second_weight, self.second_norm)
 
 
-def peer_copy(network: Network) -> Network:
+def peer_copy[Network: nn.Module](network: Network) -> Network:
     return dense.dense_copy(network, {EdgeConv: PeerEdgeConv, TwoLayerEdgeConv: PeerTwoLayerEdgeConv})
 
 

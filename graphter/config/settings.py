@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Mapping
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -18,7 +18,6 @@ from graphter.errors import InputError
 from graphter.io.text import user_text
 
 Tree = dict[str, Any]
-Model = TypeVar("Model", bound=BaseModel)
 
 MAX_FILE_BYTES = 1 << 20
 MAX_DEPTH = 32
@@ -196,7 +195,7 @@ def spelled(value: Any) -> str:
     return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def validated(model: type[Model], tree: Mapping[str, Any], prefix: str = "") -> Model:
+def validated[Model: BaseModel](model: type[Model], tree: Mapping[str, Any], prefix: str = "") -> Model:
     """Read `tree` as `model`. The first fault is raised as an InputError that names its key."""
     try:
         return model.model_validate(tree)

@@ -3,7 +3,6 @@
 import copy
 from os import PathLike
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
@@ -24,7 +23,6 @@ from graphter.runtime.reporter import Reporter
 from graphter.runtime.workers import pick_device
 
 Place = str | PathLike[str]
-Network = TypeVar("Network", Encoder, Predictor)
 
 
 @reusing_memory()
@@ -205,7 +203,7 @@ def _model(given: Place | Predictor, device: str) -> Predictor:
     return _ready(given if isinstance(given, Predictor) else load_model(given), device)
 
 
-def _ready(network: Network, name: str) -> Network:
+def _ready[Network: (Encoder, Predictor)](network: Network, name: str) -> Network:
     """Return the network on that device and in eval mode. The caller's own is copied rather than changed."""
     device = pick_device(resolved_config({"device": name}).device)
     if next(network.parameters()).device == device and not any(module.training for module in network.modules()):

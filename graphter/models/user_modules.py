@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from itertools import chain
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -12,11 +11,10 @@ from graphter.errors import InputError
 from graphter.ops import statistics
 from graphter.runtime.norm_groups import grouping_of, own_groups
 
-Network = TypeVar("Network", bound=nn.Module)
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 
 
-def with_shared_norms(network: Network) -> Network:
+def with_shared_norms[Network: nn.Module](network: Network) -> Network:
     """Make the BatchNorm layers in `network` take their statistics as ours do, on any number of workers."""
     if not isinstance(network, nn.Module):
         raise InputError(f"A plug-in's encoder, objective or probe must be a torch.nn.Module, not {type(network)}.")

@@ -10,17 +10,16 @@ import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from importlib import import_module
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from graphter.errors import InputError, MissingPluginError
 from graphter.plugins.loading import Plugin, load_installed
 
 Option = bool | int | float | str
-Implementation = TypeVar("Implementation", bound=Callable[..., Any])
 
 
 class Decorator(Protocol):
-    def __call__(self, implementation: Implementation, /) -> Implementation: ...
+    def __call__[Implementation: Callable[..., Any]](self, implementation: Implementation, /) -> Implementation: ...
 
 
 @dataclass(frozen=True)
@@ -97,7 +96,7 @@ class Registry:
         namespace = sys._getframe(2).f_globals  # that of the code which called `register_…`
         is_ours = namespace.get("__name__") == f"{self._package}.{name}"
 
-        def register(implementation: Implementation) -> Implementation:
+        def register[Implementation: Callable[..., Any]](implementation: Implementation) -> Implementation:
             self.add(member := Member(name, implementation, None if is_ours else Plugin.owning(namespace), traits))
             namespace.get("__graphter_members__", []).append((self, member))
             return implementation

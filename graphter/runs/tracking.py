@@ -11,14 +11,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from graphter.errors import InputError
 from graphter.plugins.registry import REGISTRIES
 from graphter.runtime import workers
 
 Track = bool | str | PathLike[str]  # True stands for the storage ./runs
-Result = TypeVar("Result")
 _FOLLOWER = "sweeps.tracking.follower"
 
 
@@ -31,7 +30,7 @@ class Tracked:
     model_uri: str | None
 
 
-def tracked(work: Callable[[], Result], folder: Path, track: Track) -> Result:
+def tracked[Result](work: Callable[[], Result], folder: Path, track: Track) -> Result:
     """Do the `work` of the run in `folder`, and add to its result where MLflow has it."""
     if not track:
         return work()

@@ -7,7 +7,7 @@ from datetime import timedelta
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,7 +17,6 @@ from graphter.config.durations import in_seconds
 from graphter.errors import InputError, PeerLostError
 from graphter.io.storage import EXCHANGE_FOLDER, EXCHANGE_VARIABLE
 
-T = TypeVar("T")
 _TIMEOUT, _USUAL_TIMEOUT = "GRAPHTER_WORKER_TIMEOUT", "10m"
 _PATIENCE = timedelta(days=1)
 _patient: list[Any] = []  # a second process group, in which workers wait for one that is busy by itself
@@ -74,7 +73,7 @@ def gathered(tensor: Tensor) -> Tensor:
     return torch.cat(parts)
 
 
-def from_each(value: T) -> list[T]:
+def from_each[T](value: T) -> list[T]:
     """Return every worker's `value`, in order of rank."""
     values = [value] * count()
     if count() > 1:
@@ -82,7 +81,7 @@ def from_each(value: T) -> list[T]:
     return values
 
 
-def from_leader(work: Callable[[], T]) -> T:
+def from_leader[T](work: Callable[[], T]) -> T:
     """Run `work` on the leader alone. Every worker gets its result, or its exception, so none is left waiting.
 
     Tensors in the result must be on the CPU.

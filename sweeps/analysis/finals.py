@@ -7,7 +7,6 @@ from typing import Any
 
 from sweeps.analysis.ranking import planned_baseline, ranked, survivor_in
 from sweeps.records import ComparisonRun, FinalistRun, Records, Run, State, Trial, UntrainedRun, WinnerTest
-from sweeps.records.runs import Kind
 
 FIRST_SEED = 1000  # above the sweep's own, and clear of those of search.repeats
 
@@ -86,7 +85,7 @@ def finals_of(records: Records, trials: list[Trial]) -> Finals:
         return Finals([], None, [], [], [])
     seeds = [records.spec.fixed["seed"] + FIRST_SEED + index for index in range(plan.seeds)]
 
-    def runs_of(kind: type[Kind], like: Run, **more: Any) -> list[Kind]:
+    def runs_of[Kind: Run](kind: type[Kind], like: Run, **more: Any) -> list[Kind]:
         planned = (kind(number=like.number, params=like.params, seed=seed, **more) for seed in seeds)
         return [records.stored(run) or run for run in planned]
 

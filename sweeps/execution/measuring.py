@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from rich.console import Console
@@ -13,8 +13,6 @@ from sweeps.config.sections import MAX_TRIALS
 from sweeps.config.spec import Spec
 from sweeps.execution.placement import Node, Placement, place, this_machine
 from sweeps.trial.timing import Hardware
-
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -50,7 +48,7 @@ class Machines:
         threads, most = (max(1, int(each.cpus)) for each in (shared, self.whole(spec)))
         return Hardware(shared.concurrent_trials, shared.workers, threads, most, shared.gpus > 0)
 
-    def call(self, spec: Spec, work: Callable[[], Result]) -> Result:
+    def call[Result](self, spec: Spec, work: Callable[[], Result]) -> Result:
         """Do `work` with the resources of one worker of a run that is alone."""
         if not self.is_cluster:
             result = work()
@@ -72,7 +70,7 @@ class Machines:
             raise RunError(f"The worker that was timing the first steps died, perhaps out of memory: {error}") from None
 
 
-def _with_plugins(plugins: list[Plugin], work: Callable[[], Result]) -> Result:
+def _with_plugins[Result](plugins: list[Plugin], work: Callable[[], Result]) -> Result:
     for plugin in plugins:
         plugin.load()
     return work()

@@ -1,18 +1,15 @@
 """Reading a record that may be damaged, or have keys that a later release added."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from graphter.errors import DamagedError
 from graphter.io.storage import Format, Location, report_damage
 
-Record = TypeVar("Record", bound=BaseModel)
-Value = TypeVar("Value")
 
-
-def read_record(kind: Format, path: Location, read: Callable[[dict[str, Any]], Value]) -> Value:
+def read_record[Value](kind: Format, path: Location, read: Callable[[dict[str, Any]], Value]) -> Value:
     """Return what `read` makes of a JSON file. Raises FileNotFoundError, or DamagedError if it cannot be made."""
     try:
         return read(kind.read_json(path))
@@ -20,7 +17,9 @@ def read_record(kind: Format, path: Location, read: Callable[[dict[str, Any]], V
         raise DamagedError(f"{path} is damaged: a value is missing or wrong. Restore it from a copy.") from None
 
 
-def read_if_whole(kind: Format, path: Location, read: Callable[[dict[str, Any]], Value], loss: str) -> Value | None:
+def read_if_whole[Value](
+    kind: Format, path: Location, read: Callable[[dict[str, Any]], Value], loss: str
+) -> Value | None:
     """Read a record, or return None if it is missing or damaged. `loss` tells the user what the damage means."""
     try:
         return read_record(kind, path, read)
@@ -31,5 +30,5 @@ def read_if_whole(kind: Format, path: Location, read: Callable[[dict[str, Any]],
         return None
 
 
-def as_a(model: type[Record]) -> Callable[[dict[str, Any]], Record]:
+def as_a[Record: BaseModel](model: type[Record]) -> Callable[[dict[str, Any]], Record]:
     return lambda content: model.model_validate(content, extra="ignore")

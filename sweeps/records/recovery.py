@@ -8,7 +8,7 @@ from graphter.errors import DamagedError
 from graphter.io.history import read_history
 from graphter.io.run_files import has_checkpoint
 from graphter.io.storage import Location
-from sweeps.records.runs import Kind, Survivor, Trial, mean_score
+from sweeps.records.runs import Run, Survivor, Trial, mean_score
 
 if TYPE_CHECKING:
     from sweeps.records.sweep import Sweep
@@ -35,7 +35,7 @@ def trial_as_it_was(sweep: "Sweep", proposed: Trial) -> Trial:
     return trial
 
 
-def with_its_scores(sweep: "Sweep", planned: Kind) -> Kind:
+def with_its_scores[Kind: Run](sweep: "Sweep", planned: Kind) -> Kind:
     """Return the run with the scores that its probes' folders hold.
 
     The score at which it stands is left for it to take up again, which costs no training, and to be pruned by.

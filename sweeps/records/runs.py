@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from typing import Any, ClassVar, Literal, Self, TypeVar
+from typing import Any, ClassVar, Literal, Self
 from urllib.parse import quote
 
 from pydantic import Field
@@ -118,9 +118,6 @@ class Run(Section):
 
     def as_record(self) -> dict[str, Any]:
         return {"role": self.role, **self.model_dump()}
-
-
-Kind = TypeVar("Kind", bound=Run)
 
 
 class Trial(Run):

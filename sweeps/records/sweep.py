@@ -21,7 +21,7 @@ from sweeps.config.spec import SETTLED, Spec
 from sweeps.records import recovery
 from sweeps.records.reading import as_a, read_if_whole, read_record
 from sweeps.records.registration import Registration
-from sweeps.records.runs import Kind, Run, Survivor, SurvivorBaseline, Trial, run_from
+from sweeps.records.runs import Run, Survivor, SurvivorBaseline, Trial, run_from
 
 _SWEEP = Format("graphter.sweep", 3)
 _TRIAL = Format("graphter.trial", 1)
@@ -59,7 +59,7 @@ class Records(Protocol):
     @property
     def probe_epochs(self) -> list[int]: ...
     def trials(self) -> list[Trial]: ...
-    def stored(self, planned: Kind) -> Kind | None: ...
+    def stored[Kind: Run](self, planned: Kind) -> Kind | None: ...
     def finalist_numbers(self) -> set[int]: ...
     def rung_shape_scores(self, trial: Trial, rung: int) -> list[float] | None: ...
     def next_number(self) -> int: ...
@@ -268,7 +268,7 @@ class Sweep:
         """Read that record afresh next time."""
         self._writes[key] += 1
 
-    def write(self, run: Kind) -> Kind:
+    def write[Kind: Run](self, run: Kind) -> Kind:
         """Store a run's record, and return it. A run that was only planned starts now."""
         run = run if run.started else run.model_copy(update={"started": time.time()})
         if isinstance(run, Trial) and run.number >= (self.trials_counted() or 0):
@@ -317,7 +317,7 @@ class Sweep:
         starts = [*self.starts(run), {"time": time.time(), "workers": workers}]
         _WORKERS.write_json(self.folder(run) / _WORKERS_FILE, {"starts": starts})
 
-    def stored(self, planned: Kind) -> Kind | None:
+    def stored[Kind: Run](self, planned: Kind) -> Kind | None:
         """Read the record of a run that follows the search, if it has been started. Damage makes it unfinished."""
         try:
             return cast(Kind, self.read(planned.key))
