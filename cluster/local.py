@@ -52,6 +52,7 @@ def serve(options: argparse.Namespace, folder: Path) -> None:
     from ray.cluster_utils import Cluster
 
     node = {"num_cpus": options.cpus, "num_gpus": options.gpus, "dashboard_agent_listen_port": 0}
+    os.environ["GRAPHTER_LOGICAL_GPUS"] = "1"  # so trials that hold one may run on the CPU
     cluster = Cluster(shutdown_at_exit=False)
     try:
         cluster.add_node(**node, include_dashboard=not options.no_dashboard, dashboard_port=options.port)

@@ -2,13 +2,17 @@
 
 from functools import cached_property
 from typing import Any
+from unittest.mock import patch
 
 import torch
-import torch_geometric
 from torch import Tensor, nn
 
 from graphter.bench import dense
 from graphter.models.layers import EdgeConv, TwoLayerEdgeConv
+
+# PyTorch Geometric 2.8 scripts a few classes as it is imported, and torch 2.16 has no TorchScript. EdgeConv uses none.
+with patch.object(torch.jit, "script", lambda each: each, create=True):
+    import torch_geometric
 
 
 class _Messages:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from graphter.errors import InputError
+from graphter.io.old_tensor_files import is_old, read_old
 from graphter.io.storage import Location, write_atomically
 
 
@@ -19,11 +20,11 @@ def write_tensors(path: Location, content: Mapping[str, Any]) -> None:
 
 def read_tensors(path: Location, fix: str, verify: bool = False) -> Any:
     """Read a file of tensors. `verify` also compares the checksums, which torch writes but does not read."""
-    stream = io.BytesIO(path.read_bytes())
+    stream = io.BytesIO(content := path.read_bytes())
     try:
         if verify and zipfile.ZipFile(stream).testzip():
             raise zipfile.BadZipFile
         stream.seek(0)
-        return torch.load(stream, map_location="cpu", weights_only=True)
+        return read_old(content) if is_old(content) else torch.load(stream, map_location="cpu", weights_only=True)
     except Exception:  # a damaged file can fail in any of pickle's, zip's or torch's ways
         raise InputError(f"{path} is damaged, or is not a file of weights. {fix}") from None

@@ -111,9 +111,13 @@ def pick_device(name: str) -> torch.device:
     return torch.device("cuda", index if ":" in name else torch.cuda.current_device())
 
 
-def cuda_fault() -> str | None:
-    """Say why a torch that has CUDA cannot use it here. One without CUDA has no such fault."""
-    if not torch.backends.cuda.is_built() or torch.cuda.is_available():
+def cuda_fault(device: str) -> str | None:
+    """Say why a worker that holds a GPU must not train. With `auto`, it may use the CPU where that is no surprise."""
+    if torch.cuda.is_available():
+        return None
+    if not torch.backends.cuda.is_built():
+        return "torch was built without CUDA. Install a CUDA build." if device == "cuda" else None
+    if device != "cuda" and os.environ.get("GRAPHTER_LOGICAL_GPUS") == "1":
         return None
     return (
         f"torch is built for CUDA {torch.version.cuda}, and finds no GPU that this driver can run it on. "

@@ -43,13 +43,11 @@ def check_nodes(sweep: Sweep, claim: Location, placement: Placement, output: Con
             fault, has_cuda = f"{last_line}. Install graphter there, or submit a job with --working-dir.", True
         except RayError:  # the node went away, which a sweep survives
             continue
-        if placement.gpus and _can_train(node, placement) and not has_cuda:
-            without_cuda.append(name)
         if fault:
             faults.setdefault(fault, []).append(name)
-    if without_cuda and sweep.spec.fixed["device"] == "cuda":
-        faults["torch was built without CUDA. Install a CUDA build."] = without_cuda
-    elif without_cuda and sweep.spec.fixed["device"] == "auto":
+        elif placement.gpus and _can_train(node, placement) and not has_cuda:
+            without_cuda.append(name)
+    if without_cuda:
         output.print(f"torch has no CUDA on {_listed(without_cuda)}, so trials there will run on the CPU.")
     if faults:
         raise InputError("\n".join(f"On {_listed(names)}: {fault}" for fault, names in faults.items()))
@@ -66,12 +64,12 @@ def _listed(names: list[str]) -> str:
 def _check_here(
     sweep: Sweep, claim: Location, plugins: list[Plugin], trains: bool, on_gpu: bool
 ) -> tuple[str | None, bool]:
-    """Return what is wrong on this node, if anything, and whether its torch has CUDA."""
+    """Return what is wrong on this node, if anything, and whether it would train on a GPU."""
     fault = None
     if not os.environ.get("CUDA_VISIBLE_DEVICES"):  # Ray may hide all GPUs from a task that reserves none
         os.environ.pop("CUDA_VISIBLE_DEVICES", None)
     try:
-        if trains and on_gpu and (cause := workers.cuda_fault()):
+        if trains and on_gpu and (cause := workers.cuda_fault(sweep.spec.fixed["device"])):
             raise InputError(cause)
         _check_storage(sweep, claim)
         for plugin in plugins if trains else []:
@@ -81,7 +79,7 @@ def _check_here(
             fault = f"its copy of the {differing} differs from the driver's. Give every node the same files."
     except (InputError, OSError) as error:
         fault = str(error)
-    return fault, torch.backends.cuda.is_built()
+    return fault, trains and on_gpu and torch.cuda.is_available()
 
 
 def _check_storage(sweep: Sweep, claim: Location) -> None:

@@ -55,8 +55,7 @@ def run_trial(sweep: Sweep, order: Order, cpus: float, gpus: float, seat: Mappin
 
 
 def _gpu_fault(config: Config) -> str | None:
-    has_none = config.device == "cuda" and not torch.backends.cuda.is_built()
-    fault = "torch was built without CUDA. Install a CUDA build." if has_none else workers.cuda_fault()
+    fault = workers.cuda_fault(config.device)
     return fault and f"On {platform.node()}: {fault}"
 
 

@@ -205,12 +205,12 @@ def test_the_nodes_say_what_only_the_driver_can_see(cluster, tmp_path, hdf5_set,
     [
         (["resources.workers=3", "device=auto"], "does not autoscale, and has 4 CPU and 2 GPU on 2 nodes"),
         (["resources.cpus_per_worker=3"], "with at most 2 CPU on one"),
-        (["device=cuda"], "torch was built without CUDA"),
+        (["device=cuda"], "finds no GPU" if torch.backends.cuda.is_built() else "built without CUDA"),
     ],
 )
 def test_resources_that_the_cluster_can_never_supply(cluster, tmp_path, changes, message):
-    if "device=cuda" in changes and torch.backends.cuda.is_built():
-        pytest.skip("this torch has CUDA")
+    if "device=cuda" in changes and torch.cuda.is_available():
+        pytest.skip("this machine has a GPU")
     driver = start("sweeps", "run", write_spec(tmp_path), *changes, cwd=tmp_path, env=cluster.environment)
     assert message in finish(driver, 2)[1]
     assert_nothing_left(cluster)

@@ -109,7 +109,7 @@ def autoscaling_cluster(folder, version):
     fake = {"RAY_FAKE_CLUSTER": "1", "RAY_CLOUD_INSTANCE_ID": head, "RAY_OVERRIDE_NODE_ID_FOR_TESTING": head}
     command = [Path(sys.executable).with_name("ray"), "start", "--head", "--block", "--num-cpus=0", f"--port={port}"]
     command += ["--include-dashboard=false", f"--autoscaling-config={folder}/autoscaling.json"]
-    with Server(command, port, folder / "head.log", env=environment | fake):
+    with Server(command, port, folder / "head.log", env=environment | fake | {"GRAPHTER_LOGICAL_GPUS": "1"}):
         yield environment
 
 

@@ -15,10 +15,11 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from torch import nn
-from torch_geometric.nn import MLP, EdgeConv
 
+from graphter.bench.peer import torch_geometric
 from graphter.plugins.registry import TRANSFORMS
 
+MLP, EdgeConv = torch_geometric.nn.MLP, torch_geometric.nn.EdgeConv
 SIZES = {"translation": (3, 0.2), "rotation": (3, 0.0873), "shear": (6, 0.2)}  # parameters, and their range
 
 
@@ -75,7 +76,7 @@ def train(config, train, val, width, batch, epochs):
             optimizer.zero_grad()
             nn.functional.mse_loss(decoder(torch.cat(both, 1)), targets.flatten(0, 1)).backward()
             optimizer.step()
-        probe = make_pipeline(StandardScaler(), LogisticRegression(C=0.03, max_iter=300))
+        probe = make_pipeline(StandardScaler(), LogisticRegression(alpha=1 / 0.03, max_iter=300))
         accuracy = probe.fit(embedded(encoder, train[0]), train[1]).score(embedded(encoder, val[0]), val[1])
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "model").write_bytes(pickle.dumps((width, config["k"], encoder.state_dict(), probe)))

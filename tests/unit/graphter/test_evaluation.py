@@ -19,7 +19,9 @@ from tests.support.helpers import TINY
 
 
 def scikit_learn(features, labels, c):
-    return make_pipeline(StandardScaler(), LogisticRegression(C=c, max_iter=3000, tol=1e-6)).fit(features, labels)
+    return make_pipeline(StandardScaler(), LogisticRegression(alpha=1 / c, max_iter=3000, tol=1e-6)).fit(
+        features, labels
+    )
 
 
 @pytest.mark.parametrize("c", [0.03, 1])

@@ -1,5 +1,6 @@
 """Traced and exported networks give the answers that the kernels do."""
 
+import io
 import json
 
 import numpy as np
@@ -27,10 +28,14 @@ def encoder_with(**given):
     "given", [{}, {"task": "segmentation"}, {"model.encoder": "static"}, {"model.encoder": "pointnet"}]
 )
 def test_tracing_gives_the_same_features_for_other_clouds(given):
+    def traced(network, **options):
+        torch.onnx.export(network, (CLOUDS[:2],), file := io.BytesIO(), input_names=["x"], dynamo=False, **options)
+        return onnxruntime.InferenceSession(file.getvalue())
+
     encoder = encoder_with(**given, **{"model.k": 11})
-    assert_relative(torch.jit.trace(encoder, CLOUDS[:2])(CLOUDS[2:]), encoder(CLOUDS[2:]), 1e-4)
+    assert_relative(traced(encoder).run(None, {"x": CLOUDS[2:4].numpy()})[0], encoder(CLOUDS[2:4]), 1e-4)
     with pytest.raises(InputError, match="eval mode"):
-        torch.jit.trace(encoder.train(), CLOUDS[:2])
+        traced(encoder, training=torch.onnx.TrainingMode.TRAINING, do_constant_folding=False)
 
 
 @pytest.mark.slow
@@ -38,10 +43,9 @@ def test_torchs_own_exporters(tmp_path):
     encoder, sizes = encoder_with(), [{0: torch.export.Dim("batch")}]
     program = torch.export.export(encoder, (CLOUDS[:2],), dynamic_shapes=sizes)
     assert_relative(program.module()(CLOUDS[2:]), encoder(CLOUDS[2:]), 1e-4)
-    for dynamo in (True, False):
-        torch.onnx.export(encoder, (CLOUDS[:2],), tmp_path / "a.onnx", input_names=["x"], dynamo=dynamo)
-        (found,) = onnxruntime.InferenceSession(tmp_path / "a.onnx").run(None, {"x": CLOUDS[2:4].numpy()})
-        assert_relative(found, encoder(CLOUDS[2:4]), 1e-4)
+    torch.onnx.export(encoder, (CLOUDS[:2],), tmp_path / "a.onnx", input_names=["x"])
+    (found,) = onnxruntime.InferenceSession(tmp_path / "a.onnx").run(None, {"x": CLOUDS[2:4].numpy()})
+    assert_relative(found, encoder(CLOUDS[2:4]), 1e-4)
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import graphter
+from graphter.io.tensor_files import read_tensors
 from graphter.models import authors
 from graphter.objectives.network import PretextNetwork
 from graphter.ops import edge_layer
@@ -45,7 +46,7 @@ def test_features_and_head(reference, task, golden):
 
 def test_a_training_step(reference, task, golden):
     network = PretextNetwork(graphter.load_config({"task": task, "model.decoder": "paper"}))
-    checkpoint = torch.load(reference / "golden" / f"{task}_backbone.pt", weights_only=True)
+    checkpoint = read_tensors(reference / "golden" / f"{task}_backbone.pt", "")
     network.load_state_dict(authors.backbone_weights(checkpoint))
     network.double().train()
 

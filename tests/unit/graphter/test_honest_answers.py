@@ -172,7 +172,7 @@ def test_weighted_classes_are_scikit_learns():
     state, _ = fit_linear(
         torch.tensor(features), torch.tensor(labels), 3, 0.5, shape_weights(torch.tensor(labels), True)
     )
-    reference = LogisticRegression(C=0.5, class_weight="balanced", tol=1e-10).fit(features, labels)
+    reference = LogisticRegression(alpha=1 / 0.5, class_weight="balanced", tol=1e-10).fit(features, labels)
     np.testing.assert_allclose(state["linear.weight"], reference.coef_, atol=5e-3)
 
 

@@ -29,7 +29,7 @@ def test_a_wrong_label_comes_first_beside_shapes_of_its_true_class(tmp_path):
     _, *shapes = table(out / "shapes.csv")
     assert shapes[0][:3] == ["test/plate/<b>=1.off", "plate", "cone"] and len(shapes) == 6
     _, truth, predicted, _ = zip(*shapes, strict=True)
-    precision, recall, _, sizes = precision_recall_fscore_support(truth, predicted)
+    precision, recall, _, sizes = precision_recall_fscore_support(truth, predicted, average=None)
     assert np.allclose(np.array(table(out / "classes.csv"))[1:, 1:].astype(float).T, [sizes, precision, recall])
     assert np.array_equal(
         np.array(table(out / "confusion.csv"))[1:, 1:].astype(int), confusion_matrix(truth, predicted)

@@ -167,7 +167,7 @@ def test_cross_validation_is_scikit_learns_and_the_model_has_all_labels(hdf5_set
     model = graphter.load_model(probed.model)
     clouds, labels, *_ = Dataset(model.config.data).load(LABELLED)
     features, every = model.encoder.embed(clouds), np.arange(40)
-    reference = make_pipeline(StandardScaler(), LogisticRegression(C=0.03, tol=1e-8))
+    reference = make_pipeline(StandardScaler(), LogisticRegression(alpha=1 / 0.03, tol=1e-8))
     folds = PredefinedSplit(assign_folds(labels.numpy(), 5, every, every))
     accuracy = (cross_val_predict(reference, features, labels, cv=folds) == labels.numpy()).mean()
     assert probed.metrics["val/accuracy"] == pytest.approx(accuracy) and 0.4 < accuracy < 1

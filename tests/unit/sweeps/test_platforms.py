@@ -9,7 +9,7 @@ import torch
 import graphter
 from graphter import ops
 from graphter.errors import UnreachableError
-from graphter.runtime import memory
+from graphter.runtime import memory, workers
 from sweeps.execution import node_check
 from sweeps.execution.dispatcher import Dispatcher
 from sweeps.execution.ray_train import WorkerLostError
@@ -34,6 +34,24 @@ def test_a_gpu_that_the_driver_cannot_run_is_refused_at_the_check_and_on_a_later
         assert node_check._check_here(sweep, claim, [], True, False)[0] is None
     with pytest.raises(UnreachableError, match="Update the driver"):
         run_trial(sweep, Order(sweep.write(Trial(number=0, params={})).key), torch.get_num_threads(), gpus=1)
+
+
+@pytest.mark.parametrize(
+    ("is_built", "logical", "device", "fault"),
+    [
+        (True, "", "auto", "Update the driver"),
+        (True, "1", "auto", None),
+        (True, "1", "cuda", "Update the driver"),
+        (False, "", "auto", None),
+        (False, "1", "cuda", "built without CUDA"),
+    ],
+)
+def test_only_auto_trains_without_the_gpu_that_it_holds(monkeypatch, is_built, logical, device, fault):
+    monkeypatch.setenv("GRAPHTER_LOGICAL_GPUS", logical)
+    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: is_built)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    found = workers.cuda_fault(device)
+    assert fault in found if fault else found is None
 
 
 def test_gpus_are_not_reserved_for_the_cpu(tmp_path):
