@@ -57,7 +57,9 @@ def test_gpus_for_a_trial(cluster, tmp_path, resources, trials, epochs, line, on
 @pytest.mark.parametrize("options", [[], ["--no-dashboard"]], ids=["with the dashboard", "without"])
 def test_pruned_pairs_of_workers_give_their_places_back(tmp_path, options):
     changes = {"pretrain.epochs": 4, "resources.workers": 2, "device": "auto"}
-    spec = load_spec(str(write_spec(tmp_path, {"model.k": list(range(2, 13))}, changes, grace_steps=0)), {})
+    spec = load_spec(
+        str(write_spec(tmp_path, {"model.k": list(range(2, 13))}, changes, pruner="asha", grace_steps=0)), {}
+    )
     (tmp_path / "runs/tiny").mkdir(parents=True)
     sweep = Sweep.begin(tmp_path / "runs/tiny", spec, *preflight.inspect(spec))
     for number in range(6):  # a median that no real trial reaches

@@ -64,7 +64,7 @@ def desk(tmp_path, monkeypatch):
     mesh("cone", np.random.default_rng(2)).export(tmp_path / "new_part.stl")
     write_examples(tmp_path)
     (tmp_path / "my.yaml").write_text("seed: 1")
-    (tmp_path / "mine.yaml").write_text(spec_named("mine"))
+    (tmp_path / "mine.yaml").write_text(spec_named("my-search"))
 
 
 def run_local_examples():
@@ -151,7 +151,7 @@ def test_the_manual_has_every_preset_and_its_specs_load(tmp_path):
     manual = "".join(page.read_text() for page in PAGES.values())
     assert all(f"`{name}`" in manual for name in preset_names())
     spec = spec_named("shapes")
-    for fragment in set(blocks("yaml")) - {SPEC, spec_named("mine")}:
+    for fragment in set(blocks("yaml")) - {SPEC, spec_named("my-search")}:
         tree = settings.merged(yaml.safe_load(spec), yaml.safe_load(fragment))
         (tmp_path / "spec.yaml").write_text(yaml.safe_dump(tree))
         assert load_spec(str(tmp_path / "spec.yaml"), {}).trial_limit == 64

@@ -96,7 +96,7 @@ def test_each_preset_runs_to_its_table(tmp_path, name, trials):
 def test_a_segmentation_sweep_with_two_workers(tmp_path):
     settings = {**TINY, "task": "segmentation", "precision": "float64", "data.limit": 17}
     (tmp_path / "parts.yaml").write_text(
-        "search: {space: {transform.kind: [lowpass, shear]}, grace_steps: 0}\n"
+        "search: {space: {transform.kind: [lowpass, shear]}, pruner: asha, grace_steps: 0}\n"
         "resources: {workers: 2, cpus_per_worker: 0.5, concurrent_trials: 1}"
     )
     result = run_json("sweeps", "run", "parts.yaml", *arguments(settings), cwd=tmp_path)
