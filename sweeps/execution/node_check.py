@@ -37,15 +37,15 @@ def check_nodes(sweep: Sweep, claim: Location, placement: Placement, output: Con
     for node, answer in zip(nodes, answers, strict=True):
         name = f"{node['NodeManagerHostname']} ({node['NodeID'][:6]})"
         try:
-            fault, has_cuda = ray.get(answer)
+            fault, uses_cpu = ray.get(answer)
         except (RayTaskError, RuntimeEnvSetupError) as error:
             last_line = str(error).strip().rpartition("\n")[2]
-            fault, has_cuda = f"{last_line}. Install graphter there, or submit a job with --working-dir.", True
+            fault, uses_cpu = f"{last_line}. Install graphter there, or submit a job with --working-dir.", False
         except RayError:  # the node went away, which a sweep survives
             continue
         if fault:
             faults.setdefault(fault, []).append(name)
-        elif placement.gpus and _can_train(node, placement) and not has_cuda:
+        elif uses_cpu:
             without_cuda.append(name)
     if without_cuda:
         output.print(f"torch has no CUDA on {_listed(without_cuda)}, so trials there will run on the CPU.")
@@ -64,7 +64,7 @@ def _listed(names: list[str]) -> str:
 def _check_here(
     sweep: Sweep, claim: Location, plugins: list[Plugin], trains: bool, on_gpu: bool
 ) -> tuple[str | None, bool]:
-    """Return what is wrong on this node, if anything, and whether it would train on a GPU."""
+    """Return what is wrong on this node, if anything, and whether trials that hold its GPU would run on the CPU."""
     fault = None
     if not os.environ.get("CUDA_VISIBLE_DEVICES"):  # Ray may hide all GPUs from a task that reserves none
         os.environ.pop("CUDA_VISIBLE_DEVICES", None)
@@ -79,7 +79,7 @@ def _check_here(
             fault = f"its copy of the {differing} differs from the driver's. Give every node the same files."
     except (InputError, OSError) as error:
         fault = str(error)
-    return fault, trains and on_gpu and torch.cuda.is_available()
+    return fault, trains and on_gpu and not torch.cuda.is_available()
 
 
 def _check_storage(sweep: Sweep, claim: Location) -> None:

@@ -32,6 +32,10 @@ def test_a_gpu_that_the_driver_cannot_run_is_refused_at_the_check_and_on_a_later
     with claimed(sweep.path, "") as claim:
         assert "Update the driver" in node_check._check_here(sweep, claim, [], True, True)[0]
         assert node_check._check_here(sweep, claim, [], True, False)[0] is None
+        with monkeypatch.context() as logical:
+            logical.setenv("GRAPHTER_LOGICAL_GPUS", "1")
+            for trains, on_gpu in [(True, True), (True, False), (False, True)]:
+                assert node_check._check_here(sweep, claim, [], trains, on_gpu) == (None, trains and on_gpu)
     with pytest.raises(UnreachableError, match="Update the driver"):
         run_trial(sweep, Order(sweep.write(Trial(number=0, params={})).key), torch.get_num_threads(), gpus=1)
 
